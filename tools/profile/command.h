@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace qfuse::profile {
+
+/// The arguments of `qfuse profile`.
+struct Options {
+  std::string file;                      ///< A trace or a oneDNN log; "-" is standard input.
+  std::vector<std::int64_t> capacities;  ///< Capacities to report; empty picks powers of two.
+  bool json = false;                     ///< Print JSON in place of the summary.
+  std::string html;                      ///< Where to write the page; empty for none.
+  std::optional<double> min_hit_rate;    ///< Fail below this hit rate, from 0 to 1.
+  bool fail_on_reference = false;        ///< Fail if a reference kernel ran.
+};
+
+/// Runs `qfuse profile`. Returns 0 for success, 1 when a requested check failed, and 2 for a bad
+/// option or an unreadable file.
+int run_command(const Options& options, std::ostream& out, std::ostream& err);
+
+}  // namespace qfuse::profile
