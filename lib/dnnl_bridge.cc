@@ -1,0 +1,111 @@
+#include "lib/dnnl_bridge.h"
+
+#include <array>
+#include <new>
+#include <utility>
+
+#include "lib/dnnl_runtime.h"
+#include "lib/fail.h"
+
+namespace qfuse::detail {
+namespace {
+
+// oneDNN has no query for a primitive's size. This is the resident memory of a typical int8
+// convolution, as the soak test measures it.
+constexpr std::size_t kTypicalPrimitiveBytes = std::size_t{48} << 10;
+
+// Gives oneDNN's failures our codes.
+template <typename Body>
+void translating_errors(const Body& body) {
+  try {
+    body();
+  } catch (const dnnl::error& error) {
+    if (error.status == dnnl_out_of_memory) throw std::bad_alloc();
+    throw Error(ErrorCode::kBackend, "",
+                fmt::format("oneDNN {} (status {})", error.what(), static_cast<int>(error.status)));
+  }
+}
+
+}  // namespace
+
+dnnl::memory::data_type to_dnnl(DataType type) {
+  using Type = dnnl::memory::data_type;
+  constexpr std::array kTypes = {Type::u8, Type::s8, Type::s32, Type::f32};
+  return kTypes.at(static_cast<std::size_t>(type));
+}
+
+dnnl::primitive_attr dnnl_attributes() {
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  return attributes;
+}
+
+std::optional<DnnlChoice> DnnlChoice::make(
+    const Executor& executor, int threads,
+    FunctionRef<dnnl::primitive_desc_base(const dnnl::engine&)> describe) {
+  DnnlChoice choice;
+  choice.threads_ = dnnl_threads_for(executor, threads);
+  translating_errors([&] {
+    // CPU engines are small and all alike to oneDNN's cache, so each primitive has its own.
+    choice.engine_ = dnnl::engine(dnnl::engine::kind::cpu, 0);
+    create_with_threads(executor, choice.threads_,
+                        [&] { choice.descriptor_ = describe(choice.engine_); });
+  });
+  if (!choice.descriptor_) return std::nullopt;
+  return choice;
+}
+
+bool DnnlChoice::is_reference() const {
+  const std::string implementation = name();
+  return implementation.starts_with("ref") || implementation.find(":ref") != std::string::npos;
+}
+
+DnnlPrimitive::DnnlPrimitive(const Executor& executor, DnnlChoice choice)
+    : choice_(std::move(choice)) {
+  translating_errors([&] {
+    scratchpad_ = choice_.descriptor_.scratchpad_desc();
+    create_with_threads(executor, choice_.threads_,
+                        [&] { primitive_ = dnnl::primitive(choice_.descriptor_.get()); });
+  });
+}
+
+void DnnlPrimitive::label(CacheEntry& entry, std::string_view route) const {
+  entry.implementation = fmt::format("{} via {}", route, choice_.name());
+  entry.reference = choice_.is_reference();
+  entry.extra_bytes += kTypicalPrimitiveBytes;
+}
+
+void DnnlPrimitive::run(const Executor& executor, std::span<const DnnlArgument> arguments,
+                        std::byte* scratchpad) const {
+  // The C interface, because the C++ one builds a map and a vector on every call.
+  struct Bound {
+    ~Bound() {
+      for (int i = 0; i < count; ++i) dnnl_memory_destroy(items[i].memory);
+    }
+    std::array<dnnl_exec_arg_t, kMaxArguments + 1> items{};
+    int count = 0;
+  } bound;
+  const auto bind = [&](const DnnlArgument& argument) {
+    dnnl_exec_arg_t& item = bound.items.at(bound.count);
+    item.arg = argument.id;
+    dnnl::error::wrap_c_api(
+        dnnl_memory_create(&item.memory, argument.descriptor->get(), choice_.engine_.get(),
+                           const_cast<void*>(argument.data)),
+        "could not wrap a buffer");
+    ++bound.count;
+  };
+  translating_errors([&] {
+    for (const DnnlArgument& argument : arguments) bind(argument);
+    if (scratchpad_bytes() > 0) bind({DNNL_ARG_SCRATCHPAD, &scratchpad_, scratchpad});
+    execute_with_threads(executor, choice_.threads_, choice_.engine_, [&](dnnl_stream_t stream) {
+      return dnnl_primitive_execute(primitive_.get(), stream, bound.count, bound.items.data());
+    });
+  });
+}
+
+void refuse_reference(const DnnlChoice& choice) {
+  unsupported("strict", "is set, and oneDNN has only the reference kernel {} for this call",
+              choice.name());
+}
+
+}  // namespace qfuse::detail

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <string_view>
+
+#include "qfuse/error.h"
+
+namespace qfuse::detail {
+
+/// Throws an Error whose message is the argument's name followed by `text`.
+[[noreturn]] void throw_error(ErrorCode code, std::string_view argument, std::string_view text);
+
+/// Refuses a call that breaks a rule: `fail("bias", "has {} elements, expected {}", 31, 32)`.
+template <typename... Values>
+[[noreturn]] void fail(std::string_view argument, fmt::format_string<const Values&...> format,
+                       const Values&... values) {
+  throw_error(ErrorCode::kInvalidArgument, argument, fmt::format(format, values...));
+}
+
+/// Refuses a call that is past a limit.
+template <typename... Values>
+[[noreturn]] void unsupported(std::string_view argument,
+                              fmt::format_string<const Values&...> format,
+                              const Values&... values) {
+  throw_error(ErrorCode::kUnsupported, argument, fmt::format(format, values...));
+}
+
+}  // namespace qfuse::detail

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <limits>
+
+#include "qfuse/tensor.h"
+
+namespace qfuse::detail {
+
+constexpr std::int64_t divide_up(std::int64_t value, std::int64_t step) {
+  return (value + step - 1) / step;
+}
+
+constexpr std::int64_t round_up(std::int64_t value, std::int64_t step) {
+  return divide_up(value, step) * step;
+}
+
+/// The product of non-negative factors, or 2^62 if it is larger: above every limit, yet with room
+/// to round up.
+constexpr std::int64_t capped_product(std::initializer_list<std::int64_t> factors) {
+  constexpr std::int64_t kCap = std::int64_t{1} << 62;
+  std::int64_t product = 1;
+  for (const std::int64_t factor : factors) {
+    if (__builtin_mul_overflow(product, factor, &product) || product > kCap) product = kCap;
+  }
+  return product;
+}
+
+/// The smallest and the largest code of an integer type.
+constexpr std::int32_t lowest_code(DataType type) {
+  if (type == DataType::kUInt8) return 0;
+  return type == DataType::kInt8 ? -128 : std::numeric_limits<std::int32_t>::min();
+}
+
+constexpr std::int32_t highest_code(DataType type) {
+  if (type == DataType::kUInt8) return 255;
+  return type == DataType::kInt8 ? 127 : std::numeric_limits<std::int32_t>::max();
+}
+
+}  // namespace qfuse::detail

@@ -1,0 +1,11 @@
+find_package(nlohmann_json 3.11 CONFIG REQUIRED GLOBAL)
+find_package(CLI11 2.1 CONFIG REQUIRED GLOBAL)
+if(QFUSE_BUILD_BENCHMARKS)
+  find_package(benchmark CONFIG REQUIRED GLOBAL)
+endif()
+
+file(GLOB tools CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(tool IN LISTS tools)
+  cmake_path(GET tool PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
