@@ -3,6 +3,9 @@
 // The whole general API. TensorFlow's ops are in qfuse/tf.h.
 
 #include "qfuse/activation.h"
+#include "qfuse/add.h"
+#include "qfuse/clip.h"
+#include "qfuse/concat.h"
 #include "qfuse/context.h"
 #include "qfuse/convolution.h"
 #include "qfuse/error.h"
@@ -10,6 +13,9 @@
 #include "qfuse/limits.h"
 #include "qfuse/matmul.h"
 #include "qfuse/plan.h"
+#include "qfuse/pooling.h"
+#include "qfuse/quantize.h"
+#include "qfuse/range.h"
 #include "qfuse/tensor.h"
 #include "qfuse/trace.h"
 #include "qfuse/window.h"
