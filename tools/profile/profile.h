@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string_view>
+
+#include "tools/profile/byte_source.h"
+#include "tools/profile/input_limits.h"
+#include "tools/profile/report.h"
+
+namespace qfuse::profile {
+
+/// Reads a qfuse trace or a oneDNN verbose log. Throws InputError if it has no events, cannot be
+/// read, or passes a limit.
+Report profile(ByteSource bytes, const Limits& limits = {});
+
+/// The same for a file's contents in memory.
+Report profile_memory(std::string_view bytes, const Limits& limits = {});
+
+}  // namespace qfuse::profile

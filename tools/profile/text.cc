@@ -1,0 +1,113 @@
+#include "tools/profile/text.h"
+
+#include <fmt/format.h>
+
+#include <charconv>
+
+#include "tools/profile/event.h"
+
+namespace qfuse::profile {
+namespace {
+
+std::string escape(std::string_view text, bool keep_utf8) {
+  std::string result;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const auto byte = static_cast<unsigned char>(text[i]);
+    // U+0080 to U+009F are control codes too.
+    const bool c1_control =
+        byte == 0xc2 && i + 1 < text.size() && static_cast<unsigned char>(text[i + 1]) < 0xa0;
+    if (byte < 0x20 || byte == 0x7f || (byte > 0x7f && !keep_utf8)) {
+      result += fmt::format("\\x{:02x}", byte);
+    } else if (c1_control) {
+      result += fmt::format("\\xc2\\x{:02x}", static_cast<unsigned char>(text[++i]));
+    } else {
+      result += text[i];
+    }
+  }
+  return result;
+}
+
+template <typename Number>
+std::optional<Number> parse(std::string_view text) {
+  Number value{};
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  const bool in_range = value >= 0 && value <= static_cast<Number>(kMaxNumber);
+  if (error != std::errc{} || stop != end || !in_range) return std::nullopt;
+  return value;
+}
+
+/// Digits with at most one point, as nearly every time in a log is. Several times faster than
+/// from_chars, and equal to it up to 15 digits.
+std::optional<double> parse_plain_decimal(std::string_view text) {
+  constexpr std::size_t kMaxDigits = 19;  // What 64 bits hold.
+  std::uint64_t digits = 0;
+  std::uint64_t divisor = 1;
+  std::size_t at = 0;
+  const auto at_digit = [&] { return at < text.size() && text[at] >= '0' && text[at] <= '9'; };
+  for (; at_digit(); ++at) digits = digits * 10 + (text[at] - '0');
+  const bool point = at > 0 && at < text.size() && text[at] == '.';
+  if (point) {
+    for (++at; at_digit(); ++at, divisor *= 10) digits = digits * 10 + (text[at] - '0');
+  }
+  if (at == 0 || at != text.size() || at - (point ? 1 : 0) > kMaxDigits) return std::nullopt;
+  return static_cast<double>(digits) / static_cast<double>(divisor);
+}
+
+std::string three_digits(double value, std::string_view unit) {
+  int decimals = 0;
+  if (value < 99.95) decimals = value < 9.995 ? 2 : 1;
+  return fmt::format("{:.{}f} {}", value, decimals, unit);
+}
+
+}  // namespace
+
+std::string printable(std::string_view text) { return escape(text, false); }
+
+std::string printable_path(std::string_view path) { return escape(path, true); }
+
+std::string shorten(std::string_view text, std::size_t width) {
+  if (text.size() <= width) return std::string(text);
+  return std::string(text.substr(0, width > 3 ? width - 3 : 0)) + "...";
+}
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  for (std::size_t end = text.find(separator); end != std::string_view::npos;
+       end = text.find(separator)) {
+    parts.push_back(text.substr(0, end));
+    text.remove_prefix(end + 1);
+  }
+  parts.push_back(text);
+  return parts;
+}
+
+std::optional<std::int64_t> parse_count(std::string_view text) { return parse<std::int64_t>(text); }
+
+std::optional<double> parse_number(std::string_view text) {
+  const std::optional<double> plain = parse_plain_decimal(text);
+  return plain && *plain <= kMaxNumber ? plain : parse<double>(text);
+}
+
+std::string counted(std::int64_t count, std::string_view noun) {
+  if (count == 1) return fmt::format("1 {}", noun);
+  return fmt::format("{} {}{}", count, noun, noun.ends_with('s') ? "es" : "s");
+}
+
+std::string format_time(double milliseconds) {
+  if (milliseconds == 0) return "0 ms";
+  if (milliseconds < 1) return three_digits(milliseconds * 1000, "us");
+  if (milliseconds < 1000) return three_digits(milliseconds, "ms");
+  return three_digits(milliseconds / 1000, "s");
+}
+
+std::string format_bytes(double bytes) {
+  if (bytes < 1e3) return fmt::format("{:.0f} B", bytes);
+  if (bytes < 1e6) return three_digits(bytes / 1e3, "kB");
+  if (bytes < 1e9) return three_digits(bytes / 1e6, "MB");
+  return three_digits(bytes / 1e9, "GB");
+}
+
+std::string format_percent(double fraction) { return fmt::format("{:.1f}%", fraction * 100); }
+
+}  // namespace qfuse::profile
