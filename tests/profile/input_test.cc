@@ -1,8 +1,10 @@
+#include <cstdlib>
 #include <random>
 
 #include "tests/profile/samples.h"
 #include "tools/profile/profile.h"
 #include "tools/profile/render.h"
+#include "tools/profile/text.h"
 
 namespace qfuse::profile {
 namespace {
@@ -154,13 +156,14 @@ TEST(OneDnnInput, CountsOnlyPrimitives) {
 
 TEST(TraceInput, TakesAnySpellingAndIgnoresWhatItDoesNotKnow) {
   const Report report = profile_memory(
-      R"({ "key": "op \u004d=1", "new": {"key": [1]}, "bytes": 5, "duration_us": 2e3, )"
+      R"({ "key": "op \u004d=1", "new": {"key": [1]}, "bytes": 5.0, "duration_us": 2e3, )"
       R"("time_us": 1, "context": "a", "event": "miss" })"
       "\n" +
       trace_line("prefetch", "other") + trace_line("hit", "op M=1"));
   ASSERT_EQ(report.keys.size(), 1U);
   EXPECT_EQ(report.misses.ms, 2);
   EXPECT_EQ(report.curve.at(1).misses, 1);
+  EXPECT_TRUE(contains(report.notes.at(0), "Ignored 1 event"));
   EXPECT_EQ(report.skipped_lines, 0);
 }
 
@@ -170,6 +173,16 @@ TEST(TraceInput, SkipsImpossibleNumbers) {
       trace_line("run", "x", {.duration_us = 1e308}) + trace_line("run", "x", {.bytes = -1}));
   EXPECT_EQ(report.runs.count, 1);
   EXPECT_TRUE(contains(report.notes.at(0), "3 lines, cut off or garbled; the first is line 2"));
+}
+
+TEST(Input, NumbersEqualTheCLibrarys) {
+  for (const char* text : {"0", "7.", ".5", "0.849121", "412.001", "1e-05", "999999999999999",
+                           "0.0000000000000000000000123", "1798198883325.770020"}) {
+    EXPECT_DOUBLE_EQ(parse_number(text).value_or(-1), std::strtod(text, nullptr)) << text;
+  }
+  for (const char* text : {"", ".", "1.2.3", "-1", "nan", "inf", "1x", "18446744073709551617"}) {
+    EXPECT_EQ(parse_number(text), std::nullopt) << text;
+  }
 }
 
 TEST(Refusal, NamesTheCause) {

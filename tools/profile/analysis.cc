@@ -60,30 +60,30 @@ void Analysis::add(const Event& event) {
 
 Analysis::Cache& Analysis::find_cache(std::string_view name) {
   if (last_cache_ != nullptr && last_cache_->name == name) return *last_cache_;
-  auto found = caches_by_name_.find(name);
-  if (found == caches_by_name_.end()) {
+  last_cache_ = caches_by_name_.find(name);
+  if (last_cache_ == nullptr) {
     if (caches_.size() >= limits_.contexts) throw_too_many(limits_.contexts, "contexts");
     reserve_text(name.size());
     Cache& cache = caches_.emplace_back();
     cache.name = name;
     cache.serial = ++serials_;
-    found = caches_by_name_.emplace(cache.name, &cache).first;
+    caches_by_name_.add(cache.name, &cache);
+    last_cache_ = &cache;
   }
-  last_cache_ = found->second;
   return *last_cache_;
 }
 
 Analysis::Key& Analysis::find_key(std::string_view text) {
   if (last_key_ != nullptr && last_key_->stats.key == text) return *last_key_;
-  auto found = keys_by_text_.find(text);
-  if (found == keys_by_text_.end()) {
+  last_key_ = keys_by_text_.find(text);
+  if (last_key_ == nullptr) {
     if (keys_.size() >= limits_.keys) throw_too_many(limits_.keys, "distinct keys");
     reserve_text(text.size());
     Key& key = keys_.emplace_back();
     key.stats.key = text;
-    found = keys_by_text_.emplace(key.stats.key, &key).first;
+    keys_by_text_.add(key.stats.key, &key);
+    last_key_ = &key;
   }
-  last_key_ = found->second;
   return *last_key_;
 }
 
@@ -270,7 +270,7 @@ void Analysis::finish_curve() {
 }
 
 void Analysis::finish_keys() {
-  keys_by_text_ = decltype(keys_by_text_)();
+  keys_by_text_ = {};
   std::vector<KeyStats>& stats = report_.keys;
   std::vector<Tally> later_uses;
   stats.reserve(keys_.size());
@@ -301,7 +301,7 @@ Report Analysis::finish() && {
   for (const Cache& cache : caches_) {
     memory_.peak_cache = std::max(memory_.peak_cache, cache.resident_bytes);
   }
-  caches_by_name_.clear();
+  caches_by_name_ = {};
   caches_.clear();
   if (source() == Source::kTrace) report_.memory = memory_;
   if (capacity_varied_) report_.recorded_capacity.reset();

@@ -10,6 +10,7 @@
 #include "tools/profile/event.h"
 #include "tools/profile/input_limits.h"
 #include "tools/profile/report.h"
+#include "tools/profile/text_index.h"
 
 namespace qfuse::profile {
 
@@ -85,11 +86,11 @@ class Analysis {
   Report report_;
   Memory memory_;
 
-  // The maps' views point into the deques, whose elements never move.
+  // The indexes point into the deques, whose elements never move.
   std::deque<Key> keys_;
-  std::unordered_map<std::string_view, Key*> keys_by_text_;
+  TextIndex<Key> keys_by_text_;
   std::deque<Cache> caches_;
-  std::unordered_map<std::string_view, Cache*> caches_by_name_;
+  TextIndex<Cache> caches_by_name_;
   Cache* last_cache_ = nullptr;
   Key* last_key_ = nullptr;  // A run usually follows the look-up of the same key.
   std::int64_t serials_ = 0;

@@ -35,6 +35,10 @@ class Reading {
       report.notes.push_back(fmt::format("Skipped {} longer than {} bytes.",
                                          counted(lines_.long_lines(), "line"), limits_.line_bytes));
     }
+    if (unknown_kind_ > 0) {
+      report.notes.push_back(fmt::format("Ignored {} of a kind that this qfuse does not know.",
+                                         counted(unknown_kind_, "event")));
+    }
     if (other_source_ > 0) {
       report.notes.push_back(fmt::format(
           "The file mixes a qfuse trace with a oneDNN log. Skipped {} of the one that came second.",
@@ -65,7 +69,7 @@ class Reading {
         }
         break;
       case Parsed::kNoEvent:
-        ++without_event_;
+        ++(source == Source::kTrace ? unknown_kind_ : without_event_);
         break;
       case Parsed::kDamaged:
         if (damaged_++ == 0) first_damaged_ = lines_.line_number();
@@ -109,6 +113,7 @@ class Reading {
   std::int64_t first_damaged_ = 0;
   std::int64_t other_source_ = 0;
   std::int64_t without_event_ = 0;
+  std::int64_t unknown_kind_ = 0;
   bool saw_nul_ = false;
 };
 

@@ -104,8 +104,14 @@ bool scan_general(std::string_view text, Fields& fields, std::deque<std::string>
   return true;
 }
 
+/// Also takes "12.0", as a trace that went through a data frame has it.
+std::optional<std::int64_t> parse_whole(std::string_view text) {
+  if (text.ends_with(".0")) text.remove_suffix(2);
+  return parse_count(text);
+}
+
 Parsed read_header(const Fields& fields, Event& event) {
-  const std::optional<std::int64_t> version = parse_count(fields.version);
+  const std::optional<std::int64_t> version = parse_whole(fields.version);
   if (!version) return Parsed::kDamaged;
   if (*version > kVersion) {
     throw InputError(fmt::format(
@@ -113,8 +119,8 @@ Parsed read_header(const Fields& fields, Event& event) {
         *version, kVersion));
   }
   event.kind = EventKind::kStart;
-  event.capacity = parse_count(fields.cache_capacity);
-  event.byte_limit = parse_count(fields.cache_bytes);
+  event.capacity = parse_whole(fields.cache_capacity);
+  event.byte_limit = parse_whole(fields.cache_bytes);
   return Parsed::kEvent;
 }
 
@@ -128,7 +134,7 @@ Parsed read_event(const Fields& fields, Event& event) {
 
   const std::optional<double> time = parse_number(fields.time_us);
   const std::optional<double> duration = parse_number(fields.duration_us);
-  const std::optional<std::int64_t> bytes = parse_count(fields.bytes);
+  const std::optional<std::int64_t> bytes = parse_whole(fields.bytes);
   const bool lacks_key = fields.key.empty() && kind->second != EventKind::kClear;
   if (!time || !duration || !bytes || lacks_key) return Parsed::kDamaged;
 
