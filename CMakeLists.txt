@@ -5,8 +5,11 @@ project(qfuse VERSION 0.1.0 LANGUAGES C CXX
 option(QFUSE_BUILD_TOOLS "Build the qfuse command and the demo" ${PROJECT_IS_TOP_LEVEL})
 option(QFUSE_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(QFUSE_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(QFUSE_INSTALL "Generate install rules" ${PROJECT_IS_TOP_LEVEL})
+option(QFUSE_BUNDLE_DEPENDENCIES "Also install the shared libraries that the system lacks" ON)
 option(QFUSE_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
 
+# In a subproject, these are for the host to choose.
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -24,13 +27,19 @@ target_compile_options(qfuse_warnings INTERFACE
   -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion
   $<$<BOOL:${QFUSE_WARNINGS_AS_ERRORS}>:-Werror>)
 
+include(lib/package/dependencies.cmake)
 add_subdirectory(lib)
 add_subdirectory(primitives)
 
+if(QFUSE_BUILD_TESTS)
+  enable_testing()
+endif()
 if(QFUSE_BUILD_TOOLS OR QFUSE_BUILD_TESTS OR QFUSE_BUILD_BENCHMARKS)
   add_subdirectory(tools)
 endif()
+if(QFUSE_INSTALL)
+  include(lib/package/install.cmake)
+endif()
 if(QFUSE_BUILD_TESTS)
-  enable_testing()
   add_subdirectory(tests)
 endif()

@@ -1,4 +1,4 @@
-# What `tools/dev` installs into .deps/. The compiler comes from the system.
+# What `tools/dev` installs into .deps/env. The compiler comes from the system.
 name: qfuse
 channels:
   - conda-forge

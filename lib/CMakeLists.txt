@@ -1,9 +1,3 @@
-find_package(dnnl 3.2 CONFIG REQUIRED GLOBAL)
-find_package(TBB 2021.8 CONFIG REQUIRED GLOBAL)
-find_package(fmt 9 CONFIG REQUIRED GLOBAL)
-find_package(hwy 1.0.3 CONFIG REQUIRED GLOBAL)
-find_package(Threads REQUIRED GLOBAL)
-
 add_library(qfuse
   cache.cc
   context.cc
@@ -26,11 +20,16 @@ target_include_directories(qfuse
 target_compile_definitions(qfuse PRIVATE QFUSE_VERSION="${PROJECT_VERSION}")
 # The formulas fix each rounding step, so the compiler may not fuse or reorder float operations.
 target_compile_options(qfuse PRIVATE -fno-fast-math -ffp-contract=off)
-target_link_libraries(qfuse PRIVATE
-  DNNL::dnnl TBB::tbb fmt::fmt hwy::hwy Threads::Threads $<BUILD_INTERFACE:qfuse_warnings>)
+target_link_libraries(qfuse PRIVATE ${qfuse_dependencies} $<BUILD_INTERFACE:qfuse_warnings>)
 set_target_properties(qfuse PROPERTIES
   CXX_VISIBILITY_PRESET hidden
   VISIBILITY_INLINES_HIDDEN ON
   POSITION_INDEPENDENT_CODE ON
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR})
+
+if(BUILD_SHARED_LIBS AND CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
+  set(exports ${CMAKE_CURRENT_SOURCE_DIR}/package/exports.map)
+  target_link_options(qfuse PRIVATE LINKER:--version-script=${exports})
+  set_property(TARGET qfuse APPEND PROPERTY LINK_DEPENDS ${exports})
+endif()
