@@ -1,5 +1,7 @@
 #include "primitives/tf/inputs.h"
 
+#include <cmath>
+
 namespace qfuse::tf::detail {
 
 std::span<const float> float_values(std::string_view name, const Floats& input) {
@@ -11,6 +13,10 @@ std::span<const float> float_values(std::string_view name, const Floats& input) 
 
 std::span<const float> finite_values(std::string_view name, const Floats& input) {
   const std::span<const float> values = float_values(name, input);
+  // A loop without an early exit is vectorized, which counts when there are many channels.
+  int faults = 0;
+  for (const float value : values) faults |= std::isfinite(value) ? 0 : 1;
+  if (faults == 0) return values;
   for (const float value : values) {
     if (!std::isfinite(value)) fail(name, "has the value {}, expected a finite one", value);
   }

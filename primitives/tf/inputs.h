@@ -1,12 +1,12 @@
 #pragma once
 
-#include <algorithm>
-#include <cmath>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
 #include "lib/fail.h"
+#include "lib/range_math.h"
 #include "lib/tensor_checks.h"
 #include "qfuse/tf/types.h"
 #include "qfuse/window.h"
@@ -36,9 +36,12 @@ Range ordered_range(std::string_view min_name, const Floats& min, std::string_vi
 /// the axis is -1.
 Shape shape_along(std::string_view name, std::int64_t axis, const Shape& tensor);
 
+/// An axis that shape_along() has accepted.
+inline std::optional<int> axis_of(std::int64_t axis) {
+  return axis == -1 ? std::nullopt : std::optional(static_cast<int>(axis));
+}
+
 /// The height and width of a list such as `strides`, which must be `[1, height, width, 1]`.
 Size2D spatial_pair(std::string_view name, std::span<const std::int64_t> nhwc);
-
-inline float magnitude(float lo, float hi) { return std::max(std::abs(lo), std::abs(hi)); }
 
 }  // namespace qfuse::tf::detail

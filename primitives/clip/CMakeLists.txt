@@ -1,0 +1,1 @@
+target_sources(qfuse PRIVATE clamp.cc clip.cc)

@@ -1,0 +1,141 @@
+#include "primitives/clip/clamp.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "primitives/elementwise/channel_walk.h"
+
+// clang-format off
+#include "lib/simd.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "primitives/clip/clamp.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+#include "primitives/elementwise/rows-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace qfuse::detail::HWY_NAMESPACE {
+namespace {
+
+template <typename T, bool kPerElement>
+struct ClampRow {
+  const T* input;
+  T* output;
+  RowField<T, kPerElement> low;
+  RowField<T, kPerElement> high;
+
+  template <typename D>
+  [[nodiscard]] HWY_INLINE hn::Vec<D> compute(D d, std::int64_t i) const {
+    return hn::Min(hn::Max(hn::LoadU(d, input + i), low.at(d, i)), high.at(d, i));
+  }
+  template <typename D>
+  HWY_INLINE void store(D d, std::int64_t i, hn::Vec<D> codes) const {
+    hn::StoreU(codes, d, output + i);
+  }
+};
+
+template <typename T, bool kPerElement>
+void clamp_rows(const ChannelBlock<T, 2> block, const T* input, T* output) {
+  for (std::int64_t row = 0; row < block.rows; ++row) {
+    const std::int64_t start = block.offset + row * block.stride;
+    map_row<T>(
+        ClampRow<T, kPerElement>{
+            input + start, output + start, {block.fields[0], row}, {block.fields[1], row}},
+        block.length);
+  }
+}
+
+template <typename T>
+void clamp_block(const ChannelBlock<T, 2>& block, const void* input, void* output) {
+  const auto rows = block.per_element ? clamp_rows<T, true> : clamp_rows<T, false>;
+  rows(block, static_cast<const T*>(input), static_cast<T*>(output));
+}
+
+void clamp_uint8(const ChannelBlock<std::uint8_t, 2>& block, const void* input, void* output) {
+  clamp_block(block, input, output);
+}
+void clamp_int8(const ChannelBlock<std::int8_t, 2>& block, const void* input, void* output) {
+  clamp_block(block, input, output);
+}
+void clamp_int32(const ChannelBlock<std::int32_t, 2>& block, const void* input, void* output) {
+  clamp_block(block, input, output);
+}
+
+}  // namespace
+}  // namespace qfuse::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace qfuse::detail {
+namespace {
+
+HWY_EXPORT(clamp_uint8);
+HWY_EXPORT(clamp_int8);
+HWY_EXPORT(clamp_int32);
+
+// About 20 microseconds of work. Less does not pay for waking a thread.
+constexpr std::int64_t kBytesPerTask = std::int64_t{512} << 10;
+
+template <typename T>
+void fill_bounds(ClampBounds bounds, std::int64_t first, std::int64_t count,
+                 const std::array<T*, 2>& fields) {
+  if constexpr (sizeof(T) == sizeof(std::int32_t)) {
+    bounds(first, count, fields[0], fields[1]);
+  } else {
+    constexpr std::int64_t kBatch = 256;
+    std::array<std::array<std::int32_t, kBatch>, 2> wide;
+    for (std::int64_t done = 0; done < count; done += kBatch) {
+      const std::int64_t batch = std::min(kBatch, count - done);
+      bounds(first + done, batch, wide[0].data(), wide[1].data());
+      for (std::size_t field = 0; field < 2; ++field) {
+        std::transform(wide[field].data(), wide[field].data() + batch, fields[field] + done,
+                       [](std::int32_t bound) {
+                         return static_cast<T>(std::clamp<std::int32_t>(
+                             bound, std::numeric_limits<T>::min(), std::numeric_limits<T>::max()));
+                       });
+      }
+    }
+  }
+}
+
+template <typename T>
+void clamp_as(void (*kernel)(const ChannelBlock<T, 2>&, const void*, void*),
+              const ElementwiseCall& call, const ConstTensorView& input, const TensorView& output,
+              ClampBounds bounds) {
+  ChannelWalk<T, 2>::run(
+      call.state.executor, {input.shape, call.axis}, kBytesPerTask / sizeof(T),
+      kCacheLine / sizeof(T),
+      [&](std::int64_t first, std::int64_t count, const std::array<T*, 2>& fields) {
+        fill_bounds(bounds, first, count, fields);
+      },
+      [&](const ChannelBlock<T, 2>& block) { kernel(block, input.data, output.data); });
+}
+
+}  // namespace
+
+void clamp_codes(const ElementwiseCall& call, const ConstTensorView& input,
+                 const TensorView& output, ClampBounds bounds) {
+  call.run("clamp", {"input", input}, [&] {
+    if (input.type == DataType::kUInt8) {
+      clamp_as(HWY_DYNAMIC_DISPATCH(clamp_uint8), call, input, output, bounds);
+    } else if (input.type == DataType::kInt8) {
+      clamp_as(HWY_DYNAMIC_DISPATCH(clamp_int8), call, input, output, bounds);
+    } else {
+      clamp_as(HWY_DYNAMIC_DISPATCH(clamp_int32), call, input, output, bounds);
+    }
+  });
+}
+
+void clamp_codes(const ElementwiseCall& call, const ConstTensorView& input,
+                 const TensorView& output, std::int32_t low, std::int32_t high) {
+  clamp_codes(call, input, output,
+              [=](std::int64_t, std::int64_t count, std::int32_t* lows, std::int32_t* highs) {
+                std::fill_n(lows, count, low);
+                std::fill_n(highs, count, high);
+              });
+}
+
+}  // namespace qfuse::detail
+#endif

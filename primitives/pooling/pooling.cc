@@ -1,0 +1,104 @@
+#include "qfuse/pooling.h"
+
+#include <algorithm>
+
+#include "lib/fail.h"
+#include "lib/guarded.h"
+#include "primitives/elementwise/call.h"
+#include "primitives/pooling/pool.h"
+#include "qfuse/limits.h"
+
+namespace qfuse {
+
+using namespace detail;
+
+PoolProblem detail::place_pool(PoolKind kind, const Shape& input, const PoolOptions& options,
+                               std::string_view window_name) {
+  const Window window{
+      .size = options.window, .strides = options.strides, .padding = options.padding};
+  check_window(window, window_name);
+  const WindowGeometry geometry = place_window(window, window_name, input);
+  const auto& [y, x] = geometry;
+  for (const AxisGeometry& axis : {y, x}) {
+    if (std::max(axis.before, axis.after) >= axis.window) {
+      fail("padding", "has the size {}, expected less than {} (the window)",
+           std::max(axis.before, axis.after), axis.window);
+    }
+  }
+  const std::int64_t pixels = std::min(y.window, y.input) * std::min(x.window, x.input);
+  if (kind != PoolKind::kMax && pixels > limits::kMaxChannels) {
+    unsupported(window_name, "sums {} pixels, the limit is {}", pixels, limits::kMaxChannels);
+  }
+  const bool padded = y.before + y.after + x.before + x.after > 0;
+  const PoolProblem problem{
+      .kind = kind == PoolKind::kAverageWithPadding && !padded ? PoolKind::kAverage : kind,
+      .batch = input[0],
+      .channels = input[3],
+      .geometry = geometry};
+  check_shape("output", problem.output_shape());
+  return problem;
+}
+
+namespace {
+
+// The output's shape has been checked.
+void run_checked(const Context& context, PoolProblem problem, const ConstTensorView& input,
+                 const TensorView& output) {
+  const TensorArgument from("input", input);
+  const TensorArgument to("output", output);
+  check_dense(from, kByteTypes);
+  check_dense(to, kByteTypes);
+  check_disjoint(to, from);
+  if (problem.kind == PoolKind::kMax) {
+    check_type("output", output.type, {input.type});
+  } else {
+    check_per_tensor(from, ScaleUse::kFactor);
+    check_per_tensor(to, ScaleUse::kDivisor);
+  }
+  problem.input_type = input.type;
+  problem.output_type = output.type;
+  problem.input = input.quantization;
+  problem.output = output.quantization;
+  run_pool(state_of(context), problem, input.data, output.data);
+}
+
+void pool(const Context& context, PoolKind kind, const ConstTensorView& input,
+          const TensorView& output, const PoolOptions& options) {
+  const PoolProblem problem = place_pool(kind, input.shape, options, "window");
+  check_shape_is("output", output.shape, problem.output_shape());
+  run_checked(context, problem, input, output);
+}
+
+}  // namespace
+
+Shape pool_output_shape(const Shape& input, const PoolOptions& options) {
+  return guarded("pool_output_shape", [&] {
+    return place_pool(PoolKind::kMax, input, options, "window").output_shape();
+  });
+}
+
+void max_pool(const Context& context, const ConstTensorView& input, const TensorView& output,
+              const PoolOptions& options) {
+  guarded("max_pool", [&] { pool(context, PoolKind::kMax, input, output, options); });
+}
+
+void average_pool(const Context& context, const ConstTensorView& input, const TensorView& output,
+                  const PoolOptions& options) {
+  const PoolKind kind = options.count_padding ? PoolKind::kAverageWithPadding : PoolKind::kAverage;
+  guarded("average_pool", [&] { pool(context, kind, input, output, options); });
+}
+
+void global_average_pool(const Context& context, const ConstTensorView& input,
+                         const TensorView& output) {
+  guarded("global_average_pool", [&] {
+    check_rank("input", input.shape, 4);
+    const PoolOptions whole{.window = {input.shape[1], input.shape[2]}};
+    const PoolProblem problem = place_pool(PoolKind::kAverage, input.shape, whole, "input");
+    check_shape_is(
+        "output", output.shape,
+        output.shape.rank() == 2 ? Shape{problem.batch, problem.channels} : problem.output_shape());
+    run_checked(context, problem, input, output);
+  });
+}
+
+}  // namespace qfuse

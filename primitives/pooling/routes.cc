@@ -1,0 +1,158 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <limits>
+#include <optional>
+
+#include "lib/cpu.h"
+#include "lib/dnnl_bridge.h"
+#include "lib/integers.h"
+#include "primitives/pooling/pool.h"
+
+namespace qfuse::detail {
+namespace {
+
+// Bytes that windows read in about 20 microseconds. Less does not pay for waking a thread.
+constexpr std::int64_t kTapsPerTask = std::int64_t{1} << 20;
+// Tasks that share a pixel take its channels in whole cache lines.
+constexpr std::int64_t kChannelBlock = 64;
+
+struct PoolKey {
+  std::int64_t kind = 0;
+  std::int64_t type = 0;
+  std::int64_t batch = 0;
+  std::int64_t channels = 0;
+  WindowGeometry geometry{};
+  std::int64_t threads = 0;
+
+  [[nodiscard]] std::string describe() const {
+    constexpr std::array kNames = {"max_pool", "average_pool", "padded_average_pool"};
+    const auto& [y, x] = geometry;
+    return fmt::format(
+        "{} input={}x{}x{}x{} type={} window={}x{} strides={}x{} padding={},{},{},{} threads={}",
+        kNames.at(kind), batch, y.input, x.input, channels, to_string(static_cast<DataType>(type)),
+        y.window, x.window, y.stride, x.stride, y.before, y.after, x.before, x.after, threads);
+  }
+};
+
+// Without a primitive, it remembers that oneDNN has no vectorized kernel for the key.
+struct PoolEntry : CacheEntry {
+  std::optional<DnnlPrimitive> primitive;
+  dnnl::memory::desc input;
+  dnnl::memory::desc output;
+};
+
+std::string highway_implementation() {
+  return fmt::format("pool via highway:{}", highway_target_name());
+}
+
+// oneDNN multiplies a float32 sum by the float32 reciprocal of the count. That is exact for a power
+// of two, and rounds rightly for a modest odd count, which has no ties.
+bool averages_exactly(const WindowGeometry& geometry) {
+  const auto& [y, x] = geometry;
+  if (y.before + y.after + x.before + x.after > 0) return y.window <= 2 && x.window <= 2;
+  const auto count = static_cast<std::uint64_t>(y.window * x.window);
+  return count <= 4096 && (count % 2 == 1 || std::has_single_bit(count));
+}
+
+bool onednn_is_exact(const PoolProblem& problem) {
+  const auto& [y, x] = problem.geometry;
+  // Its kernels index with 32-bit integers.
+  const std::int64_t padded =
+      capped_product({problem.batch, y.before + y.input + y.after + y.stride,
+                      x.before + x.input + x.after + x.stride, problem.channels});
+  if (padded == 0 || padded > std::numeric_limits<std::int32_t>::max()) return false;
+  if (problem.kind == PoolKind::kMax) return true;
+  // The rounding of its averages is known only for x86-64.
+  return kIsX86 && problem.kind == PoolKind::kAverage && averages_exactly(problem.geometry) &&
+         problem.input_type == problem.output_type && problem.input.scale == problem.output.scale &&
+         problem.input.zero_point == problem.output.zero_point;
+}
+
+std::shared_ptr<const PoolEntry> build_entry(const Executor& executor, const PoolKey& key) {
+  const AxisGeometry& y = key.geometry.y;
+  const AxisGeometry& x = key.geometry.x;
+  const auto image = [&](std::int64_t height, std::int64_t width) {
+    return dnnl::memory::desc({key.batch, key.channels, height, width},
+                              to_dnnl(static_cast<DataType>(key.type)),
+                              dnnl::memory::format_tag::nhwc);
+  };
+  auto entry = std::make_shared<PoolEntry>();
+  entry->input = image(y.input, x.input);
+  entry->output = image(y.output, x.output);
+  const dnnl::algorithm algorithm = static_cast<PoolKind>(key.kind) == PoolKind::kMax
+                                        ? dnnl::algorithm::pooling_max
+                                        : dnnl::algorithm::pooling_avg_exclude_padding;
+  std::optional<DnnlChoice> choice =
+      DnnlChoice::make(executor, static_cast<int>(key.threads), [&](const dnnl::engine& engine) {
+        return dnnl::pooling_forward::primitive_desc(
+            engine, dnnl::prop_kind::forward_inference, algorithm, entry->input, entry->output,
+            {y.stride, x.stride}, {y.window, x.window}, {0, 0}, {y.before, x.before},
+            {y.after, x.after}, dnnl_attributes(), /*allow_empty=*/true);
+      });
+  if (choice && !choice->is_reference()) {
+    entry->primitive.emplace(executor, std::move(*choice)).label(*entry, "pool");
+  } else {
+    entry->implementation = highway_implementation();
+  }
+  return entry;
+}
+
+void run_onednn(ContextState& state, const PoolEntry& entry, const DnnlPrimitive& primitive,
+                const void* input, void* output) {
+  const ScratchPool::Loan scratchpad(state.scratch, primitive.scratchpad_bytes());
+  const std::array<DnnlArgument, 2> arguments{
+      {{DNNL_ARG_SRC, &entry.input, input}, {DNNL_ARG_DST, &entry.output, output}}};
+  primitive.run(state.executor, arguments, scratchpad.data());
+}
+
+void run_highway(const Executor& executor, int tasks, const PoolProblem& problem, const void* input,
+                 void* output) {
+  const std::int64_t pixels = problem.batch * problem.geometry.y.output * problem.geometry.x.output;
+  const std::int64_t blocks = problem.channels / kChannelBlock;
+  executor.run(tasks, [&](int task) {
+    PoolTile tile{.end_pixel = pixels, .end_channel = problem.channels};
+    if (pixels < std::int64_t{4} * tasks && blocks >= tasks) {
+      tile.first_channel = blocks * task / tasks * kChannelBlock;
+      if (task < tasks - 1) tile.end_channel = blocks * (task + 1) / tasks * kChannelBlock;
+    } else {
+      tile.first_pixel = pixels * task / tasks;
+      tile.end_pixel = pixels * (task + 1) / tasks;
+    }
+    pool_tile(problem, tile, input, output);
+  });
+}
+
+}  // namespace
+
+void run_pool(ContextState& state, const PoolProblem& problem, const void* input, void* output) {
+  const auto& [y, x] = problem.geometry;
+  const std::int64_t taps = capped_product(
+      {problem.batch, y.output, x.output, std::max<std::int64_t>(problem.channels, 16),
+       std::min(y.window, y.input), std::min(x.window, x.input)});
+  const int tasks = state.executor.tasks_for(taps, kTapsPerTask);
+  const PoolKey key{.kind = static_cast<std::int64_t>(problem.kind),
+                    .type = static_cast<std::int64_t>(problem.input_type),
+                    .batch = problem.batch,
+                    .channels = problem.channels,
+                    .geometry = problem.geometry,
+                    .threads = tasks};
+  std::shared_ptr<const PoolEntry> entry;
+  if (state.route != Route::kHighway && onednn_is_exact(problem)) {
+    entry = state.cache.get<PoolEntry>(key, [&] { return build_entry(state.executor, key); });
+  }
+  const DnnlPrimitive* primitive = entry && entry->primitive ? &*entry->primitive : nullptr;
+  state.tracer.run(
+      [&] {
+        if (primitive != nullptr) return run_onednn(state, *entry, *primitive, input, output);
+        run_highway(state.executor, tasks, problem, input, output);
+      },
+      [&] {
+        return EventSubject{key.describe(), primitive != nullptr ? entry->implementation
+                                                                 : highway_implementation()};
+      });
+}
+
+}  // namespace qfuse::detail
