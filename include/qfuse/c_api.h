@@ -535,8 +535,8 @@ typedef struct qfuse_tf_matmul_constants {
   size_t struct_size;
   const qfuse_tensor* b;
   const qfuse_tensor* bias;
-  const qfuse_tensor* min_b;
-  const qfuse_tensor* max_b;
+  float min_b;
+  float max_b;
   int32_t transpose_a;
   int32_t transpose_b;
   qfuse_tf_input_quant_mode input_quant_mode;
