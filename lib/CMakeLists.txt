@@ -6,6 +6,7 @@ add_library(qfuse
   dnnl_runtime.cc
   errors.cc
   executor.cc
+  packed_weights.cc
   scratch.cc
   tensor.cc
   tensor_checks.cc

@@ -4,12 +4,28 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "lib/function_ref.h"
 #include "lib/integers.h"
 #include "qfuse/context.h"
 
 namespace qfuse::detail {
+
+/// Hands out the numbers below a count, each once, to any threads.
+class ItemQueue {
+ public:
+  explicit ItemQueue(std::int64_t items) : items_(items) {}
+
+  std::optional<std::int64_t> take() {
+    const std::int64_t item = next_.fetch_add(1, std::memory_order_relaxed);
+    return item < items_ ? std::optional(item) : std::nullopt;
+  }
+
+ private:
+  std::atomic<std::int64_t> next_ = 0;
+  std::int64_t items_;
+};
 
 /// Runs tasks on the threads that the host chose. Tasks must not throw, nest or wait for each
 /// other.
@@ -39,9 +55,9 @@ class Executor {
       for (std::int64_t item = 0; item < items; ++item) work(0, item);
       return;
     }
-    std::atomic<std::int64_t> next = 0;
+    ItemQueue queue(items);
     run(static_cast<int>(std::min<std::int64_t>(tasks, items)), [&](int task) {
-      for (std::int64_t item = next++; item < items; item = next++) work(task, item);
+      while (const auto item = queue.take()) work(task, *item);
     });
   }
 

@@ -21,9 +21,11 @@ struct RunOptions {
   std::span<std::byte> workspace{};
 };
 
-/// What a plan must know of the RunOptions to come.
+/// What a plan must know of the calls to come, besides the specs of input and output.
 struct PlanOptions {
   std::optional<TensorSpec> residual{};
+  /// Whether an 8-bit output may be quantized per channel.
+  bool per_channel_output = false;
 };
 
 namespace detail {

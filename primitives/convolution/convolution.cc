@@ -1,0 +1,139 @@
+#include "qfuse/convolution.h"
+
+#include <algorithm>
+
+#include "lib/fail.h"
+#include "lib/guarded.h"
+#include "primitives/convolution/convolution_state.h"
+#include "primitives/product/byte_matrix.h"
+
+namespace qfuse {
+namespace detail {
+namespace {
+
+/// Where a filter has each of its axes. The width follows the height.
+struct FilterAxes {
+  int height;
+  int input;
+  int output;
+};
+
+FilterAxes axes_of(FilterLayout layout) {
+  switch (layout) {
+    case FilterLayout::kHWIO:
+      return {0, 2, 3};
+    case FilterLayout::kOIHW:
+      return {2, 1, 0};
+    case FilterLayout::kOHWI:
+      return {1, 3, 0};
+  }
+  fail("layout", "is {}, expected a value of FilterLayout", static_cast<int>(layout));
+}
+
+Window window_of(const Shape& filter, const ConvolutionOptions& options) {
+  const int height = axes_of(options.layout).height;
+  return {
+      {filter[height], filter[height + 1]}, options.strides, options.dilations, options.padding};
+}
+
+PlainWeights copy_filter(const Names& names, const ConstTensorView& filter,
+                         const ConvolutionOptions& options) {
+  const TensorArgument argument(names.weights, filter);
+  const FilterAxes axes = axes_of(options.layout);
+  check_rank(names.weights, filter.shape, 4);
+  if (check_dense(argument, {DataType::kInt8}) == 0) {
+    fail(names.weights, "has shape {}, expected no empty dimension", to_string(filter.shape));
+  }
+  const Window window = window_of(filter.shape, options);
+  check_window(window, names.weights, names.padding);
+  if (options.groups < 1 || filter.shape[axes.output] % options.groups != 0) {
+    fail("groups", "is {}, expected a divisor of the {} output channels", options.groups,
+         filter.shape[axes.output]);
+  }
+
+  PlainWeights plain(argument, axes.output, window.size.height * window.size.width, options.bias);
+  const auto step = [&](int axis) {
+    std::int64_t elements = 1;
+    for (int inner = axis + 1; inner < 4; ++inner) elements *= filter.shape[inner];
+    return elements;
+  };
+  for (std::int64_t tap = 0; tap < plain.taps; ++tap) {
+    const auto* first = static_cast<const std::uint8_t*>(filter.data) + tap * step(axes.height + 1);
+    copy_dense({first, step(axes.input), step(axes.output)}, plain.channels, plain.columns,
+               plain.data.data() + tap * plain.channels * plain.columns);
+  }
+  return plain;
+}
+
+}  // namespace
+
+ConvolutionState::ConvolutionState(const Context& context, const Names& names,
+                                   const ConstTensorView& weights,
+                                   const ConvolutionOptions& options, Groups groups)
+    : Product(context, names, copy_filter(names, weights, options), options.activation,
+              options.symmetric),
+      window_(window_of(weights.shape, options)),
+      groups_(groups == Groups::kFromOptions ? std::optional(options.groups) : std::nullopt),
+      group_channels_(weights.shape[axes_of(options.layout).input]),
+      out_channels_(weights.shape[axes_of(options.layout).output]) {}
+
+Shape ConvolutionState::shape_problem(const Shape& input, Problem& problem) const {
+  const WindowGeometry geometry = place_window(window_, names().weights, input, names().input);
+  const std::int64_t groups =
+      groups_ ? *groups_ : std::max<std::int64_t>(input[3] / group_channels_, 1);
+  if (input[3] != groups * group_channels_) {
+    fail(names().weights, "takes {} input channels ({} for each of {} groups), but {} has {}",
+         groups * group_channels_, group_channels_, groups, names().input, input[3]);
+  }
+  if (!groups_ && out_channels_ % groups != 0) {
+    fail(names().weights, "has {} output channels, expected a multiple of the {} groups in {}",
+         out_channels_, groups, names().input);
+  }
+  problem.kind = ProductKind::kConvolution;
+  problem.batch = input[0];
+  problem.y = geometry.y;
+  problem.x = geometry.x;
+  problem.channels = input[3];
+  problem.out_channels = out_channels_;
+  problem.groups = groups;
+  Shape output{input[0], geometry.y.output, geometry.x.output, out_channels_};
+  check_shape(names().output, output);
+  return output;
+}
+
+}  // namespace detail
+
+namespace {
+constexpr detail::Names kNames{.op = "convolution"};
+}
+
+Convolution::Convolution(const Context& context, const ConstTensorView& weights,
+                         const ConvolutionOptions& options)
+    : state_(detail::guarded(kNames.op, [&] {
+        return std::make_shared<detail::ConvolutionState>(context, kNames, weights, options);
+      })) {}
+
+Shape Convolution::output_shape(const Shape& input) const {
+  return detail::guarded(kNames.op, [&] { return state_->output_shape(input); });
+}
+
+void Convolution::run(const ConstTensorView& input, const TensorView& output,
+                      const RunOptions& options) const {
+  detail::guarded(kNames.op,
+                  [&] { state_->run({input, output, options.residual}, options.workspace); });
+}
+
+Plan Convolution::plan(const TensorSpec& input, const TensorSpec& output,
+                       const PlanOptions& options) const {
+  return detail::guarded(kNames.op, [&] { return state_->plan(input, output, options); });
+}
+
+std::size_t Convolution::weight_bytes() const { return state_->weight_bytes(); }
+
+void convolution(const Context& context, const ConstTensorView& input,
+                 const ConstTensorView& weights, const TensorView& output,
+                 const ConvolutionOptions& options, const RunOptions& run_options) {
+  Convolution(context, weights, options).run(input, output, run_options);
+}
+
+}  // namespace qfuse

@@ -1,0 +1,72 @@
+#include "primitives/matmul/matmul_shapes.h"
+
+#include <algorithm>
+
+#include "lib/fail.h"
+#include "qfuse/limits.h"
+
+namespace qfuse::detail {
+namespace {
+
+void check_matrices(std::string_view name, const Shape& shape) {
+  if (shape.rank() < 2) fail(name, "has shape {}, expected rank 2 or more", to_string(shape));
+  check_shape(name, shape);
+}
+
+}  // namespace
+
+ByteMatrix Matrices::at(const ConstTensorView& tensor, std::int64_t index) const {
+  const std::int64_t stride = tensor.row_stride != 0 ? tensor.row_stride : shape[shape.rank() - 1];
+  const auto* data =
+      static_cast<const std::uint8_t*>(tensor.data) + index * shape[shape.rank() - 2] * stride;
+  return transposed ? ByteMatrix{data, 1, stride} : ByteMatrix{data, stride, 1};
+}
+
+void check_matmul_weights(const Names& names, const Matrices& weights) {
+  check_matrices(names.weights, weights.shape);
+  if (weights.rows() == 0) {
+    fail(names.weights, "has shape {}, expected an inner dimension above 0",
+         to_string(weights.shape));
+  }
+  if (weights.columns() > limits::kMaxChannels) {
+    unsupported(names.weights, "has {} columns, the limit is {}", weights.columns(),
+                limits::kMaxChannels);
+  }
+}
+
+Shape shape_matmul(const Names& names, const Matrices& input, const Matrices& weights,
+                   Problem& problem) {
+  check_matrices(names.input, input.shape);
+  if (input.columns() != weights.rows()) {
+    fail(names.weights, "has the inner dimension {}, but {} has {}", weights.rows(), names.input,
+         input.columns());
+  }
+  Shape output = input.shape.rank() >= weights.shape.rank() ? input.shape : weights.shape;
+  const int rank = output.rank();
+  output[rank - 2] = input.rows();
+  output[rank - 1] = weights.columns();
+  std::int64_t input_count = 1;
+  bool shares_weights = true;
+  for (int axis = 0; axis < rank - 2; ++axis) {
+    const std::int64_t ours = input.leading(axis);
+    const std::int64_t theirs = weights.leading(axis);
+    if (ours != theirs && ours != 1 && theirs != 1) {
+      fail(names.weights, "has shape {}, whose leading dimensions do not broadcast with {}'s {}",
+           to_string(weights.shape), names.input, to_string(input.shape));
+    }
+    output[rank - 3 - axis] = ours == 1 ? theirs : ours;
+    input_count *= ours;
+    shares_weights = shares_weights && theirs == 1;
+  }
+  check_shape(names.output, output);
+
+  problem.channels = weights.rows();
+  problem.out_channels = weights.columns();
+  if (input.transposed) problem.transposed_rows = input_count * input.rows();
+  // With one matrix of weights the whole batch is one tall matrix.
+  problem.x.input = problem.x.output = input.rows() * (shares_weights ? input_count : 1);
+  for (int axis = 0; axis < rank - 2 && !shares_weights; ++axis) problem.batch *= output[axis];
+  return output;
+}
+
+}  // namespace qfuse::detail

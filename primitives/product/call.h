@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "lib/context_state.h"
+#include "lib/tensor_checks.h"
+#include "primitives/product/kernel.h"
+#include "primitives/product/problem.h"
+#include "primitives/product/scaling.h"
+#include "qfuse/plan.h"
+
+// The steps of one call of a product, in order: make the key, check the operands, get the kernel,
+// run it. Everything is checked before the cache is touched.
+
+namespace qfuse::detail {
+
+/// What errors call the op and its arguments.
+struct Names {
+  std::string_view op;
+  std::string_view input = "input";
+  std::string_view weights = "weights";
+  std::string_view output = "output";
+  std::string_view residual = "residual";
+  std::string_view padding = "padding";
+  ScaleNames scales{};
+};
+
+/// What of a view or a spec goes into a key, by reference.
+struct SpecRef {
+  SpecRef(const TensorSpec& spec)
+      : type(spec.type), shape(spec.shape), row_stride(spec.row_stride) {}
+  template <typename Void>
+  SpecRef(const BasicTensorView<Void>& view)
+      : type(view.type), shape(view.shape), row_stride(view.row_stride) {}
+
+  DataType type;
+  const Shape& shape;
+  std::int64_t row_stride;
+};
+
+struct CallSpecs {
+  SpecRef input;
+  SpecRef output;
+  std::optional<SpecRef> residual;
+  bool per_channel_output = false;
+};
+
+CallSpecs specs_of(const Operands& operands);
+CallSpecs specs_of(const TensorSpec& input, const TensorSpec& output, const PlanOptions& options);
+
+/// Checks the parts of an op that have one value per output channel, and borrows them.
+ChannelTerms check_channel_terms(const TensorArgument& weights, int channel_axis,
+                                 const std::optional<ConstTensorView>& bias);
+
+/// Refuses an unknown kind and bounds that are NaN or reversed. Returns it in its one normal form.
+Activation check_activation(const Activation& activation);
+
+/// What a key takes from the op rather than from the call.
+struct OpTraits {
+  Activation activation{};
+  bool symmetric = false;
+  bool safe_pairs = false;
+  /// No sum has a larger magnitude.
+  std::int64_t largest_sum = 0;
+};
+
+/// Checks the specs, and fills in all of `problem` but its kind and its shape.
+void complete_problem(const ContextState& context, const Names& names, const OpTraits& traits,
+                      const CallSpecs& specs, const Shape& output_shape, Problem& problem);
+
+/// Checks pointers, overlaps and quantization. The specs must have been checked.
+void check_operands(const Names& names, const Problem& problem, const ChannelTerms& terms,
+                    const Operands& operands, std::span<std::byte> workspace);
+
+std::shared_ptr<const Kernel> kernel_for(ContextState& context, const Problem& problem);
+
+EventSubject describe_kernel(const Kernel& kernel);
+
+/// `weights` has only its weights set.
+void run_kernel(ContextState& context, const Kernel& kernel, const ChannelTerms& terms,
+                const Operands& operands, std::span<std::byte> workspace, KernelCall weights);
+
+}  // namespace qfuse::detail

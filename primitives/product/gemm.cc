@@ -1,0 +1,203 @@
+// Our own kernel for matmul and for convolutions that are not depthwise. It is exact in one pass
+// on CPUs where oneDNN's would saturate.
+
+#include <algorithm>
+#include <memory>
+#include <string>
+
+#include "lib/cpu.h"
+#include "lib/simd.h"
+#include "primitives/product/gemm_blocking.h"
+#include "primitives/product/kernel.h"
+#include "primitives/product/panel_layout.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "primitives/product/gemm.cc"
+#include <hwy/foreach_target.h>
+
+#include <hwy/highway.h>
+
+#include "primitives/product/gemm_rows-inl.h"
+#include "primitives/product/gemm_tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace qfuse::detail::HWY_NAMESPACE {
+namespace {
+
+/// One task's walk over items, in its own scratch memory.
+class GemmTask {
+ public:
+  GemmTask(const Problem& problem, const GemmBlocking& blocking, const KernelCall& call,
+           std::byte* scratch)
+      : problem_(problem), blocking_(blocking), call_(call), scratch_(scratch) {}
+
+  void run_item(std::int64_t item) {
+    const std::int64_t block = item / blocking_.column_ranges;
+    if (block != block_) load_block(block);
+    const std::int64_t first = item % blocking_.column_ranges * blocking_.item_columns;
+    const std::int64_t end =
+        std::min(first + blocking_.item_columns, problem_.group_out_channels());
+    for (std::int64_t column = first; column < end; column += blocking_.pass_columns) {
+      run_columns(column, std::min(blocking_.pass_columns, end - column));
+    }
+  }
+
+ private:
+  void load_block(std::int64_t block) {
+    block_ = block;
+    const std::int64_t product = block / blocking_.row_blocks;
+    const std::int64_t matrix = product / problem_.groups;
+    const std::int64_t first_row = block % blocking_.row_blocks * blocking_.block_rows;
+    group_ = product % problem_.groups;
+    rows_ = std::min(blocking_.block_rows, blocking_.matrix_rows - first_row);
+    output_row_ = matrix * blocking_.matrix_rows + first_row;
+
+    std::int32_t weight_zero_point = 0;
+    if (call_.call_weights != nullptr) {
+      batch_item_ = call_.call_weights->item(matrix);
+      weight_zero_point = call_.call_weights->zero_point;
+    }
+    std::int16_t* inputs = blocking_.inputs.in(scratch_);
+    gather_rows(problem_, call_, call_.input + group_ * problem_.group_channels(),
+                batch_item_.input_index * blocking_.matrix_rows + first_row, rows_, inputs,
+                blocking_.input_stride);
+
+    std::int32_t* terms = blocking_.row_terms.in(scratch_);
+    const bool inner_sums = blocking_.method == Method::kInnerSums;
+    if (!inner_sums && weight_zero_point == 0) {
+      std::fill_n(terms, rows_, 0);
+      return;
+    }
+    for (std::int64_t row = 0; row < rows_; ++row) {
+      terms[row] = row_term(inputs + row * blocking_.input_stride, blocking_.depth, inner_sums,
+                            weight_zero_point);
+    }
+  }
+
+  const std::int8_t* packed_panels(std::int64_t column, std::int64_t columns) const {
+    if (call_.call_weights == nullptr) {
+      return reinterpret_cast<const std::int8_t*>(call_.packed_weights) +
+             (group_ * problem_.group_out_channels() + column) * blocking_.depth;
+    }
+    std::int8_t* panels = blocking_.packed_weights.in(scratch_);
+    for (std::int64_t i = 0; i < columns; i += kChunk) {
+      pack_panel(batch_item_.weights.from(0, column + i), call_.call_weights->flip,
+                 problem_.channels, blocking_.depth, std::min(kChunk, columns - i),
+                 panels + i * blocking_.depth);
+    }
+    return panels;
+  }
+
+  void run_columns(std::int64_t column, std::int64_t columns) const {
+    const GemmBlocking& b = blocking_;
+    const std::int8_t* panels = packed_panels(column, columns);
+    const std::int64_t output_column = group_ * problem_.group_out_channels() + column;
+    std::int16_t* widened = b.weights.in(scratch_);
+    std::int32_t* column_terms = b.column_terms.in(scratch_);
+    std::int32_t* sums = b.sums.in(scratch_);
+    // With several passes a strip is the whole block, so the sums last from pass to pass.
+    for (std::int64_t k = 0; k < b.depth; k += b.pass_depth) {
+      const std::int64_t depth = std::min(b.pass_depth, b.depth - k);
+      for (std::int64_t row = 0; row < rows_; row += b.strip_rows) {
+        const std::int64_t rows = std::min(b.strip_rows, rows_ - row);
+        for (std::int64_t i = 0; i < columns; i += kChunk) {
+          const std::int64_t width = std::min(kChunk, columns - i);
+          const PanelProduct product{.inputs = b.inputs.in(scratch_) + row * b.input_stride + k,
+                                     .input_stride = b.input_stride,
+                                     .rows = rows,
+                                     .depth = depth,
+                                     .packed = panels + i * b.depth + k * width,
+                                     .width = width,
+                                     .widened = widened + i * depth,
+                                     .row_terms = k == 0 ? b.row_terms.in(scratch_) + row : nullptr,
+                                     .column_terms = column_terms + i,
+                                     .sums = sums + i,
+                                     .sum_stride = b.pass_columns};
+          if (b.method == Method::kPacked) {
+            multiply_panel<Method::kPacked>(product);
+            continue;
+          }
+          if (row == 0) {
+            widen_panel(product.packed, width, depth, widened + i * depth, column_terms + i);
+          }
+          if (b.method == Method::kInnerSums) {
+            multiply_panel<Method::kInnerSums>(product);
+          } else {
+            multiply_panel<Method::kWidened>(product);
+          }
+        }
+        if (k + depth < b.depth) continue;
+        finish(call_.epilogue,
+               {sums, b.pass_columns, output_row_ + row, rows, output_column, columns});
+      }
+    }
+  }
+
+  const Problem& problem_;
+  const GemmBlocking& blocking_;
+  const KernelCall& call_;
+  std::byte* scratch_;
+
+  // The block of rows that is in the scratch memory.
+  std::int64_t block_ = -1;
+  std::int64_t group_ = 0;
+  std::int64_t rows_ = 0;
+  std::int64_t output_row_ = 0;
+  BatchItem batch_item_;
+};
+
+void run_gemm_task(const Problem& problem, const GemmBlocking& blocking, const KernelCall& call,
+                   std::byte* scratch, ItemQueue& items) {
+  GemmTask task(problem, blocking, call, scratch);
+  while (const auto item = items.take()) task.run_item(*item);
+}
+
+}  // namespace
+}  // namespace qfuse::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace qfuse::detail {
+namespace {
+
+HWY_EXPORT(run_gemm_task);
+
+class GemmKernel final : public Kernel {
+ public:
+  explicit GemmKernel(const Problem& p)
+      : Kernel(p),
+        blocking_(p),
+        items_(blocking_.matrices * p.groups * blocking_.row_blocks * blocking_.column_ranges),
+        tasks_(static_cast<int>(std::min<std::int64_t>(blocking_.tasks, items_))),
+        task_scratch_(scratch.add<std::byte>(tasks_ * blocking_.scratch.bytes())) {
+    implementation = std::string("gemm via highway:") + highway_target_name();
+    layout =
+        std::make_shared<PanelLayout>(PanelLayout::Sizes{.groups = p.groups,
+                                                         .columns = p.group_out_channels(),
+                                                         .run_length = p.depth(),
+                                                         .padded_run_length = blocking_.depth});
+  }
+
+  void run(const Executor& executor, const KernelCall& call) const override {
+    ItemQueue items(items_);
+    executor.run(tasks_, [&](int task) {
+      std::byte* own = task_scratch_.in(call.workspace) + task * blocking_.scratch.bytes();
+      HWY_DYNAMIC_DISPATCH(run_gemm_task)(problem, blocking_, call, own, items);
+    });
+  }
+
+ private:
+  GemmBlocking blocking_;
+  std::int64_t items_;
+  int tasks_;
+  ScratchPart<std::byte> task_scratch_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Kernel> make_gemm_kernel(const Problem& problem) {
+  return std::make_shared<GemmKernel>(problem);
+}
+
+}  // namespace qfuse::detail
+#endif

@@ -1,0 +1,87 @@
+#include "primitives/product/gemm_blocking.h"
+
+#include <algorithm>
+
+#include "lib/integers.h"
+#include "primitives/product/kernel.h"
+#include "primitives/product/panel_layout.h"
+
+namespace qfuse::detail {
+namespace {
+
+// Sized for 32 KiB of first-level and 512 KiB of second-level cache, the least that x86 has had
+// for some years. All are counts of elements.
+constexpr std::int64_t kWidenedWeights = 8192;
+constexpr std::int64_t kStripSums = 2048;
+constexpr std::int64_t kBlockInputs = 131072;
+constexpr std::int64_t kLongestPass = kWidenedWeights / kChunk;
+
+// Blocks are whole tiles on every target.
+constexpr std::int64_t kRowStep = 8;
+// Fewer rows than this do not repay widening the weights once more.
+constexpr std::int64_t kLeastBlockRows = 64;
+constexpr std::int64_t kMostBlockRows = 256;
+constexpr std::int64_t kFewRows = 8;
+// Enough for a task that starts late to find work left, and for all to end together.
+constexpr std::int64_t kItemsPerTask = 8;
+// The widest vector, which a row's last store may reach past its end by.
+constexpr std::int64_t kRowSlack = 32;
+
+// The size of equal parts of at most about `most`, in whole steps.
+std::int64_t balanced(std::int64_t total, std::int64_t most, std::int64_t step) {
+  return round_up(divide_up(total, divide_up(total, most)), step);
+}
+
+}  // namespace
+
+GemmBlocking::GemmBlocking(const Problem& problem)
+    : tasks(useful_threads(problem)),
+      depth(round_up(problem.depth(), 4)),
+      matrices(problem.kind == ProductKind::kOneCallMatMul ? problem.batch : 1),
+      matrix_rows(problem.rows() / matrices),
+      input_stride(round_up(depth, kRowSlack) + kRowSlack) {
+  const std::int64_t columns = problem.group_out_channels();
+  if (matrix_rows <= kFewRows) {
+    method = Method::kPacked;
+  } else if (depth >= 64 && columns >= 64) {
+    method = Method::kInnerSums;
+  }
+
+  const std::int64_t wanted_items = tasks == 1 ? 1 : tasks * kItemsPerTask;
+  const std::int64_t products = matrices * problem.groups;
+  std::int64_t most_rows = std::clamp(kBlockInputs / depth, kLeastBlockRows, kMostBlockRows);
+  // Tasks that share a block each gather its rows, so a narrow product is better cut into rows.
+  const std::int64_t share = divide_up(matrix_rows * products, wanted_items);
+  if (share * 4 >= kLeastBlockRows || columns <= 4 * kChunk) {
+    most_rows = std::min(most_rows, std::max(share, kLeastBlockRows));
+  }
+  block_rows = std::min(matrix_rows, balanced(matrix_rows, most_rows, kRowStep));
+  row_blocks = divide_up(matrix_rows, block_rows);
+
+  const std::int64_t ranges = divide_up(wanted_items, products * row_blocks);
+  item_columns = round_up(divide_up(columns, ranges), kChunk);
+  column_ranges = divide_up(columns, item_columns);
+
+  pass_depth = method == Method::kPacked ? depth : balanced(depth, kLongestPass, 8);
+  pass_depth = std::min(pass_depth, depth);
+  if (pass_depth < depth) {
+    pass_columns = kChunk;
+    strip_rows = block_rows;
+  } else {
+    const std::int64_t fitting = method == Method::kPacked ? 64 : kWidenedWeights / depth;
+    pass_columns =
+        balanced(item_columns, std::clamp<std::int64_t>(fitting / kChunk, 1, 8) * kChunk, kChunk);
+    strip_rows = round_up(kStripSums / pass_columns, kRowStep);
+  }
+
+  inputs = scratch.add<std::int16_t>(block_rows * input_stride);
+  row_terms = scratch.add<std::int32_t>(block_rows);
+  if (problem.kind == ProductKind::kOneCallMatMul) {
+    packed_weights = scratch.add<std::int8_t>(depth * pass_columns + PanelLayout::kSlack);
+  }
+  if (method != Method::kPacked) weights = scratch.add<std::int16_t>(pass_depth * pass_columns);
+  column_terms = scratch.add<std::int32_t>(pass_columns);
+  sums = scratch.add<std::int32_t>(strip_rows * pass_columns);
+}
+
+}  // namespace qfuse::detail

@@ -1,0 +1,58 @@
+#include "primitives/product/weight_facts.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace qfuse::detail {
+namespace {
+
+constexpr std::int64_t kLargestCode = 255;
+
+// Products of opposite signs cannot overflow, and those of one sign do if 255 * |a + b| does.
+bool pairs_are_safe(const std::int8_t* first, const std::int8_t* second, std::int64_t columns) {
+  std::int16_t lowest = 0;
+  std::int16_t highest = 0;
+  for (std::int64_t i = 0; i < columns; ++i) {
+    const auto sum = static_cast<std::int16_t>(first[i] + second[i]);
+    lowest = std::min(lowest, sum);
+    highest = std::max(highest, sum);
+  }
+  return lowest >= -128 && highest <= 128;
+}
+
+}  // namespace
+
+WeightFacts study_weights(const std::int8_t* plain, std::int64_t taps, std::int64_t channels,
+                          std::int64_t columns) {
+  WeightFacts facts;
+  // With at most 2^24 rows, neither total passes 2^31.
+  std::vector<std::int32_t> sums(columns);
+  std::vector<std::uint32_t> magnitudes(columns);
+  for (std::int64_t row = 0; row < taps * channels; ++row) {
+    const std::int8_t* weights = plain + row * columns;
+    for (std::int64_t i = 0; i < columns; ++i) {
+      sums[i] += weights[i];
+      magnitudes[i] += std::abs(weights[i]);
+    }
+    if (facts.safe_pairs && row % channels % 2 == 1) {
+      facts.safe_pairs = pairs_are_safe(weights - columns, weights, columns);
+    }
+  }
+  for (std::int64_t i = 0; i < columns; ++i) {
+    // The larger of the positive weights' total and the negative weights'.
+    const std::int64_t one_sign = (magnitudes[i] + std::abs(std::int64_t{sums[i]})) / 2;
+    facts.largest_sum = std::max(facts.largest_sum, kLargestCode * one_sign);
+  }
+  facts.column_sums.assign(sums.begin(), sums.end());
+  return facts;
+}
+
+std::uint8_t exact_input_bits(std::int64_t largest_sum) {
+  constexpr std::int64_t kLargestExactFloat = 1 << 24;
+  for (const std::uint8_t bits : {std::uint8_t{8}, std::uint8_t{4}}) {
+    if (largest_sum / kLargestCode * ((1 << bits) - 1) <= kLargestExactFloat) return bits;
+  }
+  return 1;
+}
+
+}  // namespace qfuse::detail

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace qfuse::detail {
+
+/// What the choice of a route needs to know about constant weights.
+struct WeightFacts {
+  /// No sum has a larger magnitude, whatever the input and its zero point.
+  std::int64_t largest_sum = 0;
+  /// No pair of products that a CPU without VNNI adds in 16 bits can overflow.
+  bool safe_pairs = true;
+  /// Per output channel, the sum of its weights.
+  std::vector<float> column_sums;
+};
+
+/// `plain` is `[taps, channels, columns]`, where `channels` are those of one group.
+WeightFacts study_weights(const std::int8_t* plain, std::int64_t taps, std::int64_t channels,
+                          std::int64_t columns);
+
+/// Problem::exact_input_bits for sums of up to this magnitude.
+std::uint8_t exact_input_bits(std::int64_t largest_sum);
+
+}  // namespace qfuse::detail
