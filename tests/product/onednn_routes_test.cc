@@ -1,0 +1,51 @@
+// The routes that use oneDNN, against the plain-loop reference. Strict contexts make any call
+// that would land on a reference kernel a failure.
+
+#include <gtest/gtest.h>
+
+#include "tests/product/tester.h"
+#include "tests/support/targets.h"
+
+namespace qfuse::test {
+namespace {
+
+#if defined(__x86_64__)
+constexpr bool kStrict = true;
+#else
+constexpr bool kStrict = false;
+#endif
+
+std::vector<Context> default_and_onednn_only() {
+  std::vector<Context> contexts =
+      contexts_on_1_2_and_5_threads({.route = Route::kOneDnn, .strict = kStrict});
+  for (const Context& context : contexts_on_1_2_and_5_threads({.strict = true})) {
+    contexts.push_back(context);
+  }
+  return contexts;
+}
+
+TEST(OneDnnRoutes, RandomConvolutions) {
+  check_random_cases(random_convolution, 250, default_and_onednn_only());
+}
+
+TEST(OneDnnRoutes, RandomDepthwiseConvolutions) {
+  check_random_cases(random_depthwise, 250, default_and_onednn_only());
+}
+
+TEST(OneDnnRoutes, RandomMatMuls) {
+  check_random_cases(random_matmul, 200, default_and_onednn_only());
+}
+
+// Without VNNI this is oneDNN's reference matmul, so the cases are few.
+TEST(OneDnnRoutes, RandomMatMulsOnTheDirectRoute) {
+  const auto small = [](Random& random) {
+    while (true) {
+      const Case c = random_matmul(random);
+      if (c.input.elements() < 3000 && c.weights.elements() < 3000) return c;
+    }
+  };
+  check_random_cases(small, 80, contexts_on_1_2_and_5_threads({.route = Route::kOneDnnMatMul}));
+}
+
+}  // namespace
+}  // namespace qfuse::test

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "qfuse/qfuse.h"
+#include "tests/product/reference.h"
+#include "tests/support/guarded_tensor.h"
+#include "tests/support/random.h"
+
+namespace qfuse::test {
+
+enum class Form : std::uint8_t { kConvolution, kMatMul, kOneCallMatMul };
+
+/// A convolution or matmul as its shapes and options. A seed gives it data and quantization.
+struct Case {
+  Form form = Form::kConvolution;
+  Shape input{};
+  Shape weights{};
+  DataType input_type = DataType::kUInt8;
+  DataType output_type = DataType::kUInt8;
+  DataType weight_type = DataType::kInt8;
+  std::optional<DataType> bias = DataType::kFloat32;
+  std::optional<DataType> residual{};
+  Activation activation{};
+  bool symmetric = false;
+  bool seven_bit_weights = false;
+  bool per_channel_weights = true;
+  bool per_channel_output = false;
+  bool residual_in_place = false;
+
+  Size2D strides{};
+  Size2D dilations{};
+  Padding padding{};
+  std::int64_t groups = 1;
+  FilterLayout layout = FilterLayout::kHWIO;
+
+  bool transpose_input = false;
+  bool transpose_weights = false;
+  /// Unused elements after each row.
+  std::int64_t input_gap = 0;
+  std::int64_t weight_gap = 0;
+  std::int64_t output_gap = 0;
+  std::int64_t residual_gap = 0;
+};
+
+/// Mostly small, with every awkward size, and now and then large enough for blocks and threads.
+Case random_convolution(Random& random);
+Case random_depthwise(Random& random);
+Case random_matmul(Random& random);
+
+/// A case with full-range data between guard pages, and the reference's result.
+class Tester {
+ public:
+  Tester(const Case& of_case, std::uint64_t seed);
+  Tester(const Tester&) = delete;
+  Tester& operator=(const Tester&) = delete;
+
+  [[nodiscard]] ConvolutionOptions convolution_options() const;
+  [[nodiscard]] MatMulOptions matmul_options() const;
+
+  /// Works out the expected result again, after a test has changed the data or the quantization.
+  void update();
+
+  /// Gives the output a fresh buffer, calls `run(output, options)`, and compares.
+  testing::AssertionResult check(
+      const std::function<void(const TensorView&, const RunOptions&)>& run) const;
+  /// The same with a new op on `context`.
+  [[nodiscard]] testing::AssertionResult check(const Context& context) const;
+
+  const Case spec;
+  Random random;
+  GuardedTensor input;
+  GuardedTensor weights;
+  std::optional<GuardedTensor> bias;
+  std::optional<GuardedTensor> residual;
+  Shape output_shape;
+  Quantization output_quantization;
+
+ private:
+  [[nodiscard]] GuardedTensor make(DataType type, const Shape& shape, std::int64_t gap) const;
+  void choose_quantization(GuardedTensor& tensor, double scale);
+
+  std::uint64_t seed_;
+  std::vector<float> weight_scales_;
+  std::vector<float> output_scales_;
+  std::vector<std::int32_t> output_zero_points_;
+  std::vector<Interval> allowed_;
+};
+
+/// Checks `count` cases from `generate` on each of the contexts.
+void check_random_cases(Case (*generate)(Random&), int count, const std::vector<Context>& contexts);
+
+}  // namespace qfuse::test
