@@ -45,10 +45,12 @@ ChannelPlan plan_channels(const Problem& p, bool against_saturation) {
   const bool split = against_saturation && !p.safe_pairs && p.exact_input_bits == 8;
   const std::int64_t repeats = split ? 2 : 1;
   const std::int64_t step = p.groups > 1 ? 4 : 1;
+  // The strided 1x1 kernel copies 16 channels at a time, past the end of a pixel that has fewer.
+  const bool strided_1x1 = p.y.window * p.x.window == 1 && p.y.stride * p.x.stride > 1;
   return {.split_weights = split,
           .repeats = repeats,
           .groups = p.groups,
-          .group_channels = round_up(p.group_channels() * repeats, step),
+          .group_channels = round_up(p.group_channels() * repeats, strided_1x1 ? 16 : step),
           .group_out_channels = round_up(p.group_out_channels(), step)};
 }
 

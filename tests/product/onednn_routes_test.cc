@@ -36,6 +36,15 @@ TEST(OneDnnRoutes, RandomMatMuls) {
   check_random_cases(random_matmul, 200, default_and_onednn_only());
 }
 
+TEST(OneDnnRoutes, StridedPointwiseConvolutionStaysWithinItsInput) {
+  const Tester tester({.input = {1, 6, 2, 3},
+                       .weights = {1, 1, 3, 2},
+                       .seven_bit_weights = true,
+                       .strides = {2, 2}},
+                      0);
+  for (const Context& context : default_and_onednn_only()) EXPECT_TRUE(tester.check(context));
+}
+
 // Without VNNI this is oneDNN's reference matmul, so the cases are few.
 TEST(OneDnnRoutes, RandomMatMulsOnTheDirectRoute) {
   const auto small = [](Random& random) {
