@@ -255,7 +255,6 @@ typedef struct qfuse_padding {
   int64_t keep_size;  ///< Instead of the four sizes, pad as TensorFlow's SAME does.
 } qfuse_padding;
 
-/// Functions that plan read only the residual's type, shape and row stride.
 typedef struct qfuse_run_options {
   size_t struct_size;
   const qfuse_tensor* residual;
@@ -266,6 +265,8 @@ typedef struct qfuse_run_options {
 
 // ---- Plans ----
 
+/// A plan is made for the types, shapes and row strides of input, output and residual, and for
+/// whether the output's quantization has vectors.
 typedef struct qfuse_plan qfuse_plan;
 
 typedef struct qfuse_plan_info {

@@ -1,0 +1,217 @@
+// The C functions of convolution, matmul and their plans.
+
+#include "primitives/c_api/boundary.h"
+#include "qfuse/convolution.h"
+#include "qfuse/matmul.h"
+#include "qfuse/plan.h"
+
+using namespace qfuse;
+using namespace qfuse::c_api;
+
+// NOLINTBEGIN(readability-identifier-naming)
+struct qfuse_plan {
+  Plan value;
+};
+struct qfuse_convolution {
+  Convolution value;
+};
+struct qfuse_matmul {
+  MatMul value;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace {
+
+static_assert(QFUSE_FILTER_OHWI == static_cast<int>(FilterLayout::kOHWI));
+
+RunOptions to_run_options(const qfuse_run_options* options) {
+  const qfuse_run_options from = read_options("run_options", options);
+  if (from.workspace_bytes != 0) check_address("workspace", from.workspace, 1);
+  return {.residual = to_optional("residual", from.residual),
+          .workspace = {static_cast<std::byte*>(from.workspace), from.workspace_bytes}};
+}
+
+PlanOptions to_plan_options(const qfuse_tensor* output, const qfuse_run_options* options) {
+  const qfuse_quantization& quantization = required("output", output).quantization;
+  const qfuse_tensor* residual = read_options("run_options", options).residual;
+  PlanOptions result;
+  if (residual != nullptr) result.residual = to_spec("residual", residual);
+  result.per_channel_output = quantization.scale_count != 0 || quantization.zero_point_count != 0;
+  return result;
+}
+
+ConvolutionOptions to_options(const qfuse_convolution_options* options) {
+  const qfuse_convolution_options from = read_options("options", options);
+  return {.bias = to_optional("bias", from.bias),
+          .activation = to_activation(from.activation),
+          .strides = to_size(from.strides),
+          .dilations = to_size(from.dilations),
+          .padding = to_padding(from.padding),
+          .groups = from.groups != 0 ? from.groups : 1,
+          .layout = to_enum("layout", from.layout, FilterLayout::kOHWI),
+          .symmetric = from.symmetric != 0};
+}
+
+MatMulOptions to_options(const qfuse_matmul_options* options) {
+  const qfuse_matmul_options from = read_options("options", options);
+  return {.bias = to_optional("bias", from.bias),
+          .activation = to_activation(from.activation),
+          .transpose_input = from.transpose_input != 0,
+          .transpose_weights = from.transpose_weights != 0,
+          .symmetric = from.symmetric != 0};
+}
+
+template <typename Handle, typename Options>
+void create(const qfuse_context* context, const qfuse_tensor* weights, const Options* options,
+            Handle** op) {
+  Handle*& result = cleared("op", op);
+  result = new Handle{{context_of(context), to_input("weights", weights), to_options(options)}};
+}
+
+template <typename Op>
+void run_op(const Op& op, const qfuse_tensor* input, const qfuse_tensor* output,
+            const qfuse_run_options* options) {
+  op.run(to_input("input", input), to_output("output", output), to_run_options(options));
+}
+
+template <typename Handle>
+void make_plan(const Handle* op, const qfuse_tensor* input, const qfuse_tensor* output,
+               const qfuse_run_options* options, qfuse_plan** plan) {
+  qfuse_plan*& result = cleared("plan", plan);
+  result = new qfuse_plan{required("op", op).value.plan(
+      to_spec("input", input), to_spec("output", output), to_plan_options(output, options))};
+}
+
+}  // namespace
+
+void qfuse_plan_destroy(qfuse_plan* plan) { delete plan; }
+
+qfuse_status qfuse_plan_get_info(const qfuse_plan* plan, qfuse_plan_info* info,
+                                 qfuse_error* error) {
+  return run(__func__, error, [&] {
+    const Plan& from = required("plan", plan).value;
+    const qfuse_plan_info result{.struct_size = sizeof(result),
+                                 .implementation = from.implementation().c_str(),
+                                 .workspace_bytes = from.workspace_bytes(),
+                                 .is_reference = from.is_reference(),
+                                 .reserved = 0};
+    write_struct("info", result, info);
+  });
+}
+
+qfuse_status qfuse_plan_run(const qfuse_plan* plan, const qfuse_tensor* input,
+                            const qfuse_tensor* output, const qfuse_run_options* run_options,
+                            qfuse_error* error) {
+  return run(__func__, error,
+             [&] { run_op(required("plan", plan).value, input, output, run_options); });
+}
+
+qfuse_status qfuse_convolution_create(const qfuse_context* context, const qfuse_tensor* weights,
+                                      const qfuse_convolution_options* options,
+                                      qfuse_convolution** op, qfuse_error* error) {
+  return run(__func__, error, [&] { create(context, weights, options, op); });
+}
+
+void qfuse_convolution_destroy(qfuse_convolution* op) { delete op; }
+
+qfuse_status qfuse_convolution_output_shape(const qfuse_convolution* op, const qfuse_tensor* input,
+                                            qfuse_shape* shape, qfuse_error* error) {
+  return run(__func__, error, [&] {
+    write_shape(required("op", op).value.output_shape(to_shape("input", input)), shape);
+  });
+}
+
+qfuse_status qfuse_convolution_run(const qfuse_convolution* op, const qfuse_tensor* input,
+                                   const qfuse_tensor* output, const qfuse_run_options* run_options,
+                                   qfuse_error* error) {
+  return run(__func__, error,
+             [&] { run_op(required("op", op).value, input, output, run_options); });
+}
+
+qfuse_status qfuse_convolution_plan(const qfuse_convolution* op, const qfuse_tensor* input,
+                                    const qfuse_tensor* output,
+                                    const qfuse_run_options* run_options, qfuse_plan** plan,
+                                    qfuse_error* error) {
+  return run(__func__, error, [&] { make_plan(op, input, output, run_options, plan); });
+}
+
+qfuse_status qfuse_convolution_weight_bytes(const qfuse_convolution* op, size_t* bytes,
+                                            qfuse_error* error) {
+  return run(__func__, error,
+             [&] { required("bytes", bytes) = required("op", op).value.weight_bytes(); });
+}
+
+qfuse_status qfuse_convolution_once(const qfuse_context* context, const qfuse_tensor* input,
+                                    const qfuse_tensor* weights, const qfuse_tensor* output,
+                                    const qfuse_convolution_options* options,
+                                    const qfuse_run_options* run_options, qfuse_error* error) {
+  return run(__func__, error, [&] {
+    convolution(context_of(context), to_input("input", input), to_input("weights", weights),
+                to_output("output", output), to_options(options), to_run_options(run_options));
+  });
+}
+
+qfuse_status qfuse_matmul_create(const qfuse_context* context, const qfuse_tensor* weights,
+                                 const qfuse_matmul_options* options, qfuse_matmul** op,
+                                 qfuse_error* error) {
+  return run(__func__, error, [&] { create(context, weights, options, op); });
+}
+
+void qfuse_matmul_destroy(qfuse_matmul* op) { delete op; }
+
+qfuse_status qfuse_matmul_output_shape(const qfuse_matmul* op, const qfuse_tensor* input,
+                                       qfuse_shape* shape, qfuse_error* error) {
+  return run(__func__, error, [&] {
+    write_shape(required("op", op).value.output_shape(to_shape("input", input)), shape);
+  });
+}
+
+qfuse_status qfuse_matmul_run(const qfuse_matmul* op, const qfuse_tensor* input,
+                              const qfuse_tensor* output, const qfuse_run_options* run_options,
+                              qfuse_error* error) {
+  return run(__func__, error,
+             [&] { run_op(required("op", op).value, input, output, run_options); });
+}
+
+qfuse_status qfuse_matmul_plan(const qfuse_matmul* op, const qfuse_tensor* input,
+                               const qfuse_tensor* output, const qfuse_run_options* run_options,
+                               qfuse_plan** plan, qfuse_error* error) {
+  return run(__func__, error, [&] { make_plan(op, input, output, run_options, plan); });
+}
+
+qfuse_status qfuse_matmul_weight_bytes(const qfuse_matmul* op, size_t* bytes, qfuse_error* error) {
+  return run(__func__, error,
+             [&] { required("bytes", bytes) = required("op", op).value.weight_bytes(); });
+}
+
+qfuse_status qfuse_matmul_once(const qfuse_context* context, const qfuse_tensor* input,
+                               const qfuse_tensor* weights, const qfuse_tensor* output,
+                               const qfuse_matmul_options* options,
+                               const qfuse_run_options* run_options, qfuse_error* error) {
+  return run(__func__, error, [&] {
+    matmul(context_of(context), to_input("input", input), to_input("weights", weights),
+           to_output("output", output), to_options(options), to_run_options(run_options));
+  });
+}
+
+qfuse_status qfuse_matmul_once_output_shape(const qfuse_tensor* input, const qfuse_tensor* weights,
+                                            const qfuse_matmul_options* options, qfuse_shape* shape,
+                                            qfuse_error* error) {
+  return run(__func__, error, [&] {
+    write_shape(matmul_output_shape(to_shape("input", input), to_shape("weights", weights),
+                                    to_options(options)),
+                shape);
+  });
+}
+
+qfuse_status qfuse_matmul_once_workspace_bytes(
+    const qfuse_context* context, const qfuse_tensor* input, const qfuse_tensor* weights,
+    const qfuse_tensor* output, const qfuse_matmul_options* options,
+    const qfuse_run_options* run_options, size_t* bytes, qfuse_error* error) {
+  return run(__func__, error, [&] {
+    size_t& result = required("bytes", bytes);
+    result = matmul_workspace_bytes(context_of(context), to_spec("input", input),
+                                    to_spec("weights", weights), to_spec("output", output),
+                                    to_options(options), to_plan_options(output, run_options));
+  });
+}

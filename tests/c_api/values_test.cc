@@ -1,0 +1,393 @@
+// Every field of every option struct must reach its op, so each is set to what changes the result.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <string_view>
+
+#include "tests/c_api/fixtures.h"
+
+namespace qfuse::test {
+namespace {
+
+using Bytes = std::vector<std::uint8_t>;
+using Ints = std::vector<std::int32_t>;
+using Reals = std::vector<float>;
+
+// Scales are powers of two, so float32 holds every result exactly.
+class GroupedConvolution : public testing::Test {
+ protected:
+  GroupedConvolution() {
+    Random random(1);
+    input.fill(random, 0, 255);
+    weights.fill(random, -128, 127);
+    residual.fill(random, -100, 100);
+    weights.c.quantization.scales = scales.data();
+    weights.c.quantization.scale_count = scales.size();
+    options.bias = bias;
+    options.activation = {QFUSE_ACTIVATION_CLIP, -3000, 4000};
+    options.layout = QFUSE_FILTER_OHWI;
+    options.strides = {2, 1};
+    options.dilations = {1, 2};
+    options.padding = {.top = 1, .bottom = 0, .left = 2, .right = 3, .keep_size = 0};
+    options.groups = 2;
+    run_options.residual = residual;
+  }
+
+  [[nodiscard]] double sum(int y, int x, int channel) const {
+    double total = 0;
+    for (int tap = 0; tap < 2 * 3 * 2; ++tap) {
+      const int row = y * 2 + tap / 6 - 1, column = x + (tap / 2 % 3) * 2 - 2;
+      if (row < 0 || row >= 5 || column < 0 || column >= 6) continue;
+      const int code = input.values[(row * 6 + column) * 4 + channel / 2 * 2 + tap % 2];
+      total += (code - 7) * weights.values[channel * 12 + tap];
+    }
+    return total;
+  }
+
+  void expect_output() {
+    Reals expected;
+    for (int i = 0; i < 3 * 7 * 4; ++i) {
+      const double real = sum(i / 28, i / 4 % 7, i % 4) * 0.5 * scales[i % 4] + bias.values[i % 4];
+      expected.push_back(static_cast<float>(std::clamp(real + residual.values[i], -3e3, 4e3)));
+    }
+    EXPECT_EQ(output.values, expected);
+    std::ranges::fill(output.values, 0.F);
+  }
+
+  OwnedContext context;
+  U8 input{{1, 5, 6, 4}, {}, 0.5, 7};
+  I8 weights{{4, 2, 3, 2}};
+  Reals scales{1, 0.5, 0.25, 0.125};
+  F32 bias{{4}, {1, -2, 3, -4}};
+  F32 residual{{1, 3, 7, 4}};
+  F32 output{{1, 3, 7, 4}};
+  qfuse_convolution_options options = sized<qfuse_convolution_options>();
+  qfuse_run_options run_options = sized<qfuse_run_options>();
+};
+
+TEST_F(GroupedConvolution, RunsInOneCallAndPrepared) {
+  EXPECT_OK(qfuse_convolution_once, context, input, weights, output, &options, &run_options);
+  expect_output();
+
+  OwnedConvolution op;
+  EXPECT_OK(qfuse_convolution_create, context, weights, &options, &op.handle);
+  ShapeOut shape;
+  EXPECT_OK(qfuse_convolution_output_shape, op, input, &shape.c);
+  EXPECT_EQ(shape.dims(), output.dims);
+  EXPECT_OK(qfuse_convolution_run, op, input, output, &run_options);
+  expect_output();
+  std::size_t bytes = 0;
+  EXPECT_OK(qfuse_convolution_weight_bytes, op, &bytes);
+  EXPECT_GE(bytes, weights.values.size());
+}
+
+TEST_F(GroupedConvolution, APlanOutlivesItsOpAndContextAndTakesAWorkspace) {
+  OwnedConvolution op;
+  OwnedPlan plan;
+  EXPECT_OK(qfuse_convolution_create, context, weights, &options, &op.handle);
+  EXPECT_OK(qfuse_convolution_plan, op, input, output, &run_options, &plan.handle);
+  context.reset();
+  op.reset();
+
+  auto info = sized<qfuse_plan_info>();
+  EXPECT_OK(qfuse_plan_get_info, plan, &info);
+  EXPECT_STRNE(info.implementation, "");
+  ASSERT_GT(info.workspace_bytes, 1U);
+  std::vector<std::byte> workspace(info.workspace_bytes);
+  run_options.workspace = workspace.data();
+  run_options.workspace_bytes = workspace.size();
+  EXPECT_OK(qfuse_plan_run, plan, input, output, &run_options);
+  expect_output();
+
+  run_options.workspace_bytes = 1;
+  qfuse_error error{};
+  EXPECT_EQ(qfuse_plan_run(plan, input, output, &run_options, &error), QFUSE_INVALID_ARGUMENT);
+  EXPECT_STREQ(error.argument, "workspace");
+}
+
+TEST_F(GroupedConvolution, PadsToKeepTheSizeAndHoldsTheCallerToSymmetry) {
+  options.padding = {};
+  options.padding.keep_size = 1;
+  options.symmetric = 1;
+  OwnedConvolution op;
+  EXPECT_OK(qfuse_convolution_create, context, weights, &options, &op.handle);
+  ShapeOut shape;
+  EXPECT_OK(qfuse_convolution_output_shape, op, input, &shape.c);
+  EXPECT_EQ(shape.dims(), (Dims{1, 3, 6, 4}));
+  qfuse_error error{};
+  EXPECT_EQ(qfuse_convolution_run(op, input, F32(shape.dims()), nullptr, &error),
+            QFUSE_INVALID_ARGUMENT);
+  EXPECT_STREQ(error.argument, "input");
+}
+
+TEST(CMatMul, TransposesStridesAndSumsExactlyInEveryForm) {
+  constexpr int kM = 3, kK = 70, kN = 5;
+  const OwnedContext context;
+  Random random(2);
+  U8 input({kK, kM}, {}, 1, 3);
+  I8 weights({kN, kK});
+  I32 bias({kN}), padded({kM, kN + 2});
+  input.fill(random, 200, 255);
+  weights.fill(random, -128, 127);
+  bias.fill(random, -1000, 1000);
+  const Dims output_dims{kM, kN};
+  qfuse_tensor output = padded.c;
+  output.dims = output_dims.data();
+  output.row_stride = kN + 2;
+  auto options = sized<qfuse_matmul_options>();
+  options.bias = bias;
+  options.transpose_input = options.transpose_weights = 1;
+
+  Ints expected(padded.values.size());
+  for (int i = 0; i < kM * kN; ++i) {
+    std::int32_t& sum = expected[i / kN * (kN + 2) + i % kN] = bias.values[i % kN];
+    for (int k = 0; k < kK; ++k) {
+      sum += (input.values[k * kM + i / kN] - 3) * weights.values[i % kN * kK + k];
+    }
+  }
+  const auto expect_output = [&] {
+    EXPECT_EQ(padded.values, expected);
+    std::ranges::fill(padded.values, 0);
+  };
+
+  OwnedMatMul op;
+  OwnedPlan plan;
+  ShapeOut shape, once_shape;
+  EXPECT_OK(qfuse_matmul_create, context, weights, &options, &op.handle);
+  EXPECT_OK(qfuse_matmul_output_shape, op, input, &shape.c);
+  EXPECT_OK(qfuse_matmul_once_output_shape, input, weights, &options, &once_shape.c);
+  EXPECT_EQ(shape.dims(), output_dims);
+  EXPECT_EQ(once_shape.dims(), output_dims);
+  EXPECT_OK(qfuse_matmul_run, op, input, &output, nullptr);
+  expect_output();
+  EXPECT_OK(qfuse_matmul_plan, op, input, &output, nullptr, &plan.handle);
+  EXPECT_OK(qfuse_plan_run, plan, input, &output, nullptr);
+  expect_output();
+  std::size_t bytes = 0;
+  EXPECT_OK(qfuse_matmul_weight_bytes, op, &bytes);
+  EXPECT_GE(bytes, weights.values.size());
+
+  auto run = sized<qfuse_run_options>();
+  EXPECT_OK(qfuse_matmul_once_workspace_bytes, context, input, weights, &output, &options, nullptr,
+            &run.workspace_bytes);
+  std::vector<std::byte> workspace(run.workspace_bytes);
+  run.workspace = workspace.data();
+  EXPECT_OK(qfuse_matmul_once, context, input, weights, &output, &options, &run);
+  expect_output();
+}
+
+TEST(CMatMul, PlansForAnOutputQuantizedPerColumn) {
+  const OwnedContext context;
+  const U8 input({1, 1}, {8});
+  U8 output({1, 2});
+  const Reals scales{2, 4};
+  output.c.quantization.scales = scales.data();
+  output.c.quantization.scale_count = scales.size();
+  OwnedMatMul op;
+  OwnedPlan plan;
+  EXPECT_OK(qfuse_matmul_create, context, I8({1, 2}, {5, 5}), nullptr, &op.handle);
+  EXPECT_OK(qfuse_matmul_plan, op, input, output, nullptr, &plan.handle);
+  EXPECT_OK(qfuse_plan_run, plan, input, output, nullptr);
+  EXPECT_EQ(output.values, (Bytes{20, 10}));
+}
+
+TEST(CMatMul, AppliesEachKindOfActivation) {
+  const OwnedContext context;
+  const U8 one({1, 1}, {1});
+  const I8 weights({1, 3}, {-1, 2, 8});
+  const std::pair<qfuse_activation_kind, std::array<float, 3>> cases[] = {
+      {QFUSE_ACTIVATION_NONE, {-1, 2, 8}},
+      {QFUSE_ACTIVATION_RELU, {0, 2, 8}},
+      {QFUSE_ACTIVATION_RELU6, {0, 2, 6}},
+      {QFUSE_ACTIVATION_CLIP, {1, 2, 3}},
+      {QFUSE_ACTIVATION_GELU, {-0.158655F, 1.954500F, 8}},
+      {QFUSE_ACTIVATION_HARD_SWISH, {-1.F / 3, 5.F / 3, 8}}};
+  for (const auto& [kind, expected] : cases) {
+    auto options = sized<qfuse_matmul_options>();
+    options.activation = {kind, 1, 3};
+    const F32 output({1, 3});
+    EXPECT_OK(qfuse_matmul_once, context, one, weights, output, &options, nullptr);
+    for (int i = 0; i < 3; ++i) EXPECT_NEAR(output.values[i], expected[i], 1e-5) << kind;
+  }
+}
+
+TEST(COps, QuantizeAlongAnAxisAndBack) {
+  const OwnedContext context;
+  const F32 real({2, 2}, {-1, 3, 8, 1000}), back({2, 2});
+  U8 codes({2, 2});
+  const Reals scales{0.5, 2};
+  const Ints zero_points{10, 20};
+  codes.c.quantization = {0, 0, scales.data(), 2, zero_points.data(), 2, 1, 0};
+  EXPECT_OK(qfuse_quantize, context, real, codes);
+  EXPECT_EQ(codes.values, (Bytes{8, 16, 24, 255}));
+  EXPECT_OK(qfuse_dequantize, context, codes, back);
+  EXPECT_EQ(back.values, (Reals{-1, 3, 8, 470}));
+  const I32 wide({2, 2}, {}, 0.25, 1);
+  EXPECT_OK(qfuse_requantize, context, codes, wide);
+  EXPECT_EQ(wide.values, (Ints{-3, 13, 33, 1881}));
+}
+
+TEST(COps, FindRanges) {
+  const OwnedContext context;
+  const F32 real({3}, {-110, 2, 400});
+  qfuse_range range{};
+  EXPECT_OK(qfuse_value_range, context, real, &range);
+  EXPECT_EQ(std::pair(range.min, range.max), std::pair(-110.F, 400.F));
+
+  U8 codes({3});
+  qfuse_quantization& found = codes.c.quantization;
+  EXPECT_OK(qfuse_quantize_dynamic, context, real, codes, nullptr, &found);
+  EXPECT_EQ(std::pair(found.scale, found.zero_point), std::pair(2.F, 55));
+  EXPECT_EQ(codes.values, (Bytes{0, 56, 255}));
+
+  auto options = sized<qfuse_range_options>();
+  options.symmetric = 1;
+  EXPECT_OK(qfuse_quantization_for, qfuse_range{-3, 508}, QFUSE_UINT8, &options, &found);
+  EXPECT_EQ(std::pair(found.scale, found.zero_point), std::pair(4.F, 128));
+}
+
+TEST(COps, ClipAndAdd) {
+  const OwnedContext context;
+  const U8 input({2, 2}, {0, 100, 20, 255}, 0.5, 10), output({2, 2}, {}, 1, 100);
+  const Ints mins{5, 30}, max{200};
+  const qfuse_clip_options clip{sizeof(clip), mins.data(), 2, max.data(), 1, 1, 0};
+  EXPECT_OK(qfuse_clip, context, input, output, &clip);
+  EXPECT_EQ(output.values, (Bytes{5, 100, 30, 200}));
+  EXPECT_OK(qfuse_clip, context, input, output, nullptr);
+  EXPECT_EQ(output.values, input.values);
+  EXPECT_OK(qfuse_relu_x, context, input, output, 6);
+  EXPECT_EQ(output.values, (Bytes{10, 22, 20, 22}));
+
+  const I8 row({2}, {-3, 4});
+  auto add = sized<qfuse_add_options>();
+  add.activation = {QFUSE_ACTIVATION_CLIP, -6, 100};
+  ShapeOut shape;
+  EXPECT_OK(qfuse_add_output_shape, row, input, &shape.c);
+  EXPECT_EQ(shape.dims(), output.dims);
+  EXPECT_OK(qfuse_add, context, row, input, output, &add);
+  EXPECT_EQ(output.values, (Bytes{94, 149, 102, 200}));
+}
+
+TEST(COps, Pool) {
+  const OwnedContext context;
+  const U8 input({1, 2, 3, 1}, {10, 20, 30, 40, 50, 90}), output({1, 2, 2, 1}), mean({1, 1});
+  auto options = sized<qfuse_pool_options>();
+  options.window = {1, 2};
+  options.strides = {1, 2};
+  options.padding.right = 1;
+  ShapeOut shape;
+  EXPECT_OK(qfuse_pool_output_shape, input, &options, &shape.c);
+  EXPECT_EQ(shape.dims(), output.dims);
+  EXPECT_OK(qfuse_max_pool, context, input, output, &options);
+  EXPECT_EQ(output.values, (Bytes{20, 30, 50, 90}));
+  EXPECT_OK(qfuse_average_pool, context, input, output, &options);
+  EXPECT_EQ(output.values, (Bytes{15, 30, 45, 90}));
+  options.count_padding = 1;
+  EXPECT_OK(qfuse_average_pool, context, input, output, &options);
+  EXPECT_EQ(output.values, (Bytes{15, 15, 45, 45}));
+  EXPECT_OK(qfuse_global_average_pool, context, input, mean);
+  EXPECT_EQ(mean.values, Bytes{40});
+}
+
+TEST(COps, ConcatShortAndLongLists) {
+  const OwnedContext context;
+  for (const int count : {2, 100}) {
+    const U8 even({2, 1}, {1, 2}), odd({2, 1}, {3, 4}, 2), output({2, count});
+    std::vector<qfuse_tensor> inputs;
+    Bytes expected(2 * count);
+    for (int i = 0; i < count; ++i) {
+      inputs.push_back(i % 2 == 0 ? even.c : odd.c);
+      expected[i] = i % 2 == 0 ? 1 : 6;
+      expected[count + i] = i % 2 == 0 ? 2 : 8;
+    }
+    ShapeOut shape;
+    EXPECT_OK(qfuse_concat_output_shape, inputs.data(), inputs.size(), -1, &shape.c);
+    EXPECT_EQ(shape.dims(), output.dims);
+    EXPECT_OK(qfuse_concat, context, inputs.data(), inputs.size(), -1, output);
+    EXPECT_EQ(output.values, expected);
+  }
+}
+
+TEST(CTensorFlow, DepthwiseWithAttributesInBothForms) {
+  const OwnedContext context;
+  const U8 input({1, 1, 5, 1}, {10, 20, 30, 40, 50}), output({1, 1, 3, 2});
+  const I8 filter({1, 2, 1, 2}, {1, -1, 2, 3});
+  const F32 bias({2}, {2, -4}), min_filter({2}, {-127, -254}), max_filter({2}, {127, 254});
+  const Dims padding_list{0, 0, 0, 0, 0, 2, 0, 0};
+  qfuse_tf_depthwise_constants constants{sizeof(constants),
+                                         filter,
+                                         bias,
+                                         min_filter,
+                                         max_filter,
+                                         {1, 1, 2, 1},
+                                         {1, 1, 2, 1},
+                                         padding_list.data(),
+                                         8,
+                                         QFUSE_TF_PADDING_VALID,
+                                         0};
+  const qfuse_tf_depthwise_inputs inputs{sizeof(inputs), input, 0, 255, 0, 510};
+  // The windows are (10, 30), (30, 50) and (50, 0), and a code of the output stands for 2.
+  const Bytes expected{36, 78, 66, 118, 26, 0};
+  qfuse_range range{};
+  EXPECT_OK(qfuse_tf_quantized_depthwise_conv2d_with_bias_and_relu_and_requantize, context, &inputs,
+            &constants, output, &range);
+  EXPECT_EQ(output.values, expected);
+  EXPECT_EQ(std::pair(range.min, range.max), std::pair(0.F, 510.F));
+
+  // SAME pads one pixel on each side instead: (0, 20), (20, 40) and (40, 0).
+  constants.padding_list_count = 0;
+  constants.padding = QFUSE_TF_PADDING_SAME;
+  OwnedTfDepthwise op;
+  ShapeOut shape;
+  EXPECT_OK(qfuse_tf_depthwise_create, context, &constants, &op.handle);
+  EXPECT_OK(qfuse_tf_depthwise_output_shape, op, input, &shape.c);
+  EXPECT_EQ(shape.dims(), output.dims);
+  EXPECT_OK(qfuse_tf_depthwise_run, op, &inputs, output, nullptr);
+  EXPECT_EQ(output.values, (Bytes{21, 58, 51, 98, 21, 0}));
+}
+
+TEST(CTensorFlow, MatMulWithAttributesInBothForms) {
+  const OwnedContext context;
+  const U8 a({2, 1}, {255, 254});
+  const I8 b({3, 2}, {127, 127, -128, -128, 1, 0});
+  const F32 bias({3}, {1, 2, 3}), out({1, 3});
+  qfuse_tf_matmul_constants constants{sizeof(constants), b, bias, -127, 127, 1, 1,
+                                      QFUSE_TF_SCALED,   0};
+  const qfuse_tf_matmul_inputs scaled{sizeof(scaled), a, -5, 255};
+  EXPECT_OK(qfuse_tf_quantized_matmul_with_bias_and_dequantize, context, &scaled, &constants, out);
+  EXPECT_EQ(out.values, (Reals{509 * 127 + 1, 509 * -128 + 2, 258}));
+
+  constants.input_quant_mode = QFUSE_TF_MIN_FIRST;
+  const qfuse_tf_matmul_inputs shifted{sizeof(shifted), a, -5, 250};
+  OwnedTfMatMul op;
+  ShapeOut shape;
+  EXPECT_OK(qfuse_tf_matmul_create, context, &constants, &op.handle);
+  EXPECT_OK(qfuse_tf_matmul_output_shape, op, a, &shape.c);
+  EXPECT_EQ(shape.dims(), out.dims);
+  EXPECT_OK(qfuse_tf_matmul_run, op, &shifted, out);
+  EXPECT_EQ(out.values, (Reals{499 * 127 + 1, 499 * -128 + 2, 253}));
+}
+
+TEST(CTensorFlow, OpsWithoutWeights) {
+  const OwnedContext context;
+  const I32 sums({1, 1, 2, 2}, {1 << 30, -5, 7, 1 << 28}), clipped({1, 1, 2, 2});
+  const F32 mins({2}, {-2, -64}), maxes({2}, {2, 1});
+  qfuse_range range{};
+  EXPECT_OK(qfuse_tf_requantization_range_per_channel, context, sums, mins, maxes, 100, &range);
+  EXPECT_EQ(std::pair(range.min, range.max), std::pair(-8.F, 8.F));
+  EXPECT_OK(qfuse_tf_requantization_range_per_channel, context, sums, mins, maxes, 6, &range);
+  EXPECT_EQ(range.max, 6);
+
+  EXPECT_OK(qfuse_tf_uniform_quantized_clip_by_value, context, sums, I32({2}, {0, 9}),
+            I32({2}, {100, 200}), F32({2}, {1, 1}), I32({2}), 2, clipped);
+  EXPECT_EQ(clipped.values, (Ints{100, 0, 9, 200}));
+
+  const U8 features({3}, {0, 12, 255}), activations({3});
+  EXPECT_OK(qfuse_tf_quantized_relu_x, context, features, 6, -10, 245, activations, &range);
+  EXPECT_EQ(activations.values, (Bytes{10, 12, 16}));
+  EXPECT_EQ(std::pair(range.min, range.max), std::pair(-10.F, 245.F));
+}
+
+}  // namespace
+}  // namespace qfuse::test
