@@ -1,0 +1,36 @@
+# The custom-operator library. It needs ONNX Runtime's C headers, and links to none of its code.
+option(QFUSE_REQUIRE_ONNXRUNTIME "Fail unless the ONNX Runtime operators can be built" OFF)
+
+# The glob makes the next build notice what tools/onnxruntime/install has added.
+set(installed ${PROJECT_SOURCE_DIR}/.deps/onnxruntime)
+file(GLOB stamps CONFIGURE_DEPENDS ${installed}/*/.installed)
+
+# The operators use version 24 of the C API, which came with ONNX Runtime 1.24.
+function(qfuse_check_onnxruntime_headers result folder)
+  file(STRINGS ${folder}/onnxruntime_c_api.h line REGEX "^#define ORT_API_VERSION ")
+  string(REGEX MATCH "[0-9]+" version "${line}")
+  if(NOT version GREATER_EQUAL 24)
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+
+find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h
+  HINTS ${installed}/headers/include
+  PATH_SUFFIXES onnxruntime onnxruntime/core/session
+  VALIDATOR qfuse_check_onnxruntime_headers)
+if(NOT ONNXRUNTIME_INCLUDE_DIR)
+  if(QFUSE_REQUIRE_ONNXRUNTIME)
+    message(FATAL_ERROR "Found no onnxruntime_c_api.h of ONNX Runtime 1.24 or later. "
+                        "Run tools/onnxruntime/install, or set ONNXRUNTIME_INCLUDE_DIR.")
+  endif()
+  message(STATUS "Found no headers of ONNX Runtime 1.24 or later: its operators are left out")
+  return()
+endif()
+
+add_library(qfuse_onnxruntime MODULE host.cc kernels.cc operators.cc)
+target_include_directories(qfuse_onnxruntime PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(qfuse_onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
+target_link_libraries(qfuse_onnxruntime PRIVATE qfuse::qfuse qfuse_warnings)
+set_target_properties(qfuse_onnxruntime PROPERTIES
+  CXX_VISIBILITY_PRESET hidden
+  VISIBILITY_INLINES_HIDDEN ON)

@@ -1,0 +1,50 @@
+"""ONNX Runtime's quantizer, set to full-range signed weights with a scale per channel."""
+
+import tempfile
+from pathlib import Path
+
+import onnx
+from onnxruntime import quantization
+from sessions import Feed
+
+
+class _Calibration(quantization.CalibrationDataReader):
+    def __init__(self, feeds: list[Feed]) -> None:
+        self._feeds = iter(feeds)
+
+    def get_next(self) -> Feed | None:
+        return next(self._feeds, None)
+
+
+def quantize_static(model: onnx.ModelProto, calibration: list[Feed]) -> onnx.ModelProto:
+    """Activations get the ranges that they have on the calibration inputs."""
+    types = quantization.QuantType
+    with tempfile.TemporaryDirectory() as folder:
+        source, result = Path(folder, "float.onnx"), Path(folder, "quantized.onnx")
+        onnx.save(model, source)
+        quantization.quantize_static(
+            source,
+            result,
+            _Calibration(calibration),
+            per_channel=True,
+            reduce_range=False,
+            activation_type=types.QUInt8,
+            weight_type=types.QInt8,
+        )
+        return onnx.load(result)
+
+
+def quantize_dynamic(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Only matmuls with constant weights are quantized, each input by its own range."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, result = Path(folder, "float.onnx"), Path(folder, "quantized.onnx")
+        onnx.save(model, source)
+        quantization.quantize_dynamic(
+            source,
+            result,
+            op_types_to_quantize=["MatMul"],
+            per_channel=True,
+            reduce_range=False,
+            weight_type=quantization.QuantType.QInt8,
+        )
+        return onnx.load(result)

@@ -1,0 +1,86 @@
+"""Times sessions against each other, whole and node by node."""
+
+import json
+import os
+import statistics
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import onnx
+import onnxruntime as ort
+from sessions import Feed, open_session
+
+LEAST_ROUNDS = 7
+CPUS = sorted(os.sched_getaffinity(0))
+
+
+def pin_workers(options: ort.SessionOptions) -> ort.SessionOptions:
+    """Gives each of a session's workers a CPU of its own, and leaves the first to the caller.
+
+    Otherwise the kernel often wakes a worker on the caller's CPU, and leaves it there for the run.
+    """
+    threads = options.intra_op_num_threads
+    if 1 < threads <= len(CPUS):
+        numbers = ";".join(str(cpu + 1) for cpu in CPUS[1:threads])  # ONNX Runtime counts from 1.
+        options.add_session_config_entry("session.intra_op_thread_affinities", numbers)
+    return options
+
+
+@contextmanager
+def _pinned_caller() -> Iterator[None]:
+    os.sched_setaffinity(0, CPUS[:1])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, CPUS)
+
+
+@_pinned_caller()
+def interleaved(
+    sessions: dict[str, ort.InferenceSession], feeds: list[Feed], seconds: float
+) -> dict[str, list[float]]:
+    """Milliseconds per inference, for each session in each round.
+
+    Within a round the sessions take turns, so that a slow spell of the machine hits them all.
+    """
+    for session in sessions.values():
+        for feed in feeds:
+            session.run(None, feed)
+    times: dict[str, list[float]] = {name: [] for name in sessions}
+    order = list(sessions)
+    deadline = time.perf_counter() + seconds
+    while len(times[order[0]]) < LEAST_ROUNDS or time.perf_counter() < deadline:
+        for name in order:
+            sessions[name].run(None, feeds[-1])  # Wins the CPU's caches back from the others.
+            start = time.perf_counter()
+            for feed in feeds:
+                sessions[name].run(None, feed)
+            times[name].append((time.perf_counter() - start) * 1e3 / len(feeds))
+        order.append(order.pop(0))
+    return times
+
+
+def node_times(
+    graphs: dict[str, tuple[onnx.ModelProto, ort.SessionOptions]], feeds: list[Feed]
+) -> dict[str, dict[str, float]]:
+    """The median microseconds of each node in each graph, by ONNX Runtime's own profiler."""
+    with tempfile.TemporaryDirectory() as folder:
+        sessions = {}
+        for index, (name, (graph, options)) in enumerate(graphs.items()):
+            options.enable_profiling = True
+            options.profile_file_prefix = str(Path(folder, str(index)))
+            sessions[name] = open_session(graph, options)
+        interleaved(sessions, feeds, seconds=0)
+        return {name: _medians(Path(s.end_profiling())) for name, s in sessions.items()}
+
+
+def _medians(profile: Path) -> dict[str, float]:
+    durations = defaultdict(list)
+    for event in json.loads(profile.read_text()):
+        if event["name"].endswith("_kernel_time"):
+            durations[event["name"].removesuffix("_kernel_time")].append(event["dur"])
+    return {name: statistics.median(values) for name, values in durations.items()}
