@@ -234,7 +234,7 @@ TEST(Limits, KeysAndContextsAreBounded) {
 
 TEST(Input, GarbledFilesKeepTheTotalsConsistent) {
   constexpr std::string_view kLetters = ",:\"{}[\\ \n-x0_e\xff";
-  std::mt19937 random(7);
+  std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed): repeatable runs
   for (const std::string& clean : {sample_log(), sample_trace()}) {
     for (int round = 0; round < 40; ++round) {
       std::string bytes = clean;

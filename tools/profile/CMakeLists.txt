@@ -13,6 +13,9 @@ if(QFUSE_ICONV_LIBRARY)
   target_link_libraries(qfuse_profile PRIVATE ${QFUSE_ICONV_LIBRARY})
 endif()
 
+add_executable(qfuse-profile-example example.cc)
+target_link_libraries(qfuse-profile-example PRIVATE qfuse::qfuse qfuse_warnings)
+
 if(QFUSE_BUILD_BENCHMARKS)
   add_executable(qfuse-profile-bench benchmark.cc)
   target_link_libraries(qfuse-profile-bench PRIVATE qfuse_profile fmt::fmt qfuse_warnings)

@@ -56,7 +56,7 @@ void write_trace_call(std::string& text, int rows, bool hit, std::int64_t time_n
 void generate(const std::filesystem::path& path, CallWriter write_call, std::int64_t bytes) {
   std::ofstream file(path, std::ios::binary);
   file.exceptions(std::ios::failbit | std::ios::badbit);
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): repeatable runs
   std::vector<bool> seen(kKeys);
   std::string text;
   for (std::int64_t call = 0; bytes > 0; ++call) {

@@ -13,9 +13,9 @@ class InputError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-enum class Source { kTrace, kOneDnn };
+enum class Source : std::uint8_t { kTrace, kOneDnn };
 
-enum class EventKind {
+enum class EventKind : std::uint8_t {
   kStart,  ///< A header: a new, empty cache.
   kHit,
   kMiss,
@@ -43,7 +43,7 @@ struct Event {
 };
 
 /// What a parser made of a line.
-enum class Parsed {
+enum class Parsed : std::uint8_t {
   kEvent,
   kNoEvent,  ///< Well formed, but no cache event: a banner, a warning, a later addition.
   kDamaged,  ///< Of this format, but cut off or garbled.

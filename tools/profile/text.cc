@@ -30,10 +30,9 @@ std::string escape(std::string_view text, bool keep_utf8) {
 template <typename Number>
 std::optional<Number> parse(std::string_view text) {
   Number value{};
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   const bool in_range = value >= 0 && value <= static_cast<Number>(kMaxNumber);
-  if (error != std::errc{} || stop != end || !in_range) return std::nullopt;
+  if (error != std::errc{} || stop != text.data() + text.size() || !in_range) return std::nullopt;
   return value;
 }
 

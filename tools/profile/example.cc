@@ -1,0 +1,62 @@
+// The program that docs/profiler.md diagnoses: one layer, serving requests of 1 to 96 tokens.
+// Usage: qfuse-profile-example [--fixed]
+
+#include <chrono>
+#include <cstdint>
+#include <exception>
+#include <iostream>
+#include <random>
+#include <string_view>
+#include <vector>
+
+#include "qfuse/matmul.h"
+
+namespace {
+
+constexpr std::int64_t kWidth = 768;
+constexpr std::int64_t kMaxTokens = 96;
+constexpr int kRequests = 1000;
+
+void serve(bool fixed) {
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): repeatable runs
+  std::vector<std::int8_t> weight_codes(kWidth * kWidth);
+  std::vector<std::uint8_t> input_codes(kMaxTokens * kWidth);
+  std::vector<float> results(kMaxTokens * kWidth);
+  for (std::int8_t& code : weight_codes) code = static_cast<std::int8_t>(random());
+  for (std::uint8_t& code : input_codes) code = static_cast<std::uint8_t>(random());
+
+  const qfuse::Context context(
+      {.threads = 1, .cache_capacity = fixed ? 128U : 16U, .route = qfuse::Route::kOneDnn});
+  const auto weights = qfuse::view(weight_codes.data(), {kWidth, kWidth});
+  const qfuse::MatMul layer(context, weights);
+
+  const auto start = std::chrono::steady_clock::now();
+  for (int request = 0; request < kRequests; ++request) {
+    const auto tokens = static_cast<std::int64_t>(1 + random() % kMaxTokens);
+    const auto input = qfuse::view(input_codes.data(), {tokens, kWidth});
+    const auto output = qfuse::view(results.data(), {tokens, kWidth});
+    if (fixed) {
+      layer.run(input, output);
+    } else {
+      qfuse::MatMul(context, weights).run(input, output);
+    }
+  }
+  const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
+  std::cout << kRequests << " requests in " << seconds.count() << " s\n";
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const bool fixed = argc == 2 && std::string_view(argv[1]) == "--fixed";
+  if (argc > 1 && !fixed) {
+    std::cerr << "usage: qfuse-profile-example [--fixed]\n";
+    return 2;
+  }
+  try {
+    serve(fixed);
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+  }
+}
