@@ -8,7 +8,9 @@ from onnxruntime import quantization
 from sessions import Feed
 
 
-class _Calibration(quantization.CalibrationDataReader):
+class _Calibration:
+    """What the quantizer reads its calibration inputs from."""
+
     def __init__(self, feeds: list[Feed]) -> None:
         self._feeds = iter(feeds)
 
