@@ -65,7 +65,7 @@ void check_address(std::string_view name, const void* pointer, std::size_t align
 template <typename T>
 T& required(std::string_view name, T* pointer) {
   if (pointer == nullptr || reinterpret_cast<std::uintptr_t>(pointer) % alignof(T) != 0) {
-    check_address(name, pointer, alignof(T));
+    check_address(name, static_cast<const void*>(pointer), alignof(T));
   }
   return *pointer;
 }

@@ -34,3 +34,10 @@ target_link_libraries(qfuse_onnxruntime PRIVATE qfuse::qfuse qfuse_warnings)
 set_target_properties(qfuse_onnxruntime PROPERTIES
   CXX_VISIBILITY_PRESET hidden
   VISIBILITY_INLINES_HIDDEN ON)
+
+# Visibility alone leaves the standard library's unique symbols, which would block dlclose.
+if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
+  set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  target_link_options(qfuse_onnxruntime PRIVATE LINKER:--version-script=${exports})
+  set_property(TARGET qfuse_onnxruntime APPEND PROPERTY LINK_DEPENDS ${exports})
+endif()

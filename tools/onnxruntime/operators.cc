@@ -89,7 +89,7 @@ using Domain = std::unique_ptr<OrtCustomOpDomain, decltype(OrtApi::ReleaseCustom
 
 Domain make_domain(const OrtApi& api) {
   using enum DataType;
-  static const std::array kOperators{
+  static const std::array operators{
       Operator("ConvToUInt8", make_convolution, kUInt8, ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8),
       Operator("ConvToInt8", make_convolution, kInt8, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8),
       Operator("MatMulToUInt8", make_matmul, kUInt8, ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8),
@@ -99,7 +99,7 @@ Domain make_domain(const OrtApi& api) {
   OrtCustomOpDomain* created = nullptr;
   check(api, api.CreateCustomOpDomain("qfuse", &created));
   Domain domain(created, api.ReleaseCustomOpDomain);
-  for (const Operator& op : kOperators) check(api, api.CustomOpDomain_Add(created, &op));
+  for (const Operator& op : operators) check(api, api.CustomOpDomain_Add(created, &op));
   return domain;
 }
 
@@ -115,7 +115,7 @@ extern "C" QFUSE_API OrtStatus* RegisterCustomOps(OrtSessionOptions* options,
   }
   return to_status(*api, [&] {
     // Sessions borrow the domain, so it lives until the library is unloaded.
-    static const Domain kDomain = make_domain(*api);
-    check(*api, api->AddCustomOpDomain(options, kDomain.get()));
+    static const Domain domain = make_domain(*api);
+    check(*api, api->AddCustomOpDomain(options, domain.get()));
   });
 }
