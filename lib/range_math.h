@@ -42,8 +42,11 @@ inline std::int32_t saturate(double code, DataType type) {
 
 /// `saturate(round(real / scale) + zero_point)`. The value may be infinite, and the scale 0.
 inline std::int32_t code_of(float real, float scale, std::int32_t zero_point, DataType type) {
-  if (real == 0) return zero_point;
-  return saturate(std::nearbyint(static_cast<double>(real) / std::abs(scale)) + zero_point, type);
+  // Adding and taking away this rounds to nearest even without a call into the maths library.
+  // A quotient too large for that to work is saturated anyway.
+  constexpr double kRounder = 0x1.8p52;
+  const double steps = real == 0 ? 0 : static_cast<double>(real) / std::abs(scale);
+  return saturate(steps + kRounder - kRounder + zero_point, type);
 }
 
 /// The quantization with which an 8-bit type covers a range and 0.

@@ -11,6 +11,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "primitives/clip/clamp.cc"
 #include <hwy/foreach_target.h>
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 #include "primitives/elementwise/rows-inl.h"
 // clang-format on
@@ -19,38 +20,53 @@ HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
 namespace {
 
-template <typename T, bool kPerElement>
-struct ClampRow {
-  const T* input;
-  T* output;
-  RowField<T, kPerElement> low;
-  RowField<T, kPerElement> high;
-
-  template <typename D>
-  [[nodiscard]] HWY_INLINE hn::Vec<D> compute(D d, std::int64_t i) const {
-    return hn::Min(hn::Max(hn::LoadU(d, input + i), low.at(d, i)), high.at(d, i));
-  }
-  template <typename D>
-  HWY_INLINE void store(D d, std::int64_t i, hn::Vec<D> codes) const {
-    hn::StoreU(codes, d, output + i);
-  }
-};
-
-template <typename T, bool kPerElement>
-void clamp_rows(const ChannelBlock<T, 2> block, const T* input, T* output) {
+// Clamping twice changes nothing, so vectors may overlap even in place.
+template <bool kPerElement, typename D, typename T>
+HWY_NOINLINE void clamp_rows(D d, const ChannelBlock<T, 2> block, const T* input, T* output) {
+  const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
+  const std::int64_t last = block.length - lanes;
   for (std::int64_t row = 0; row < block.rows; ++row) {
-    const std::int64_t start = block.offset + row * block.stride;
-    map_row<T>(
-        ClampRow<T, kPerElement>{
-            input + start, output + start, {block.fields[0], row}, {block.fields[1], row}},
-        block.length);
+    const T* from = input + block.offset + row * block.stride;
+    T* to = output + block.offset + row * block.stride;
+    const RowField<T, kPerElement> low(block.fields[0], row);
+    const RowField<T, kPerElement> high(block.fields[1], row);
+    const auto clamp = [&](std::int64_t i) HWY_ATTR {
+      hn::StoreU(hn::Min(hn::Max(hn::LoadU(d, from + i), low.at(d, i)), high.at(d, i)), d, to + i);
+    };
+    // The hardware does not prefetch across the gaps between the rows of a tile.
+    const std::int64_t ahead = row + 1 < block.rows ? block.stride : 0;
+    const bool prefetch = kPerElement && block.stride > block.length;
+    std::int64_t i = 0;
+    for (; i + lanes < last; i += 2 * lanes) {
+      if (prefetch) {
+        hwy::Prefetch(from + ahead + i);
+        hwy::Prefetch(to + ahead + i);
+      }
+      clamp(i);
+      clamp(i + lanes);
+    }
+    if (i < last) clamp(i);
+    clamp(last);
   }
 }
 
 template <typename T>
 void clamp_block(const ChannelBlock<T, 2>& block, const void* input, void* output) {
-  const auto rows = block.per_element ? clamp_rows<T, true> : clamp_rows<T, false>;
-  rows(block, static_cast<const T*>(input), static_cast<T*>(output));
+  const auto* from = static_cast<const T*>(input);
+  auto* to = static_cast<T*>(output);
+  const hn::ScalableTag<T> full;
+  const hn::Full128<T> small;
+  const auto length = static_cast<std::size_t>(block.length);
+  if (length >= hn::Lanes(full)) {
+    block.per_element ? clamp_rows<true>(full, block, from, to)
+                      : clamp_rows<false>(full, block, from, to);
+  } else if (block.per_element) {
+    clamp_rows<true>(hn::CappedTag<T, 1>(), block, from, to);
+  } else if (length >= hn::Lanes(small)) {
+    clamp_rows<false>(small, block, from, to);
+  } else {
+    clamp_rows<false>(hn::CappedTag<T, 1>(), block, from, to);
+  }
 }
 
 void clamp_uint8(const ChannelBlock<std::uint8_t, 2>& block, const void* input, void* output) {
@@ -105,8 +121,10 @@ void clamp_as(void (*kernel)(const ChannelBlock<T, 2>&, const void*, void*),
               const ElementwiseCall& call, const ConstTensorView& input, const TensorView& output,
               ClampBounds bounds) {
   ChannelWalk<T, 2>::run(
-      call.state.executor, {input.shape, call.axis}, kBytesPerTask / sizeof(T),
-      kCacheLine / sizeof(T),
+      call.state.executor, {input.shape, call.axis},
+      {.element_size = sizeof(T),
+       .least_per_task = kBytesPerTask / sizeof(T),
+       .shortest_run = 16 / sizeof(T)},
       [&](std::int64_t first, std::int64_t count, const std::array<T*, 2>& fields) {
         fill_bounds(bounds, first, count, fields);
       },

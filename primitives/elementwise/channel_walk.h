@@ -4,7 +4,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <numeric>
 #include <optional>
 #include <utility>
@@ -54,6 +53,16 @@ struct ChannelBlock {
   std::array<const T*, kFields> fields{};
 };
 
+/// What a kernel tells the walk about itself.
+struct WalkCosts {
+  /// Of the elements as the kernel handles them.
+  std::int64_t element_size = 1;
+  /// The fewest elements that are worth a thread.
+  std::int64_t least_per_task = 1;
+  /// The fewest elements that it vectorizes. Shorter runs are always joined.
+  std::int64_t shortest_run = 1;
+};
+
 /// One task's share of a walk, with its tables. It lives on the task's stack.
 template <typename T, std::size_t kFields>
 class ChannelWalk {
@@ -64,14 +73,16 @@ class ChannelWalk {
   using Fill = FunctionRef<void(std::int64_t first, std::int64_t count, const Fields& fields)>;
   using Visit = FunctionRef<void(const Block&)>;
 
-  /// Visits each element once. Runs of fewer than `shortest_run` elements are always joined.
-  static void run(const Executor& executor, const ChannelLayout& layout,
-                  std::int64_t least_per_task, std::int64_t shortest_run, Fill fill, Visit visit) {
+  /// Visits each element once.
+  static void run(const Executor& executor, const ChannelLayout& layout, const WalkCosts& costs,
+                  Fill fill, Visit visit) {
     if (layout.elements() == 0) return;
-    // Writing parameters out pays if the runs are short, or if many rows use the result.
-    const bool reused = layout.outer >= 8 && layout.inner < 8 * shortest_run;
-    const bool join = layout.channels > 1 && (layout.inner < shortest_run || reused);
-    const int tasks = executor.tasks_for(layout.elements(), least_per_task);
+    // For runs of middling length, writing parameters out pays only if many rows use the result.
+    constexpr auto kParameterSize = static_cast<std::int64_t>(kFields * sizeof(T));
+    const bool reused = layout.outer * costs.element_size >= 8 * kParameterSize &&
+                        layout.inner * costs.element_size < 160;
+    const bool join = layout.channels > 1 && (layout.inner < costs.shortest_run || reused);
+    const int tasks = executor.tasks_for(layout.elements(), costs.least_per_task);
     executor.run(tasks, [&](int task) {
       ChannelWalk walk(layout, fill, visit);
       if (join) {
@@ -141,8 +152,8 @@ class ChannelWalk {
     const std::int64_t period = layout_.period();
     // A whole number of vectors, if that fits.
     const std::int64_t unit = std::lcm(period, 64) <= kCapacity ? std::lcm(period, 64) : period;
-    const std::int64_t length =
-        std::min(std::max(kCapacity / 2 / unit * unit, unit), layout_.elements());
+    const std::int64_t length = std::min(
+        std::max(std::min<std::int64_t>(kCapacity, 1024) / unit * unit, unit), layout_.elements());
     write_out(0, period);
     for (T* values : fields_) {
       for (std::int64_t done = period; done < length; done *= 2) {
@@ -168,16 +179,17 @@ class ChannelWalk {
     }
     fill_(first, count, channel_fields);
     for (std::size_t field = 0; field < kFields; ++field) {
-      std::int64_t begin = 0;
-      std::int64_t end = inner - start % inner;
       T* const values = fields_[field];
-      for (std::int64_t channel = 0; channel < count; ++channel, begin = end, end += inner) {
-        // Stores of a fixed size overshoot, and the next channel's overwrite the excess.
-        std::array<T, kSplat> splat;
-        splat.fill(channels[field][channel]);
-        for (std::int64_t i = begin; i < std::min(end, length); i += kSplat) {
-          std::memcpy(values + i, splat.data(), sizeof(splat));
-        }
+      const T* const sources = channel_fields[field];
+      // Stores of a fixed size overshoot, and the next channel's overwrite the excess.
+      std::int64_t i = 0;
+      std::int64_t end = inner - start % inner;
+      for (std::int64_t channel = 0; channel < count; ++channel, i = end, end += inner) {
+        const T value = sources[channel];
+        do {
+          for (std::int64_t lane = 0; lane < kSplat; ++lane) values[i + lane] = value;
+          i += kSplat;
+        } while (inner > kSplat && i < std::min(end, length));
       }
     }
   }

@@ -8,6 +8,7 @@
 #define QFUSE_ELEMENTWISE_ROWS_INL_H_
 #endif
 
+#include <algorithm>
 #include <cstdint>
 
 HWY_BEFORE_NAMESPACE();
@@ -42,10 +43,18 @@ HWY_INLINE void map_row(const Map map, std::int64_t length) {
     for (std::int64_t i = 0; i < length; ++i) map.store(one, i, map.compute(one, i));
     return;
   }
-  // The last vector overlaps the one before. It is read first, since the output may be the input.
-  const auto last = map.compute(d, length - lanes);
-  for (std::int64_t i = 0; i < length - lanes; i += lanes) map.store(d, i, map.compute(d, i));
-  map.store(d, length - lanes, last);
+  // The last vector overlaps the one before, and the output may be the input. So each vector is
+  // read before the one before it is written.
+  std::int64_t i = 0;
+  auto pending = map.compute(d, 0);
+  while (i < length - lanes) {
+    const std::int64_t next = std::min(i + lanes, length - lanes);
+    const auto result = map.compute(d, next);
+    map.store(d, i, pending);
+    pending = result;
+    i = next;
+  }
+  map.store(d, i, pending);
 }
 
 /// Loads bytes as int32 after an exclusive or with `flip`. With 0x80 that reads int8 codes as

@@ -19,6 +19,10 @@ constexpr std::int64_t kTapsPerTask = std::int64_t{1} << 20;
 // Tasks that share a pixel take its channels in whole cache lines.
 constexpr std::int64_t kChannelBlock = 64;
 
+// With less than a vector of channels, oneDNN's AVX2 kernel makes masked stores that reach past the
+// output, which can fault. It is also several times slower than ours.
+constexpr std::int64_t kOneDnnLeastChannels = 32;
+
 struct PoolKey {
   std::int64_t kind = 0;
   std::int64_t type = 0;
@@ -57,7 +61,8 @@ bool averages_exactly(const WindowGeometry& geometry) {
   return count <= 4096 && (count % 2 == 1 || std::has_single_bit(count));
 }
 
-bool onednn_is_exact(const PoolProblem& problem) {
+bool suits_onednn(const PoolProblem& problem) {
+  if (problem.channels < kOneDnnLeastChannels) return false;
   const auto& [y, x] = problem.geometry;
   // Its kernels index with 32-bit integers.
   const std::int64_t padded =
@@ -140,7 +145,7 @@ void run_pool(ContextState& state, const PoolProblem& problem, const void* input
                     .geometry = problem.geometry,
                     .threads = tasks};
   std::shared_ptr<const PoolEntry> entry;
-  if (state.route != Route::kHighway && onednn_is_exact(problem)) {
+  if (state.route != Route::kHighway && suits_onednn(problem)) {
     entry = state.cache.get<PoolEntry>(key, [&] { return build_entry(state.executor, key); });
   }
   const DnnlPrimitive* primitive = entry && entry->primitive ? &*entry->primitive : nullptr;

@@ -28,7 +28,10 @@ template <typename Real>
 void convert_in(const Executor& executor, const Conversion& conversion, const ChannelLayout& layout,
                 FunctionRef<Affine(std::int64_t)> affine, const void* input, void* output) {
   ChannelWalk<Real, 3>::run(
-      executor, layout, kElementsPerTask, kShortestRun,
+      executor, layout,
+      {.element_size = sizeof(Real),
+       .least_per_task = kElementsPerTask,
+       .shortest_run = kShortestRun},
       [&](std::int64_t first, std::int64_t count, const std::array<Real*, 3>& fields) {
         for (std::int64_t i = 0; i < count; ++i) {
           const std::array<Real, 3> values = fields_of<Real>(affine(first + i));

@@ -69,46 +69,69 @@ struct LaneExtremes {
   hn::Vec<D> high;
 };
 
-template <typename T>
-HWY_INLINE void reduce_row(const T* row, std::int64_t length, T& least, T& greatest) {
-  using D = hn::ScalableTag<T>;
-  const auto lanes = static_cast<std::int64_t>(hn::Lanes(D()));
-  LaneExtremes<D> even;
-  if (HWY_UNLIKELY(length < lanes)) {
-    for (std::int64_t i = 0; i < length; ++i) even.add(hn::Set(D(), row[i]), hn::Set(D(), row[i]));
-  } else {
-    LaneExtremes<D> odd;
-    std::int64_t i = 0;
-    for (; i + 2 * lanes < length; i += 2 * lanes) {
-      even.add(row + i);
-      odd.add(row + i + lanes);
+// Finds the extremes of each row.
+template <typename D, typename T>
+HWY_INLINE void reduce_rows_by(D d, const Block block, const T* input, T* lows, T* highs) {
+  const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
+  const std::int64_t last = block.length - lanes;
+  for (std::int64_t row = 0; row < block.rows; ++row) {
+    const T* elements = input + row * block.stride;
+    LaneExtremes<D> even;
+    if (last > 0) {
+      LaneExtremes<D> odd;
+      std::int64_t i = 0;
+      for (; i + lanes < last; i += 2 * lanes) {
+        even.add(elements + i);
+        odd.add(elements + i + lanes);
+      }
+      if (i < last) odd.add(elements + i);
+      even.add(odd.low, odd.high);
     }
-    even.add(row + std::min(i, length - lanes));
-    odd.add(row + length - lanes);
-    even.add(odd.low, odd.high);
+    even.add(elements + last);
+    even.reduce(lows[row], highs[row]);
   }
-  even.reduce(least, greatest);
+}
+
+template <typename T>
+HWY_INLINE void reduce_rows(const Block& block, const T* input, T* lows, T* highs) {
+  const hn::ScalableTag<T> full;
+  const hn::Full128<T> small;
+  const auto length = static_cast<std::size_t>(block.length);
+  if (length >= hn::Lanes(full)) return reduce_rows_by(full, block, input, lows, highs);
+  if (length >= hn::Lanes(small)) return reduce_rows_by(small, block, input, lows, highs);
+  for (std::int64_t row = 0; row < block.rows; ++row) {
+    LaneExtremes<hn::Full128<T>> all;
+    for (std::int64_t i = 0; i < block.length; ++i) {
+      const auto element = hn::Set(small, input[row * block.stride + i]);
+      all.add(element, element);
+    }
+    all.reduce(lows[row], highs[row]);
+  }
 }
 
 // Finds the extremes of each column, four rows at a time to save loads and stores of the results.
+// Each comes from its own quarter of the block, which gives the prefetcher four steady streams.
 template <typename D, typename T>
 HWY_INLINE void reduce_columns(D d, const Block block, const T* input, T* lows, T* highs) {
   const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
+  const std::int64_t quarter = divide_up(block.rows, 4);
   std::copy_n(input, block.length, lows);
   std::copy_n(input, block.length, highs);
-  for (std::int64_t first = 1; first < block.rows; first += 4) {
+  for (std::int64_t first = 0; first < quarter; ++first) {
     std::array<const T*, 4> rows{};
-    for (int k = 0; k < 4; ++k)
-      rows[k] = input + std::min(first + k, block.rows - 1) * block.stride;
-    for (std::int64_t next = 0; next < block.length; next += lanes) {
-      const std::int64_t i = std::min(next, block.length - lanes);
+    for (int k = 0; k < 4; ++k) {
+      rows[k] = input + std::min(first + k * quarter, block.rows - 1) * block.stride;
+    }
+    const auto reduce = [&](std::int64_t i) HWY_ATTR {
       LaneExtremes<D> columns;
       columns.low = hn::LoadU(d, lows + i);
       columns.high = hn::LoadU(d, highs + i);
       for (const T* row : rows) columns.add(row + i);
       hn::StoreU(columns.low, d, lows + i);
       hn::StoreU(columns.high, d, highs + i);
-    }
+    };
+    for (std::int64_t i = 0; i < block.length - lanes; i += lanes) reduce(i);
+    reduce(block.length - lanes);
   }
 }
 
@@ -151,9 +174,7 @@ Extremes scan_as(const Block& block, const void* data) {
   const T* highs = high_buffer.data();
   const hn::ScalableTag<T> d;
   if (!block.per_element) {
-    for (std::int64_t row = 0; row < block.rows; ++row) {
-      reduce_row(input + row * block.stride, block.length, low_buffer[row], high_buffer[row]);
-    }
+    reduce_rows(block, input, low_buffer.data(), high_buffer.data());
   } else if (block.rows == 1) {
     lows = highs = input;
   } else if (block.length >= static_cast<std::int64_t>(hn::Lanes(d))) {
@@ -175,7 +196,7 @@ Extremes scan_block(const Block& block, DataType type, const void* data) {
   // Floats have no channels, so a block is one row.
   float least = 0;
   float greatest = 0;
-  reduce_row(static_cast<const float*>(data) + block.offset, block.length, least, greatest);
+  reduce_rows(block, static_cast<const float*>(data) + block.offset, &least, &greatest);
   return {least, greatest, least};
 }
 
@@ -208,7 +229,8 @@ Extremes scan(const Executor& executor, const ConstTensorView& input, std::optio
   std::atomic<double> least_element = Extremes().least_element;
   const auto size = static_cast<std::int64_t>(size_of(input.type));
   ChannelWalk<double, 2>::run(
-      executor, {input.shape, axis}, kBytesPerTask / size, kCacheLine / size,
+      executor, {input.shape, axis},
+      {.element_size = size, .least_per_task = kBytesPerTask / size, .shortest_run = 16 / size},
       [&](std::int64_t first, std::int64_t count, const std::array<double*, 2>& fields) {
         scales(first, count, fields[0], fields[1]);
       },
