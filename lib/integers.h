@@ -16,6 +16,11 @@ constexpr std::int64_t round_up(std::int64_t value, std::int64_t step) {
   return divide_up(value, step) * step;
 }
 
+/// The size of equal parts of at most about `most`, in whole steps.
+constexpr std::int64_t balanced(std::int64_t total, std::int64_t most, std::int64_t step) {
+  return round_up(divide_up(total, divide_up(total, most)), step);
+}
+
 /// The product of non-negative factors, or 2^62 if it is larger: above every limit, yet with room
 /// to round up.
 constexpr std::int64_t capped_product(std::initializer_list<std::int64_t> factors) {

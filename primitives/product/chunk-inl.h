@@ -10,6 +10,7 @@
 #include <hwy/highway.h>
 
 #include <cstdint>
+#include <utility>
 
 #include "primitives/product/epilogue.h"
 
@@ -37,40 +38,39 @@ constexpr int kVectors = kChunk / kLanes;
 constexpr int kTileRows = 8 / kVectors;
 
 /// Sums of products of 16-bit pairs. Unlike the 8-bit multiply-add, this one cannot saturate.
-class Accumulator {
- public:
-  HWY_INLINE void clear() {
-    first_ = hn::Zero(kSums);
-    second_ = hn::Zero(kSums);
-  }
+struct Accumulator {
+  HWY_INLINE Accumulator() : first(hn::Zero(kSums)), second(hn::Zero(kSums)) {}
 
   HWY_INLINE void add_products(Pairs a, Pairs b) {
 #if HWY_TARGET == HWY_AVX2
     // Given the plain addition, GCC copies every sum to another register in every iteration.
-    asm("vpaddd %0, %1, %0" : "+x"(first_.raw) : "x"(_mm256_madd_epi16(a.raw, b.raw)));
+    asm("vpaddd %1, %0, %0" : "+x"(first.raw) : "x"(_mm256_madd_epi16(a.raw, b.raw)));
 #else
-    first_ = hn::ReorderWidenMulAccumulate(kSums, a, b, first_, second_);
+    first = hn::ReorderWidenMulAccumulate(kSums, a, b, first, second);
 #endif
   }
 
-  [[nodiscard]] HWY_INLINE Sums total() const {
-    return hn::RearrangeToOddPlusEven(first_, second_);
-  }
+  [[nodiscard]] HWY_INLINE Sums total() const { return hn::RearrangeToOddPlusEven(first, second); }
 
- private:
-  Sums first_;
-  Sums second_;
+  Sums first;
+  Sums second;  // Some targets keep the two products of a pair apart until the end.
 };
 
-/// Sums for `kRows` rows of one chunk.
-template <int kRows>
+/// Sums for `kRows` rows of the first `kWidth` vectors of a chunk.
+template <int kRows, int kWidth = kVectors>
 struct Tile {
-  HWY_INLINE Tile() {
-    QFUSE_UNROLL
-    for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors].clear();
+  // Written out, since an implicit constructor would be compiled for the baseline target.
+  HWY_INLINE Tile() {}
+
+  /// Calls `visit(row, vector, accumulator)` for each.
+  template <typename Visit>
+  HWY_INLINE void for_each(const Visit& visit) {
+    [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) QFUSE_INLINE {
+      (visit(kIndex / kWidth, kIndex % kWidth, sums[kIndex]), ...);
+    }(std::make_integer_sequence<int, kRows * kWidth>());
   }
 
-  Accumulator sums[kRows][kVectors];
+  Accumulator sums[kRows * kWidth];
 };
 
 /// Calls `work.template operator()<kRows>(first)` on whole tiles, then on one smaller tile.

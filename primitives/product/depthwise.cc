@@ -2,7 +2,6 @@
 // so that a 16-bit multiply-add takes two taps of a channel at a time.
 
 #include <algorithm>
-#include <cstring>
 #include <memory>
 #include <string>
 
@@ -19,147 +18,48 @@
 #include <hwy/highway.h>
 
 #include "primitives/product/chunk-inl.h"
+#include "primitives/product/depthwise_lines-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
 namespace {
 
-constexpr std::int64_t kEntry = DepthwiseBlocking::kEntry;
-using ByteTag = hn::Full128<std::uint8_t>;
-using Bytes = hn::Vec<ByteTag>;
-constexpr ByteTag kBytes;
-
-/// Makes lines of entries out of input rows, for one chunk of output channels.
-class LineMaker {
- public:
-  LineMaker(const Problem& problem, const DepthwiseBlocking& blocking, const KernelCall& call,
-            std::int64_t channel, std::int64_t first_x)
-      : problem_(problem),
-        blocking_(blocking),
-        call_(call),
-        multiplier_(problem.group_out_channels()),
-        input_channel_(multiplier_ == 1 ? channel : channel / multiplier_),
-        left_(first_x * problem.x.stride - problem.x.before) {
-    if (multiplier_ == 1) return;
-    for (std::int64_t i = 0, source = 0, used = channel % multiplier_; i < kChunk; ++i) {
-      sources_[i] = static_cast<std::uint8_t>(source);
-      if (++used == multiplier_) used = 0, ++source;
-    }
-  }
-
-  /// `row` counts through the whole batch.
-  void make(std::int64_t row, std::int16_t* line) const {
-    const std::uint8_t* pixels =
-        call_.input + row * problem_.x.input * problem_.channels + input_channel_;
-    for (std::int64_t run = 0; run < blocking_.runs; ++run) {
-      const std::int64_t x = left_ + run * 2 * problem_.x.dilation;
-      std::int16_t* entries = line + run * blocking_.run_entries * kEntry;
-      multiplier_ == 1 ? make_run<false>(pixels, x, entries) : make_run<true>(pixels, x, entries);
-    }
-  }
-
- private:
-  template <bool kRepeatsChannels>
-  HWY_INLINE void make_run(const std::uint8_t* pixels, std::int64_t x, std::int16_t* entry) const {
-    const hn::CappedTag<std::int16_t, kChunk> words;
-    const auto zero_point = hn::Set(words, static_cast<std::int16_t>(call_.input_zero_point));
-    const Bytes padding = hn::Set(kBytes, static_cast<std::uint8_t>(call_.input_zero_point));
-    const Bytes flip = hn::Set(kBytes, call_.input_flip);
-    const Bytes sources = hn::LoadU(kBytes, sources_);
-    const std::int64_t channels = problem_.channels;
-    const std::int64_t width = problem_.x.input;
-    const std::int64_t dilation = problem_.x.dilation;
-    const std::int64_t step = blocking_.entry_step;
-    const std::int64_t available = call_.input_end - pixels;
-
-    const auto load = [&](const std::uint8_t* codes) QFUSE_INLINE {
-      const Bytes bytes = hn::Xor(hn::LoadU(kBytes, codes), flip);
-      if constexpr (kRepeatsChannels) return hn::TableLookupBytes(bytes, sources);
-      return bytes;
-    };
-    const auto load_with_care = [&](std::int64_t at) QFUSE_INLINE {
-      if (at < 0 || at >= width) return padding;
-      if (HWY_LIKELY(at * channels + kChunk <= available)) return load(pixels + at * channels);
-      std::uint8_t last[kChunk] = {};
-      std::memcpy(last, pixels + at * channels, available - at * channels);
-      return load(last);
-    };
-    const auto widen = [&](Bytes bytes, std::int16_t* out) QFUSE_INLINE {
-      const auto store = [&](auto part, std::int16_t* to) QFUSE_INLINE {
-        hn::Store(hn::Sub(hn::PromoteTo(words, part), zero_point), words, to);
-      };
-#if HWY_MAX_BYTES > 16
-      store(bytes, out);
-#else
-      store(hn::LowerHalf(bytes), out);
-      store(hn::UpperHalf(hn::Half<ByteTag>(), bytes), out + kChunk / 2);
-#endif
-    };
-    const auto append = [&](Bytes first, Bytes second) QFUSE_INLINE {
-      widen(hn::InterleaveLower(kBytes, first, second), entry);
-      widen(hn::InterleaveUpper(kBytes, first, second), entry + kChunk);
-      entry += kEntry;
-    };
-
-    const std::int64_t end = x + blocking_.run_entries * step;
-    const bool ends_early = (width - 1) * channels + kChunk > available;
-    const std::int64_t inner_end = std::min(end, width - dilation - (ends_early ? kChunk : 0));
-    for (; x < 0 && x < end; x += step) append(load_with_care(x), load_with_care(x + dilation));
-    for (; x < inner_end; x += step) {
-      append(load(pixels + x * channels), load(pixels + (x + dilation) * channels));
-    }
-    for (; x < end; x += step) append(load_with_care(x), load_with_care(x + dilation));
-  }
-
-  const Problem& problem_;
-  const DepthwiseBlocking& blocking_;
-  const KernelCall& call_;
-  std::int64_t multiplier_;
-  std::int64_t input_channel_;
-  std::int64_t left_;
-  /// With a depth multiplier, the input channel that each output channel of the chunk reads.
-  std::uint8_t sources_[kChunk] = {};
-};
-
-/// One output row of one chunk. Rows of the window that lie in the padding are left out.
+/// One output row of one slab. Rows of the window that lie in the padding are left out.
 struct RowProduct {
   const std::int16_t* const* lines;
   std::int64_t line_count;
   const std::int16_t* weights;
-  std::int64_t tap_pairs;
-  std::int64_t pixel_step;
-  std::int64_t tap_step;
+  std::int64_t chunk_weights;
+  std::int64_t chunks;
   std::int64_t pixels;
   std::int32_t* sums;
 };
 
 /// With `kTapPairs` above 0, the steps are known too: those of a dense window of that size.
 template <int kTapPairs, int kTapEntries>
-HWY_NOINLINE void multiply_row(const RowProduct& product) {
+HWY_NOINLINE void multiply_row(const DepthwiseBlocking& b, const RowProduct& product) {
   const RowProduct p = product;
-  const std::int64_t tap_pairs = kTapPairs > 0 ? kTapPairs : p.tap_pairs;
-  const std::int64_t pixel_step = kTapPairs > 0 ? kEntry : p.pixel_step;
-  const std::int64_t tap_step = kTapPairs > 0 ? kTapEntries * kEntry : p.tap_step;
+  const std::int64_t tap_pairs = kTapPairs > 0 ? kTapPairs : b.tap_pairs;
+  const std::int64_t pixel_step = (kTapPairs > 0 ? 1 : b.pixel_entries) * kEntry;
+  const std::int64_t tap_step = (kTapPairs > 0 ? kTapEntries : b.tap_entries) * kEntry;
+  const std::int64_t chunk_step = b.line_entries * kEntry;
   for_each_tile(0, p.pixels, [&]<int kPixels>(std::int64_t first) QFUSE_INLINE {
-    Tile<kPixels> tile;
-    const std::int16_t* weights = p.weights;
-    for (std::int64_t line = 0; line < p.line_count; ++line) {
-      const std::int16_t* entries = p.lines[line] + first * pixel_step;
-      for (std::int64_t tap = 0; tap < tap_pairs; ++tap, entries += tap_step, weights += kEntry) {
-        QFUSE_UNROLL
-        for (int i = 0; i < kPixels * kVectors; ++i) {
-          const int v = i / kPixels;
-          const int pixel = i % kPixels;
-          tile.sums[pixel][v].add_products(
-              hn::Load(kPairs, weights + 2 * v * kLanes),
-              hn::Load(kPairs, entries + pixel * pixel_step + 2 * v * kLanes));
+    for (std::int64_t chunk = 0; chunk < p.chunks; ++chunk) {
+      Tile<kPixels> tile;
+      const std::int16_t* weights = p.weights + chunk * p.chunk_weights;
+      for (std::int64_t line = 0; line < p.line_count; ++line) {
+        const std::int16_t* entries = p.lines[line] + chunk * chunk_step + first * pixel_step;
+        for (std::int64_t tap = 0; tap < tap_pairs; ++tap, entries += tap_step, weights += kEntry) {
+          tile.for_each([&](int pixel, int v, Accumulator& sum) QFUSE_INLINE {
+            sum.add_products(hn::Load(kPairs, weights + 2 * v * kLanes),
+                             hn::Load(kPairs, entries + pixel * pixel_step + 2 * v * kLanes));
+          });
         }
       }
-    }
-    QFUSE_UNROLL
-    for (int i = 0; i < kPixels * kVectors; ++i) {
-      hn::Store(tile.sums[i / kVectors][i % kVectors].total(), kSums,
-                p.sums + first * kChunk + i * kLanes);
+      tile.for_each([&](int pixel, int v, const Accumulator& sum) QFUSE_INLINE {
+        hn::Store(sum.total(), kSums,
+                  p.sums + ((first + pixel) * p.chunks + chunk) * kChunk + v * kLanes);
+      });
     }
   });
 }
@@ -167,6 +67,7 @@ HWY_NOINLINE void multiply_row(const RowProduct& product) {
 auto* choose_multiply(const DepthwiseBlocking& b) {
   if (b.pixel_entries == 1 && b.tap_pairs == 2 && b.tap_entries == 2) return &multiply_row<2, 2>;
   if (b.pixel_entries == 1 && b.tap_pairs == 2 && b.tap_entries == 1) return &multiply_row<2, 1>;
+  if (b.pixel_entries == 1 && b.tap_pairs == 3 && b.tap_entries == 2) return &multiply_row<3, 2>;
   return &multiply_row<0, 0>;
 }
 
@@ -178,22 +79,29 @@ struct Item {
   std::int64_t width;
 };
 
-void run_chunk(const Problem& problem, const DepthwiseBlocking& b, const KernelCall& call,
-               std::byte* scratch, const Item& item, std::int64_t channel) {
-  const AxisGeometry& y = problem.y;
-  const std::int64_t channels = std::min(kChunk, problem.out_channels - channel);
-  const std::int64_t row_weights = b.tap_pairs * kEntry;
-  std::int16_t* weights = b.weights.in(scratch);
-  const auto* packed = reinterpret_cast<const std::int8_t*>(call.packed_weights) +
-                       channel * y.window * b.tap_pairs * 2;
-  for (std::int64_t pair = 0; pair < y.window * b.tap_pairs; ++pair) {
-    for (int i = 0; i < kEntry; i += 2 * kLanes) {
-      hn::Store(load_weight_pairs(packed + pair * 2 * channels + i), kPairs,
-                weights + pair * kEntry + i);
+HWY_INLINE void widen_weights(const std::int8_t* packed, std::int64_t pairs, std::int64_t channels,
+                              std::int16_t* weights) {
+  for (; channels > 0; channels -= kChunk) {
+    for (std::int64_t pair = 0; pair < pairs; ++pair, weights += kEntry) {
+      for (int i = 0; i < kEntry; i += 2 * kLanes) {
+        hn::Store(load_weight_pairs(packed + i), kPairs, weights + i);
+      }
+      packed += 2 * std::min(kChunk, channels);
     }
   }
+}
 
-  const LineMaker maker(problem, b, call, channel, item.first_x);
+void run_slab(const Problem& problem, const DepthwiseBlocking& b, const KernelCall& call,
+              std::byte* scratch, const Item& item, std::int64_t channel) {
+  const AxisGeometry& y = problem.y;
+  const std::int64_t channels = std::min(b.slab_chunks * kChunk, problem.out_channels - channel);
+  const std::int64_t chunks = divide_up(channels, kChunk);
+  const std::int64_t pairs = y.window * b.tap_pairs;
+  std::int16_t* weights = b.weights.in(scratch);
+  widen_weights(reinterpret_cast<const std::int8_t*>(call.packed_weights) + channel * pairs * 2,
+                pairs, channels, weights);
+
+  const LineMaker maker(problem, b, call, channel, chunks, item.first_x);
   const auto multiply = choose_multiply(b);
   std::int64_t* line_rows = b.line_rows.in(scratch);
   const std::int16_t** window_lines = b.window_lines.in(scratch);
@@ -202,10 +110,10 @@ void run_chunk(const Problem& problem, const DepthwiseBlocking& b, const KernelC
 
   // Output rows one dilation apart have input rows in common, and the lines are a ring of them.
   const std::int64_t ring_step = y.stride % y.window;
-  for (std::int64_t start = item.first_y; start < std::min(item.end_y, item.first_y + y.dilation);
-       ++start) {
+  const auto wrap = [&](std::int64_t slot) { return slot >= y.window ? slot - y.window : slot; };
+  const std::int64_t last_start = std::min(item.end_y, item.first_y + y.dilation);
+  for (std::int64_t start = item.first_y; start < last_start; ++start) {
     std::int64_t ring = 0;
-    std::int64_t waiting = 0;
     for (std::int64_t out_y = start; out_y < item.end_y; out_y += y.dilation) {
       std::int64_t count = 0;
       std::int64_t skipped = 0;
@@ -215,29 +123,25 @@ void run_chunk(const Problem& problem, const DepthwiseBlocking& b, const KernelC
           ++skipped;
           continue;
         }
-        const std::int64_t slot = ring + i - (ring + i >= y.window ? y.window : 0);
-        std::int16_t* line = b.lines.in(scratch) + slot * b.runs * b.run_entries * kEntry;
-        if (line_rows[slot] != in_y) maker.make(item.image * y.input + in_y, line);
+        const std::int64_t slot = wrap(ring + i);
+        std::int16_t* lines = b.lines.in(scratch) + slot * chunks * b.line_entries * kEntry;
+        if (line_rows[slot] != in_y) maker.make(item.image * y.input + in_y, lines);
         line_rows[slot] = in_y;
-        window_lines[count++] = line;
+        window_lines[count++] = lines;
       }
-      ring += ring_step - (ring + ring_step >= y.window ? y.window : 0);
-      multiply({window_lines, count, weights + skipped * row_weights, b.tap_pairs,
-                b.pixel_entries * kEntry, b.tap_entries * kEntry, item.width,
-                sums + waiting * item.width * kChunk});
-      if (++waiting < b.strip_rows && out_y + 1 < item.end_y) continue;
-      const std::int64_t first_row = item.image * y.output + out_y + 1 - waiting;
-      finish(call.epilogue, {sums, kChunk, first_row * problem.x.output + item.first_x,
-                             waiting * item.width, channel, channels});
-      waiting = 0;
+      ring = wrap(ring + ring_step);
+      multiply(b, {window_lines, count, weights + skipped * b.tap_pairs * kEntry, pairs * kEntry,
+                   chunks, item.width, sums});
+      const std::int64_t pixel = (item.image * y.output + out_y) * problem.x.output + item.first_x;
+      finish(call.epilogue, {sums, chunks * kChunk, pixel, item.width, channel, channels});
     }
   }
 }
 
 void run_depthwise_item(const Problem& problem, const DepthwiseBlocking& b, const KernelCall& call,
                         std::byte* scratch, std::int64_t index) {
-  const std::int64_t first_channel = index % b.channel_ranges * b.item_channels;
-  index /= b.channel_ranges;
+  const std::int64_t first_slab = index % b.slab_ranges * b.item_slabs;
+  index /= b.slab_ranges;
   const std::int64_t first_x = index % b.stretches * b.stretch_width;
   index /= b.stretches;
   const std::int64_t first_y = index % b.bands * b.band_rows;
@@ -246,9 +150,9 @@ void run_depthwise_item(const Problem& problem, const DepthwiseBlocking& b, cons
                   .end_y = std::min(first_y + b.band_rows, problem.y.output),
                   .first_x = first_x,
                   .width = std::min(b.stretch_width, problem.x.output - first_x)};
-  const std::int64_t end = std::min(first_channel + b.item_channels, problem.out_channels);
-  for (std::int64_t channel = first_channel; channel < end; channel += kChunk) {
-    run_chunk(problem, b, call, scratch, item, channel);
+  for (std::int64_t slab = first_slab; slab < std::min(first_slab + b.item_slabs, b.slabs);
+       ++slab) {
+    run_slab(problem, b, call, scratch, item, slab * b.slab_chunks * kChunk);
   }
 }
 

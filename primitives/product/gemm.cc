@@ -62,15 +62,12 @@ class GemmTask {
                 batch_item_.input_index * blocking_.matrix_rows + first_row, rows_, inputs,
                 blocking_.input_stride);
 
-    std::int32_t* terms = blocking_.row_terms.in(scratch_);
     const bool inner_sums = blocking_.method == Method::kInnerSums;
-    if (!inner_sums && weight_zero_point == 0) {
-      std::fill_n(terms, rows_, 0);
-      return;
-    }
+    row_terms_ = inner_sums || weight_zero_point != 0 ? blocking_.row_terms.in(scratch_) : nullptr;
+    if (row_terms_ == nullptr) return;
     for (std::int64_t row = 0; row < rows_; ++row) {
-      terms[row] = row_term(inputs + row * blocking_.input_stride, blocking_.depth, inner_sums,
-                            weight_zero_point);
+      row_terms_[row] = row_term(inputs + row * blocking_.input_stride, blocking_.depth, inner_sums,
+                                 weight_zero_point);
     }
   }
 
@@ -95,6 +92,12 @@ class GemmTask {
     std::int16_t* widened = b.weights.in(scratch_);
     std::int32_t* column_terms = b.column_terms.in(scratch_);
     std::int32_t* sums = b.sums.in(scratch_);
+    // The next pass's weights follow this one's, and are fetched while it computes.
+    const std::int64_t lines_per_tile =
+        b.method == Method::kPacked
+            ? 0
+            : divide_up(b.pass_depth * kChunk / kCacheLine,
+                        divide_up(std::min(rows_, b.strip_rows), kTileRows));
     // With several passes a strip is the whole block, so the sums last from pass to pass.
     for (std::int64_t k = 0; k < b.depth; k += b.pass_depth) {
       const std::int64_t depth = std::min(b.pass_depth, b.depth - k);
@@ -109,10 +112,13 @@ class GemmTask {
                                      .packed = panels + i * b.depth + k * width,
                                      .width = width,
                                      .widened = widened + i * depth,
-                                     .row_terms = k == 0 ? b.row_terms.in(scratch_) + row : nullptr,
+                                     .row_terms = row_terms_ ? row_terms_ + row : nullptr,
                                      .column_terms = column_terms + i,
+                                     .continues = k > 0,
                                      .sums = sums + i,
-                                     .sum_stride = b.pass_columns};
+                                     .sum_stride = b.pass_columns,
+                                     .upcoming = panels + (i + columns) * depth + k * kChunk,
+                                     .upcoming_lines = row == 0 ? lines_per_tile : 0};
           if (b.method == Method::kPacked) {
             multiply_panel<Method::kPacked>(product);
             continue;
@@ -143,6 +149,7 @@ class GemmTask {
   std::int64_t group_ = 0;
   std::int64_t rows_ = 0;
   std::int64_t output_row_ = 0;
+  std::int32_t* row_terms_ = nullptr;
   BatchItem batch_item_;
 };
 

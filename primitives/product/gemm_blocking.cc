@@ -27,11 +27,6 @@ constexpr std::int64_t kItemsPerTask = 8;
 // The widest vector, which a row's last store may reach past its end by.
 constexpr std::int64_t kRowSlack = 32;
 
-// The size of equal parts of at most about `most`, in whole steps.
-std::int64_t balanced(std::int64_t total, std::int64_t most, std::int64_t step) {
-  return round_up(divide_up(total, divide_up(total, most)), step);
-}
-
 }  // namespace
 
 GemmBlocking::GemmBlocking(const Problem& problem)

@@ -22,6 +22,8 @@ namespace qfuse::detail::HWY_NAMESPACE {
 /// Appends to a row. Each step may write up to a vector too far, which the next one overwrites.
 class RowWriter {
  public:
+  static constexpr int kStep = 2 * kLanes;
+
   explicit HWY_INLINE RowWriter(const KernelCall& call) : call_(call), end_(call.input_end) {
     flip_ = hn::Set(kBytes, call.input_flip);
     zero_point_ = hn::Set(kPairs, static_cast<std::int16_t>(call.input_zero_point));
@@ -29,16 +31,19 @@ class RowWriter {
 
   HWY_INLINE void start(std::int16_t* row) { next_ = row; }
 
+  /// For codes that at least kStep more bytes of the input follow.
+  HWY_INLINE void add_inner_codes(const std::uint8_t* codes, std::int64_t count) {
+    widen(codes, next_);
+    for (std::int64_t i = kStep; i < count; i += kStep) widen(codes + i, next_ + i);
+    next_ += count;
+  }
+
   HWY_INLINE void add_codes(const std::uint8_t* codes, std::int64_t count) {
-    if (HWY_LIKELY(end_ - codes >= count + kStep)) {
-      for (std::int64_t i = 0; i < count; i += kStep) widen(codes + i, next_ + i);
-    } else {
-      std::int64_t i = 0;
-      for (; i + kStep <= count; i += kStep) widen(codes + i, next_ + i);
-      for (; i < count; ++i) {
-        next_[i] =
-            static_cast<std::int16_t>((codes[i] ^ call_.input_flip) - call_.input_zero_point);
-      }
+    if (HWY_LIKELY(end_ - codes >= count + kStep)) return add_inner_codes(codes, count);
+    std::int64_t i = 0;
+    for (; i + kStep <= count; i += kStep) widen(codes + i, next_ + i);
+    for (; i < count; ++i) {
+      next_[i] = static_cast<std::int16_t>((codes[i] ^ call_.input_flip) - call_.input_zero_point);
     }
     next_ += count;
   }
@@ -53,7 +58,6 @@ class RowWriter {
  private:
   using ByteTag = hn::Rebind<std::uint8_t, PairTag>;
   static constexpr ByteTag kBytes{};
-  static constexpr int kStep = 2 * kLanes;
 
   HWY_INLINE void widen(const std::uint8_t* codes, std::int16_t* out) const {
     const Pairs values = hn::PromoteTo(kPairs, hn::Xor(hn::LoadU(kBytes, codes), flip_));
@@ -66,6 +70,19 @@ class RowWriter {
   const std::uint8_t* end_;
   std::int16_t* next_ = nullptr;
 };
+
+/// One row of the window, tap by tap. Its first is pixel `left` of the image, at `input[first]`.
+HWY_INLINE void add_taps(RowWriter& writer, const AxisGeometry& x, std::int64_t left,
+                         const std::uint8_t* input, std::int64_t first, std::int64_t pixel_step,
+                         std::int64_t channels) {
+  for (std::int64_t offset = 0; offset < x.span(); offset += x.dilation) {
+    if (left + offset < 0 || left + offset >= x.input) {
+      writer.add_zeros(channels);
+    } else {
+      writer.add_codes(input + (first + offset * pixel_step), channels);
+    }
+  }
+}
 
 /// Gathers `rows` rows from `first_row` on. `input` points at the group's first channel.
 HWY_NOINLINE void gather_rows(const Problem& problem, const KernelCall& call,
@@ -90,29 +107,31 @@ HWY_NOINLINE void gather_rows(const Problem& problem, const KernelCall& call,
   }
 
   const bool adjacent_taps = x.dilation == 1 && channels == pixel_step;
+  const std::int64_t run = x.window * channels;
+  const std::int64_t line_step = y.dilation * x.input * pixel_step;
+  const bool has_room_below = x.input * pixel_step >= RowWriter::kStep;
   std::int64_t out_x = first_row % x.output;
   std::int64_t out_y = first_row / x.output % y.output;
   std::int64_t image = first_row / x.output / y.output;
   for (std::int64_t row = 0; row < rows; ++row) {
     writer.start(out + row * out_stride);
     const std::int64_t left = out_x * x.stride - x.before;
+    const std::int64_t top = out_y * y.stride - y.before;
     const bool one_run = adjacent_taps && left >= 0 && left + x.window <= x.input;
-    std::int64_t in_y = out_y * y.stride - y.before;
-    for (std::int64_t i = 0; i < y.window; ++i, in_y += y.dilation) {
-      if (in_y < 0 || in_y >= y.input) {
-        writer.add_zeros(x.window * channels);
-        continue;
+    const std::int64_t corner = ((image * y.input + top) * x.input + left) * pixel_step;
+    if (one_run && top >= 0 && top + y.span() < y.input && has_room_below) {
+      for (std::int64_t i = 0; i < y.window; ++i) {
+        writer.add_inner_codes(input + corner + i * line_step, run);
       }
-      const std::uint8_t* line = input + (image * y.input + in_y) * x.input * pixel_step;
-      if (one_run) {
-        writer.add_codes(line + left * pixel_step, x.window * channels);
-        continue;
-      }
-      for (std::int64_t j = 0, in_x = left; j < x.window; ++j, in_x += x.dilation) {
-        if (in_x < 0 || in_x >= x.input) {
-          writer.add_zeros(channels);
+    } else {
+      for (std::int64_t i = 0, in_y = top; i < y.window; ++i, in_y += y.dilation) {
+        const std::int64_t line = corner + i * line_step;
+        if (in_y < 0 || in_y >= y.input) {
+          writer.add_zeros(run);
+        } else if (one_run) {
+          writer.add_codes(input + line, run);
         } else {
-          writer.add_codes(line + in_x * pixel_step, channels);
+          add_taps(writer, x, left, input, line, pixel_step, channels);
         }
       }
     }

@@ -23,6 +23,9 @@
 
 #include "primitives/product/chunk-inl.h"
 #include "primitives/product/gemm_blocking.h"
+#if HWY_TARGET == HWY_AVX2 && HWY_ARCH_X86_64
+#include "primitives/product/gemm_tile_avx2.h"
+#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
@@ -39,11 +42,16 @@ struct PanelProduct {
   const std::int8_t* packed;
   std::int64_t width;
   const std::int16_t* widened;
-  /// Subtracted from the sums. With null row terms, the products are added to what is there.
+  /// Subtracted from the sums, if not null.
   const std::int32_t* row_terms;
   const std::int32_t* column_terms;
+  /// Whether the sums hold an earlier stretch of the depth, which is added to.
+  bool continues;
   std::int32_t* sums;
   std::int64_t sum_stride;
+  /// Cache lines to fetch meanwhile, so many for each tile.
+  const std::int8_t* upcoming;
+  std::int64_t upcoming_lines;
 };
 
 HWY_INLINE Pairs broadcast_pair(const std::int16_t* pair) {
@@ -52,76 +60,112 @@ HWY_INLINE Pairs broadcast_pair(const std::int16_t* pair) {
   return hn::BitCast(kPairs, hn::Set(kSums, bits));
 }
 
-/// Adds the four products of each row and column that start at `k`.
-template <Method kMethod, int kRows>
+/// Adds the four products of each row and column that start at `inputs`.
+template <Method kMethod, int kRows, int kWidth>
 HWY_INLINE void add_step(const std::int16_t* inputs, std::int64_t input_stride,
                          const std::int8_t* packed, std::int64_t width, const std::int16_t* widened,
-                         Tile<kRows>& tile) {
-  Pairs weights[2][kVectors];
-  QFUSE_UNROLL
-  for (int i = 0; i < 2 * kVectors; ++i) {
-    const int half = i / kVectors;
-    const int v = i % kVectors;
-    weights[half][v] = kMethod == Method::kPacked
-                           ? load_weight_pairs(packed + 2 * (half * width + v * kLanes))
-                           : hn::Load(kPairs, widened + 2 * i * kLanes);
-  }
-  QFUSE_UNROLL
-  for (int row = 0; row < kRows; ++row) {
-    const Pairs first = broadcast_pair(inputs + row * input_stride);
-    const Pairs second = broadcast_pair(inputs + row * input_stride + 2);
+                         Tile<kRows, kWidth>& tile) {
+  const auto add_half = [&](int half, const auto& add) QFUSE_INLINE {
+    Pairs weights[kWidth];
     QFUSE_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      Accumulator& sum = tile.sums[row][v];
-      if constexpr (kMethod == Method::kInnerSums) {
-        sum.add_products(hn::Add(first, weights[1][v]), hn::Add(second, weights[0][v]));
-      } else {
-        sum.add_products(first, weights[0][v]);
-        sum.add_products(second, weights[1][v]);
-      }
+    for (int v = 0; v < kWidth; ++v) {
+      weights[v] = kMethod == Method::kPacked
+                       ? load_weight_pairs(packed + 2 * (half * width + v * kLanes))
+                       : hn::Load(kPairs, widened + 2 * (half * kChunk + v * kLanes));
+    }
+    add(weights);
+  };
+  if constexpr (kMethod == Method::kInnerSums) {
+    add_half(0, [&](const Pairs* first) QFUSE_INLINE {
+      add_half(1, [&](const Pairs* second) QFUSE_INLINE {
+        tile.for_each([&](int row, int v, Accumulator& sum) QFUSE_INLINE {
+          sum.add_products(hn::Add(broadcast_pair(inputs + row * input_stride), second[v]),
+                           hn::Add(broadcast_pair(inputs + row * input_stride + 2), first[v]));
+        });
+      });
+    });
+  } else {
+    QFUSE_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      add_half(half, [&](const Pairs* weights) QFUSE_INLINE {
+        tile.for_each([&](int row, int v, Accumulator& sum) QFUSE_INLINE {
+          sum.add_products(broadcast_pair(inputs + row * input_stride + 2 * half), weights[v]);
+        });
+      });
     }
   }
 }
 
-template <Method kMethod, int kRows>
-HWY_INLINE void multiply_tile(const PanelProduct& p, std::int64_t first_row) {
-  Tile<kRows> tile;
-  const std::int16_t* inputs = p.inputs + first_row * p.input_stride;
+template <Method kMethod, int kRows, int kWidth>
+HWY_INLINE void add_steps(const PanelProduct& p, const std::int16_t* inputs,
+                          Tile<kRows, kWidth>& tile) {
+#if HWY_TARGET == HWY_AVX2 && HWY_ARCH_X86_64
+  if constexpr (kMethod != Method::kPacked && kRows * kWidth == 8) {
+    Accumulator* s = tile.sums;
+    return add_tile_avx2<kMethod == Method::kInnerSums>(
+        inputs, p.input_stride, p.widened, p.depth, s[0].first.raw, s[1].first.raw, s[2].first.raw,
+        s[3].first.raw, s[4].first.raw, s[5].first.raw, s[6].first.raw, s[7].first.raw);
+  }
+#endif
+  // Far enough ahead to cover the latency of main memory.
+  constexpr std::int64_t kPrefetchDistance = 3072;
   const std::int16_t* const end = inputs + p.depth;
   const std::int8_t* packed = p.packed;
   const std::int16_t* widened = p.widened;
-#pragma GCC unroll 2
   do {
     add_step<kMethod>(inputs, p.input_stride, packed, p.width, widened, tile);
     inputs += 4;
     if constexpr (kMethod == Method::kPacked) {
+      __builtin_prefetch(packed + kPrefetchDistance);
       packed += 4 * p.width;
     } else {
       widened += 4 * kChunk;
     }
   } while (inputs != end);
+}
 
-  QFUSE_UNROLL
-  for (int i = 0; i < kRows * kVectors; ++i) {
-    const std::int64_t row = first_row + i / kVectors;
-    const int lane = i % kVectors * kLanes;
-    std::int32_t* out = p.sums + row * p.sum_stride + lane;
-    Sums sum = tile.sums[i / kVectors][i % kVectors].total();
-    if constexpr (kMethod == Method::kInnerSums) {
-      sum = hn::Sub(sum, hn::Load(kSums, p.column_terms + lane));
-    }
-    sum = p.row_terms != nullptr ? hn::Sub(sum, hn::Set(kSums, p.row_terms[row]))
-                                 : hn::Add(sum, hn::Load(kSums, out));
-    hn::Store(sum, kSums, out);
+template <Method kMethod, int kRows, int kWidth>
+HWY_INLINE void multiply_tile(const PanelProduct& p, std::int64_t first_row) {
+  Tile<kRows, kWidth> tile;
+  add_steps<kMethod>(p, p.inputs + first_row * p.input_stride, tile);
+  const auto store = [&](const auto& correct) QFUSE_INLINE {
+    tile.for_each([&](int row, int v, const Accumulator& accumulator) QFUSE_INLINE {
+      std::int32_t* out = p.sums + (first_row + row) * p.sum_stride + v * kLanes;
+      Sums sum = accumulator.total();
+      if constexpr (kMethod == Method::kInnerSums) {
+        sum = hn::Sub(sum, hn::Load(kSums, p.column_terms + v * kLanes));
+      }
+      hn::Store(correct(sum, row, out), kSums, out);
+    });
+  };
+  if (p.continues) {
+    store([&](Sums sum, int, const std::int32_t* out)
+              QFUSE_INLINE { return hn::Add(sum, hn::Load(kSums, out)); });
+  } else if (p.row_terms != nullptr) {
+    store([&](Sums sum, int row, const std::int32_t*)
+              QFUSE_INLINE { return hn::Sub(sum, hn::Set(kSums, p.row_terms[first_row + row])); });
+  } else {
+    store([](Sums sum, int, const std::int32_t*) QFUSE_INLINE { return sum; });
   }
 }
 
-template <Method kMethod>
-HWY_NOINLINE void multiply_panel(const PanelProduct& product) {
+template <Method kMethod, int kWidth>
+HWY_NOINLINE void multiply_rows(const PanelProduct& product) {
   const PanelProduct p = product;
+  const std::int8_t* upcoming = p.upcoming;
   for_each_tile(0, p.rows, [&]<int kRows>(std::int64_t row) QFUSE_INLINE {
-    multiply_tile<kMethod, kRows>(p, row);
+    for (std::int64_t i = 0; i < p.upcoming_lines; ++i, upcoming += kCacheLine) {
+      __builtin_prefetch(upcoming, 0, 2);
+    }
+    multiply_tile<kMethod, kRows, kWidth>(p, row);
   });
+}
+
+/// The sums of a narrow panel's other half are left as they were.
+template <Method kMethod>
+HWY_INLINE void multiply_panel(const PanelProduct& product) {
+  if (product.width <= kChunk / 2) return multiply_rows<kMethod, (kVectors + 1) / 2>(product);
+  multiply_rows<kMethod, kVectors>(product);
 }
 
 /// Widens `depth` weights of each column of a packed panel, and sums the columns' own terms.
@@ -135,12 +179,12 @@ HWY_INLINE void widen_panel(const std::int8_t* packed, std::int64_t width, std::
       const Pairs second = load_weight_pairs(packed + 2 * (width + v * kLanes));
       hn::Store(first, kPairs, widened + 2 * v * kLanes);
       hn::Store(second, kPairs, widened + 2 * (kChunk + v * kLanes));
-      terms.sums[0][v].add_products(first, second);
+      terms.sums[v].add_products(first, second);
     }
   }
   QFUSE_UNROLL
   for (int v = 0; v < kVectors; ++v) {
-    hn::Store(terms.sums[0][v].total(), kSums, column_terms + v * kLanes);
+    hn::Store(terms.sums[v].total(), kSums, column_terms + v * kLanes);
   }
 }
 
@@ -151,7 +195,6 @@ HWY_INLINE std::int32_t row_term(const std::int16_t* row, std::int64_t depth, bo
   const hn::Repartition<std::uint64_t, SumTag> quads;
   const Pairs zero_point = hn::Set(kPairs, static_cast<std::int16_t>(weight_zero_point));
   Accumulator term;
-  term.clear();
   for (std::int64_t k = 0; k < depth; k += 2 * kLanes) {
     const Pairs values = hn::Load(kPairs, row + k);
     const Pairs partners = hn::BitCast(kPairs, hn::ShiftRight<32>(hn::BitCast(quads, values)));
