@@ -144,6 +144,12 @@ class WholeModels(Case):
         for feed in self.images:
             self.assert_close(run(result.model, feed), run(self.cnn, feed), 0.1)
 
+    def test_signed_activations_are_replaced_too(self):
+        result = rewrite(optimize(quantize_static(self.cnn, self.images, signed_activations=True)))
+        self.assertIn("Replaced: 3 QLinearConv, 1 QGemm, 1 QLinearMatMul", result.report())
+        for feed in self.images:
+            self.assert_close(run(result.model, feed), run(self.cnn, feed), 0.1)
+
     def test_a_dynamically_quantized_transformer_on_varying_lengths(self):
         model = small_transformer()
         optimized = optimize(quantize_dynamic(model))

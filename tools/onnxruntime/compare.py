@@ -162,7 +162,7 @@ def write_docs(section: str, text: str) -> None:
 
 def compare(name: str, arguments: argparse.Namespace) -> bool:
     """Prints one model's results. Returns whether all its nodes agree."""
-    saved = ROOT / ".deps" / "onnxruntime" / "models"
+    saved = ROOT / ".deps" / "onnxruntime" / "models" / ort.__version__
     saved.mkdir(parents=True, exist_ok=True)
     model = MODELS[name](saved)
     comparison = Comparison(model, arguments.build / "lib" / "libqfuse_onnxruntime.so")
@@ -212,7 +212,10 @@ def main() -> int:
         parser.error(f"--seconds is {arguments.seconds}, expected 0 to 3600")
 
     logging.disable(logging.WARNING)  # The quantizer gives the same advice on every model.
-    agreed = [compare(name, arguments) for name in arguments.models or MODELS]
+    try:
+        agreed = [compare(name, arguments) for name in arguments.models or MODELS]
+    except OSError as error:  # The model hub's errors are among these.
+        parser.exit(2, f"{parser.prog}: {error}\n")
     return 0 if all(agreed) else 1
 
 

@@ -18,7 +18,9 @@ class _Calibration:
         return next(self._feeds, None)
 
 
-def quantize_static(model: onnx.ModelProto, calibration: list[Feed]) -> onnx.ModelProto:
+def quantize_static(
+    model: onnx.ModelProto, calibration: list[Feed], signed_activations: bool = False
+) -> onnx.ModelProto:
     """Activations get the ranges that they have on the calibration inputs."""
     types = quantization.QuantType
     with tempfile.TemporaryDirectory() as folder:
@@ -30,7 +32,7 @@ def quantize_static(model: onnx.ModelProto, calibration: list[Feed]) -> onnx.Mod
             _Calibration(calibration),
             per_channel=True,
             reduce_range=False,
-            activation_type=types.QUInt8,
+            activation_type=types.QInt8 if signed_activations else types.QUInt8,
             weight_type=types.QInt8,
         )
         return onnx.load(result)

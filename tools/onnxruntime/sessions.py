@@ -19,6 +19,8 @@ def optimize(model: onnx.ModelProto) -> onnx.ModelProto:
     with tempfile.TemporaryDirectory() as folder:
         options = ort.SessionOptions()
         options.log_severity_level = ERRORS_ONLY
+        # Otherwise, on x86, an int8 activation with two readers leaves both of them in float.
+        options.add_session_config_entry("session.qdqisint8allowed", "1")
         options.optimized_model_filepath = str(Path(folder, "optimized.onnx"))
         ort.InferenceSession(model.SerializeToString(), options, PROVIDERS)
         return onnx.load(options.optimized_model_filepath)
