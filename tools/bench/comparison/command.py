@@ -1,0 +1,152 @@
+"""Runs a comparison from start to end. Until it enters the peers' environment, it needs no package."""
+
+import os
+import platform
+import re
+import sys
+import tempfile
+import time
+from argparse import Namespace
+from importlib.util import find_spec
+from pathlib import Path
+
+from .engines import ENGINES, Engine
+from .environment import Environment, InstallError
+from .options import make_parser
+from .report import tables
+from .results import Results
+from .targets import faults, headline_verdicts, onednn_verdicts
+from .worker import Worker, WorkerError, usable_cores
+
+PEAK = "peak/registers"
+
+
+class UsageError(Exception):
+    pass
+
+
+def _select_cases(options: Namespace) -> tuple[list[str], dict[str, str]]:
+    """Also returns what qfuse-bench knows of the system."""
+    if not os.access(options.bench, os.X_OK):
+        raise UsageError(f"there is no {options.bench}. Run: tools/dev build qfuse-bench")
+    bench = Worker([str(options.bench), "--serve"], usable_cores(), {})
+    try:
+        info = bench.ask("info")
+        for shape in options.shape:
+            bench.ask("variants", case=shape)
+    except WorkerError as error:
+        raise UsageError(error) from None
+    finally:
+        bench.close()
+    cases = info["cases"].split()
+    for pattern in options.filters:
+        if not any(map(pattern.search, cases)):
+            raise UsageError(f"no standard case matches '{pattern.pattern}' (see --list, --shape)")
+    if options.filters or options.shape:
+        cases = [case for case in cases if any(p.search(case) for p in options.filters)]
+    return list(dict.fromkeys([PEAK, *cases, *options.shape])), info
+
+
+def _enter(environment: Environment) -> None:
+    """Starts this command again in the environment, unless it is there."""
+    if not environment.is_current():
+        environment.create()
+        os.execv(environment.python, [str(environment.python), *sys.argv])
+
+
+def _cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    found = re.search(r"^model name\s*: (.*)", info.read_text() if info.exists() else "", re.M)
+    return found[1] if found else platform.machine()
+
+
+def _measure(
+    options: Namespace, cases: list[str], info: dict[str, str], engines: list[Engine]
+) -> Results:
+    from .runner import Runner, Settings  # It needs NumPy.
+
+    cores = len(usable_cores())
+    threads = options.threads or [1, 2][:cores]
+    if max(threads) > cores:
+        raise UsageError(f"--threads has {max(threads)}, but only {cores} core is available")
+    facts = {
+        "CPU": f"{_cpu_name()} ({info['isa']})",
+        "Rounds": f"{options.rounds} of {options.turn} ms per contender",
+        "qfuse": info["version"],
+        "oneDNN": info["onednn"],
+    }
+    results = Results(facts, info["dot_products"] == "1", threads)
+    settings = Settings(
+        options.bench, threads, options.rounds, options.turn / 1e3, options.variants
+    )
+    start = time.monotonic()
+    with tempfile.TemporaryDirectory(prefix="qfuse-bench-") as scratch:
+        runner = Runner(settings, Path(scratch))
+        try:
+            for engine in engines:
+                try:
+                    Environment(options.environment).install_engine(engine)
+                    facts[engine.title] = runner.add_engine(engine)
+                except (InstallError, WorkerError) as error:
+                    results.absent[engine.name] = str(error)
+            for index, case in enumerate(cases):
+                elapsed = time.monotonic() - start
+                print(f"[{index + 1}/{len(cases)}, {elapsed:.0f} s] {case}", file=sys.stderr)
+                results.cases.append(runner.run(case))
+        finally:
+            runner.close()
+    return results
+
+
+def _load(path: Path) -> Results:
+    try:
+        return Results.load(path)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UsageError(f"{path} holds no saved timings: {error!r}") from None
+
+
+def _run(options: Namespace) -> int:
+    environment = Environment(options.environment.absolute())
+    if options.chart:
+        _enter(environment)
+        environment.install(["matplotlib"])
+    if options.load:
+        results = _load(options.load)
+    else:
+        cases, info = _select_cases(options)
+        if options.list:
+            print("\n".join(cases))
+            return 0
+        ops = {case.partition("/")[0] for case in cases}
+        engines = [e for e in ENGINES if e.name in options.peers and ops & set(e.ops)]
+        if engines or not find_spec("numpy"):
+            _enter(environment)
+        results = _measure(options, cases, info, engines)
+        results.save(options.json or options.bench.resolve().parents[1] / "bench.json")
+
+    print("\n".join(table.text() for table in tables(results)), end="")
+    if options.markdown:
+        options.markdown.write_text("\n".join(table.markdown() for table in tables(results)))
+    if options.chart:
+        from .chart import save_chart  # It needs Matplotlib.
+
+        save_chart(results, options.chart)
+    found = faults(results)
+    for fault in found:
+        print(f"FAULT {fault}", file=sys.stderr)
+    missed = any(v.met is False for v in headline_verdicts(results) + onednn_verdicts(results))
+    return 1 if found or (options.check and missed) else 0
+
+
+def main() -> int:
+    parser = make_parser()
+    try:
+        return _run(parser.parse_intermixed_args())
+    except (UsageError, OSError) as error:
+        print(f"{parser.prog}: {error}", file=sys.stderr)
+        return 2
+    except (InstallError, WorkerError) as error:
+        print(f"{parser.prog}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,50 @@
+"""The outside engines: what to install, and what each can be asked for."""
+
+from dataclasses import dataclass
+
+PRODUCTS = ("depthwise", "matmul", "convolution")
+
+
+@dataclass(frozen=True)
+class Engine:
+    #: Its module under peers/ is this with "_peer" added.
+    name: str
+    title: str
+    requirements: tuple[str, ...]
+    variants: tuple[str, ...]
+    ops: tuple[str, ...] = PRODUCTS
+    #: Preferred where conda is at hand.
+    conda_package: str = ""
+
+
+ENGINES = (
+    # Later releases of onnx need a protobuf that TensorFlow refuses.
+    Engine(
+        "onnxruntime",
+        "ONNX Runtime",
+        ("onnxruntime", "onnx<1.20"),
+        ("onnxruntime", "onnxruntime_u8u8"),
+    ),
+    Engine("xnnpack", "XNNPACK (LiteRT)", ("ai-edge-litert",), ("xnnpack",)),
+    # The wheel of torch brings gigabytes of CUDA libraries.
+    Engine(
+        "fbgemm",
+        "FBGEMM (PyTorch)",
+        ("torch==2.13.*",),
+        ("fbgemm",),
+        conda_package="pytorch=2.13.*=cpu*",
+    ),
+    Engine("openvino", "OpenVINO", ("openvino",), ("openvino",)),
+    # The release whose ops qfuse::tf follows.
+    Engine(
+        "tensorflow",
+        "TensorFlow",
+        ("tensorflow-cpu==2.19.1",),
+        ("tensorflow",),
+        (*PRODUCTS, "range", "clip", "relux"),
+    ),
+)
+
+ENGINE_VARIANTS = tuple(variant for engine in ENGINES for variant in engine.variants)
+#: Everything that qfuse competes with.
+PEER_VARIANTS = ("onednn", *ENGINE_VARIANTS)

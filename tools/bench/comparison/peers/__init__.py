@@ -1,0 +1,1 @@
+"""One module per engine. Each has `version()` and `prepare(operands, variant, threads)`."""

@@ -1,0 +1,175 @@
+"""Prepares all contenders of a case, checks their outputs, and times them in turns."""
+
+import random
+import re
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from .engines import PRODUCTS, Engine
+from .exact import exact_result, share_wrong
+from .operands import Array, Operands
+from .protocol import SEVEN_BIT
+from .results import TWO_PROCESSES, CaseResult, Entry
+from .worker import Worker, WorkerError, usable_cores
+
+PEER_ENVIRONMENT = {
+    "PYTHONPATH": str(Path(__file__).resolve().parents[1]),
+    "OPENBLAS_NUM_THREADS": "1",
+    "TF_ENABLE_ONEDNN_OPTS": "1",
+    # Some engines allocate their output on each call. Keep malloc from returning it to the system.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    bench: Path
+    threads: Sequence[int]
+    rounds: int
+    turn_seconds: float
+    #: Only variants that match are run, besides qfuse's default.
+    variants: re.Pattern[str]
+
+
+def tiny_case(name: str) -> str:
+    """The same op on next to no data, so that a call's time is the engine's overhead."""
+    op = name.partition("/")[0]
+    shapes = {"depthwise": "1x16k3s1", "matmul": "1x16x16", "convolution": "1x16x16k1s1"}
+    return f"{op}/{shapes.get(op, '1x1x1x16')}{'-res' if name.endswith('-res') else ''}"
+
+
+class Runner:
+    def __init__(self, settings: Settings, scratch: Path) -> None:
+        self._settings = settings
+        self._scratch = scratch
+        self._cores = usable_cores()
+        self._engines: list[Engine] = []
+        self._workers: dict[tuple[str, int], Worker] = {}
+        self._order = random.Random(0)
+        self._bench = self._worker("qfuse", settings.threads[0])
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.close()
+
+    def add_engine(self, engine: Engine) -> str:
+        """Returns its version."""
+        version = self._worker(engine.variants[0], self._settings.threads[0], engine).ask("info")
+        self._engines.append(engine)
+        return version["version"]
+
+    def run(self, name: str) -> CaseResult:
+        result = CaseResult(name)
+        turns = self._prepare_all(result)
+        for _ in range(self._settings.rounds):
+            self._order.shuffle(turns)
+            for entry, workers in turns:
+                if not entry.error:
+                    self._time(entry, workers)
+        for worker in {worker for _, workers in turns for worker in workers}:
+            worker.ask("clear")
+        return result
+
+    def _worker(self, name: str, threads: int, engine: Engine | None = None) -> Worker:
+        """Engines fix their pools at the start, so each number of threads has its own process."""
+        if (name, threads) not in self._workers:
+            cores = self._cores[1:2] if name == TWO_PROCESSES else self._cores[:threads]
+            if engine:
+                command = [sys.executable, "-m", f"{__package__}.peer_worker", engine.name]
+                environment = {**PEER_ENVIRONMENT, "OMP_NUM_THREADS": str(threads)}
+            else:
+                command, environment = [str(self._settings.bench), "--serve"], {}
+            self._workers[name, threads] = Worker(command, cores, environment)
+        return self._workers[name, threads]
+
+    def _export(self, name: str, seven_bit: bool, folder: Path) -> Path:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        reply = self._bench.ask("export", case=name, seven_bit=int(seven_bit), folder=folder)
+        numbers = {key: float(value) for key, value in reply.items()}
+        Operands.describe(folder, name.partition("/")[0], numbers)
+        return folder
+
+    def _contenders(self, case: CaseResult) -> list[tuple[str, Engine | None]]:
+        ours = self._bench.ask("variants", case=case.name)["variants"].split()
+        suffixes = ["", SEVEN_BIT] if f"qfuse{SEVEN_BIT}" in ours else [""]
+        # Every contender's first call is timed anyway.
+        contenders: list[tuple[str, Engine | None]] = [(v, None) for v in ours if v != "first_call"]
+        for engine in self._engines:
+            if case.op in engine.ops:
+                contenders += [(v + suffix, engine) for v in engine.variants for suffix in suffixes]
+        wanted = self._settings.variants
+        return [c for c in contenders if c[0] == "qfuse" or wanted.search(c[0])]
+
+    def _prepare_all(self, case: CaseResult) -> list[tuple[Entry, list[Worker]]]:
+        turns = []
+        contenders = self._contenders(case)
+        for seven_bit in (False, True):
+            group = [c for c in contenders if c[0].endswith(SEVEN_BIT) == seven_bit]
+            if not group:
+                continue
+            fields: dict[str, object] = {"case": case.name}
+            fields["folder"] = folder = self._export(case.name, seven_bit, self._scratch / "case")
+            exact = None if case.op == "peak" else exact_result(Operands.load(folder))
+            if any(engine for _, engine in group):
+                tiny = tiny_case(case.name)
+                fields["tiny"] = self._export(tiny, False, self._scratch / tiny)
+            for threads in self._settings.threads:
+                for variant, engine in group:
+                    entry = Entry(variant, threads)
+                    worker = self._worker(variant if engine else "qfuse", threads, engine)
+                    self._prepare(entry, worker, case.op, fields, exact)
+                    case.entries.append(entry)
+                    if not entry.error and variant != "many_shapes":
+                        turns.append((entry, [worker]))
+
+        single = case.find("qfuse", 1)
+        if single and not single.error and 2 in self._settings.threads and case.op in PRODUCTS:
+            twin = self._worker(TWO_PROCESSES, 1)
+            output = self._scratch / "twin.npy"
+            twin.ask("prepare", case=case.name, variant="qfuse", threads=1, output=output)
+            case.entries.append(Entry(TWO_PROCESSES, 2))
+            turns.append((case.entries[-1], [self._worker("qfuse", 1), twin]))
+        return turns
+
+    def _prepare(
+        self, entry: Entry, worker: Worker, op: str, fields: dict[str, object], exact: Array
+    ) -> None:
+        output = self._scratch / "output.npy"
+        output.unlink(missing_ok=True)
+        try:
+            reply = worker.ask(
+                "prepare", variant=entry.variant, threads=entry.threads, output=output, **fields
+            )
+        except WorkerError as error:
+            entry.error = str(error)
+            return
+        entry.implementation = reply.pop("implementation")
+        for name, value in reply.items():
+            setattr(entry, name, float(value))
+        if output.exists():
+            entry.wrong = share_wrong(op, np.load(output), exact)
+
+    def _time(self, entry: Entry, workers: list[Worker]) -> None:
+        variant = "qfuse" if entry.variant == TWO_PROCESSES else entry.variant
+        for worker in workers:
+            worker.send("time", variant=variant, seconds=self._settings.turn_seconds)
+        replies = []
+        for worker in workers:
+            try:
+                replies.append(worker.receive())
+            except WorkerError as error:
+                entry.error, entry.seconds = str(error), []
+        if entry.error:
+            return
+        seconds = 1 / sum(1 / float(reply["seconds"]) for reply in replies)
+        overhead = float(replies[0].get("overhead", 0))
+        # Noise can make the overhead of a very short call seem larger than the call.
+        entry.seconds.append(max(seconds - overhead, seconds / 10))
+        entry.overheads.append(overhead)

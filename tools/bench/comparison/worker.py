@@ -1,0 +1,103 @@
+"""A child process that is stopped whenever it is not being asked, so that its threads cannot spin."""
+
+import contextlib
+import ctypes
+import os
+import re
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from .protocol import decode, encode
+
+PR_SET_PDEATHSIG = 1
+REPLY_TIMEOUT = 300
+
+
+class WorkerError(Exception):
+    pass
+
+
+def usable_cores() -> list[int]:
+    """One CPU of each physical core first, so that two threads do not share a core."""
+    if sys.platform != "linux":
+        return list(range(os.cpu_count() or 1))
+
+    def is_second_thread(cpu: int) -> bool:
+        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        return siblings.exists() and re.split(r"\D", siblings.read_text())[0] != str(cpu)
+
+    return sorted(sorted(os.sched_getaffinity(0)), key=is_second_thread)
+
+
+class Worker:
+    """Starts with the first request, and again after a crash."""
+
+    def __init__(
+        self, command: Sequence[str], cores: Sequence[int], environment: Mapping[str, str]
+    ) -> None:
+        self._command = command
+        self._cores = cores
+        self._environment = {**os.environ, **environment}
+        self._process: subprocess.Popen[str] | None = None
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the worker)
+
+    def ask(self, command: str, **fields: object) -> dict[str, str]:
+        self.send(command, **fields)
+        return self.receive()
+
+    def send(self, command: str, **fields: object) -> None:
+        process = self._process = self._process or self._start()
+        assert process.stdin
+        process.send_signal(signal.SIGCONT)
+        # If the worker is dead, receive() says so.
+        with contextlib.suppress(BrokenPipeError):
+            os.write(process.stdin.fileno(), encode({"command": command, **fields}).encode())
+
+    def receive(self) -> dict[str, str]:
+        process = self._process
+        assert process and process.stdout
+        answered = select.select([process.stdout], [], [], REPLY_TIMEOUT)[0]
+        line = process.stdout.readline() if answered else ""
+        if not line:
+            self.close()
+            what = f"ended with status {process.returncode}" if answered else "did not answer"
+            raise WorkerError(f"the process {what}: {self._last_words()}")
+        process.send_signal(signal.SIGSTOP)
+        reply = decode(line)
+        if "error" in reply:
+            raise WorkerError(reply["error"])
+        return reply
+
+    def close(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.communicate()
+            self._process = None
+
+    def _start(self) -> "subprocess.Popen[str]":
+        def set_up() -> None:
+            if sys.platform == "linux":
+                os.sched_setaffinity(0, self._cores)
+                # A stopped process would never notice that its parent is gone.
+                ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+        return subprocess.Popen(
+            self._command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=self._environment,
+            text=True,
+            errors="replace",
+            preexec_fn=set_up,
+        )
+
+    def _last_words(self) -> str:
+        self._log.seek(0)
+        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        return lines[-1][:300] if lines else "no message"

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "tools/bench/cases.h"
+#include "tools/bench/tensor.h"
+
+namespace qfuse::bench {
+
+/// One way to compute a case, ready to be timed.
+struct Contender {
+  std::function<void()> run{};
+  /// If set, what another thread does over and over while `run` is timed.
+  std::function<void()> rival{};
+  /// Holds the result after the first run. Empty if the contender computes nothing to check.
+  Tensor output{};
+  std::string implementation{};
+  /// The work of one run.
+  double multiply_adds = 0;
+  double bytes = 0;
+  /// The time that it took to make the op from its weights, which belongs to the first call.
+  double setup_seconds = 0;
+  /// Packed weight bytes per int8 weight, where the variant measures that.
+  double packed_ratio = 0;
+};
+
+/// All that another engine needs to compute a case on the same data.
+struct CaseData {
+  std::map<std::string, Tensor> tensors{};
+  std::map<std::string, double> numbers{};
+};
+
+/// The variants that exist for a case. One that ends in this has weights of -63 to 63.
+[[nodiscard]] std::vector<std::string> variants_of(const Case& c);
+inline constexpr const char* kSevenBitSuffix = "_7bit";
+
+[[nodiscard]] Contender make_contender(const Case& c, const std::string& variant, int threads);
+
+[[nodiscard]] CaseData data_of(const Case& c, bool seven_bit);
+
+/// Seconds on a steady clock.
+[[nodiscard]] double now();
+
+/// Runs a contender's rival, if it has one, for as long as this lives.
+class RivalThread {
+ public:
+  explicit RivalThread(const Contender& contender);
+  ~RivalThread();
+  RivalThread(const RivalThread&) = delete;
+  RivalThread& operator=(const RivalThread&) = delete;
+
+ private:
+  alignas(64) std::atomic<bool> running_ = false;
+  alignas(64) std::thread thread_;
+};
+
+}  // namespace qfuse::bench
