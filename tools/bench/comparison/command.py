@@ -1,4 +1,4 @@
-"""Runs a comparison from start to end. Until it enters the peers' environment, it needs no package."""
+"""Runs a comparison. Until it enters the peers' environment, it needs no package."""
 
 import os
 import platform

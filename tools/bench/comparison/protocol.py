@@ -1,7 +1,7 @@
 """What the driver and its workers say to each other: a line of tab-separated NAME=VALUE each way.
 
 command   request                                  reply
-info                                               version; qfuse-bench adds cases and the CPU's facts
+info                                               version; qfuse-bench adds cases and the CPU
 prepare   variant, threads, output (a .npy file    implementation, first_call; qfuse-bench adds
           to write); case for qfuse-bench;         multiply_adds, bytes, packed_ratio
           folder and tiny (operands) for a peer

@@ -1,4 +1,4 @@
-"""A child process that is stopped whenever it is not being asked, so that its threads cannot spin."""
+"""A child process that is stopped between requests, so that its threads cannot spin."""
 
 import contextlib
 import ctypes

@@ -1,5 +1,6 @@
-"""OpenVINO's CPU plugin, on a graph that it fuses into one int8 node with uint8 NHWC at both ends."""
+"""OpenVINO's CPU plugin, on a graph that it fuses into an int8 node with NHWC codes at its ends."""
 
+import re
 from functools import cache
 from time import perf_counter
 from typing import Any
@@ -28,13 +29,15 @@ def _number(value: Array) -> Any:
     return ops.constant(np.asarray(value, np.float32))
 
 
+def _real_range(data: Operands, name: str) -> list[float]:
+    return [(code - data.zero_point(name)) * data.scale(name) for code in (0, 255)]
+
+
 def _dequantized(data: Operands, name: str, parameter: Any) -> Any:
+    """Only a FakeQuantize makes a convolution int8. This one is folded away."""
     codes = parameter if data.op == "matmul" else ops.transpose(parameter, [0, 3, 1, 2])
-    values = ops.convert(codes, np.float32)
-    if data.zero_point(name):
-        zero_point = ops.constant(np.array(data.zero_point(name), np.uint8))
-        values = ops.subtract(values, ops.convert(zero_point, np.float32))
-    return ops.multiply(values, _number(data.scale(name)))
+    bounds = map(_number, (0, 255, *_real_range(data, name)))
+    return ops.fake_quantize(ops.convert(codes, np.float32), *bounds, 256)
 
 
 def _product(data: Operands, values: Any) -> Any:
@@ -63,8 +66,7 @@ def _model(data: Operands, feeds: dict[str, Array]) -> Any:
         real = ops.add(real, _dequantized(data, "residual", inputs["residual"]))
     if data.integer("relu"):
         real = ops.relu(real)
-    low, high = ((code - data.zero_point("output")) * data.scale("output") for code in (0, 255))
-    codes = ops.fake_quantize(real, *map(_number, (low, high, 0, 255)), 256)
+    codes = ops.fake_quantize(real, *map(_number, (*_real_range(data, "output"), 0, 255)), 256)
     output = ops.convert(codes, np.uint8)
     if data.op != "matmul":
         output = ops.transpose(output, [0, 2, 3, 1])
@@ -72,10 +74,12 @@ def _model(data: Operands, feeds: dict[str, Array]) -> Any:
 
 
 def _kernels(compiled: Any) -> list[str]:
-    nodes = [node.get_rt_info() for node in compiled.get_runtime_model().get_ordered_ops()]
+    """The nodes that do work. A "fake" reorder only gives memory another description."""
+    nodes = compiled.get_runtime_model().get_ordered_ops()
+    facts = [node.get_rt_info() for node in nodes if not node.get_friendly_name().endswith("_fake")]
     return [
         f"{node['layerType'].astype(str)} {node['primitiveType'].astype(str)}"
-        for node in nodes
+        for node in facts
         if node["layerType"].astype(str) not in IDLE_NODES
     ]
 
@@ -97,7 +101,7 @@ def prepare(data: Operands, _variant: str, threads: int) -> Prepared:
     request = compiled.create_infer_request()
     seconds = perf_counter() - start
     kernels = ", ".join(_kernels(compiled))
-    if "_i8" not in kernels.lower() and "_u8" not in kernels.lower():
+    if not re.search(r"(Convolution|FullyConnected) \w+_[IU]8", kernels, re.IGNORECASE):
         raise UnsupportedError(f"it chose no int8 kernel: {kernels}")
     for index, array in enumerate(feeds.values()):
         request.set_input_tensor(index, ov.Tensor(array, shared_memory=True))

@@ -1,0 +1,1 @@
+"""Makes this folder a package, so that mypy can tell compare.py from others of that name."""
