@@ -63,6 +63,8 @@ def _cpu_name() -> str:
 def _measure(
     options: Namespace, cases: list[str], info: dict[str, str], engines: list[Engine]
 ) -> Results:
+    # NumPy's idle threads would spin beside the contenders. Those are given their own counts.
+    os.environ["OMP_NUM_THREADS"] = "1"
     from .runner import Runner, Settings  # It needs NumPy.
 
     cores = len(usable_cores())

@@ -15,6 +15,8 @@ class Engine:
     ops: tuple[str, ...] = PRODUCTS
     #: Preferred where conda is at hand.
     conda_package: str = ""
+    #: Each model has threads of its own, which would spin while another model is timed.
+    pool_per_model: bool = False
 
 
 ENGINES = (
@@ -24,8 +26,9 @@ ENGINES = (
         "ONNX Runtime",
         ("onnxruntime", "onnx<1.20"),
         ("onnxruntime", "onnxruntime_u8u8"),
+        pool_per_model=True,
     ),
-    Engine("xnnpack", "XNNPACK (LiteRT)", ("ai-edge-litert",), ("xnnpack",)),
+    Engine("xnnpack", "XNNPACK (LiteRT)", ("ai-edge-litert",), ("xnnpack",), pool_per_model=True),
     # The wheel of torch brings gigabytes of CUDA libraries.
     Engine(
         "fbgemm",

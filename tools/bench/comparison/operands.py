@@ -47,6 +47,11 @@ class Operands:
         return "residual" in self.tensors
 
     @property
+    def activations(self) -> dict[str, Array]:
+        """The tensors that are no constants of a model."""
+        return {name: self[name] for name in ("input", "residual") if name in self.tensors}
+
+    @property
     def sum_scales(self) -> Array:
         """The real value of one accumulator unit, per output channel."""
         return self["weight_scales"].astype(np.float64) * self.scale("input")

@@ -19,7 +19,6 @@ from .worker import Worker, WorkerError, usable_cores
 
 PEER_ENVIRONMENT = {
     "PYTHONPATH": str(Path(__file__).resolve().parents[1]),
-    "OPENBLAS_NUM_THREADS": "1",
     "TF_ENABLE_ONEDNN_OPTS": "1",
     # Some engines allocate their output on each call. Keep malloc from returning it to the system.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
@@ -52,17 +51,20 @@ class Runner:
         self._engines: list[Engine] = []
         self._workers: dict[tuple[str, int], Worker] = {}
         self._order = random.Random(0)
-        self._bench = self._worker("qfuse", settings.threads[0])
+        self._bench = self._ours(settings.threads[0])
 
     def close(self) -> None:
         for worker in self._workers.values():
             worker.close()
 
     def add_engine(self, engine: Engine) -> str:
-        """Returns its version."""
-        version = self._worker(engine.variants[0], self._settings.threads[0], engine).ask("info")
+        """Starts its processes, side by side since importing is slow, and returns its version."""
+        workers = [self._peer(engine, engine.variants[0], t) for t in self._settings.threads]
+        for worker in workers:
+            worker.send("info")
+        versions = [worker.receive()["version"] for worker in workers]
         self._engines.append(engine)
-        return version["version"]
+        return versions[0]
 
     def run(self, name: str) -> CaseResult:
         result = CaseResult(name)
@@ -76,17 +78,21 @@ class Runner:
             worker.ask("clear")
         return result
 
-    def _worker(self, name: str, threads: int, engine: Engine | None = None) -> Worker:
+    def _ours(self, threads: int, first_core: int = 0) -> Worker:
+        key = (f"qfuse from core {first_core}", threads)
+        if key not in self._workers:
+            cores = self._cores[first_core : first_core + threads]
+            self._workers[key] = Worker([str(self._settings.bench), "--serve"], cores, {})
+        return self._workers[key]
+
+    def _peer(self, engine: Engine, variant: str, threads: int) -> Worker:
         """Engines fix their pools at the start, so each number of threads has its own process."""
-        if (name, threads) not in self._workers:
-            cores = self._cores[1:2] if name == TWO_PROCESSES else self._cores[:threads]
-            if engine:
-                command = [sys.executable, "-m", f"{__package__}.peer_worker", engine.name]
-                environment = {**PEER_ENVIRONMENT, "OMP_NUM_THREADS": str(threads)}
-            else:
-                command, environment = [str(self._settings.bench), "--serve"], {}
-            self._workers[name, threads] = Worker(command, cores, environment)
-        return self._workers[name, threads]
+        key = (variant if engine.pool_per_model and threads > 1 else engine.name, threads)
+        if key not in self._workers:
+            command = [sys.executable, "-m", f"{__package__}.peer_worker", engine.name]
+            environment = {**PEER_ENVIRONMENT, "OMP_NUM_THREADS": str(threads)}
+            self._workers[key] = Worker(command, self._cores[:threads], environment)
+        return self._workers[key]
 
     def _export(self, name: str, seven_bit: bool, folder: Path) -> Path:
         shutil.rmtree(folder, ignore_errors=True)
@@ -123,7 +129,7 @@ class Runner:
             for threads in self._settings.threads:
                 for variant, engine in group:
                     entry = Entry(variant, threads)
-                    worker = self._worker(variant if engine else "qfuse", threads, engine)
+                    worker = self._peer(engine, variant, threads) if engine else self._ours(threads)
                     self._prepare(entry, worker, case.op, fields, exact)
                     case.entries.append(entry)
                     if not entry.error and variant != "many_shapes":
@@ -131,11 +137,11 @@ class Runner:
 
         single = case.find("qfuse", 1)
         if single and not single.error and 2 in self._settings.threads and case.op in PRODUCTS:
-            twin = self._worker(TWO_PROCESSES, 1)
+            twin = self._ours(1, first_core=1)
             output = self._scratch / "twin.npy"
             twin.ask("prepare", case=case.name, variant="qfuse", threads=1, output=output)
             case.entries.append(Entry(TWO_PROCESSES, 2))
-            turns.append((case.entries[-1], [self._worker("qfuse", 1), twin]))
+            turns.append((case.entries[-1], [self._ours(1), twin]))
         return turns
 
     def _prepare(

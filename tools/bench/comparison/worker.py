@@ -11,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
 from .protocol import decode, encode
 
@@ -44,7 +45,7 @@ class Worker:
         self._cores = cores
         self._environment = {**os.environ, **environment}
         self._process: subprocess.Popen[str] | None = None
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the worker)
+        self._log: IO[bytes] | None = None
 
     def ask(self, command: str, **fields: object) -> dict[str, str]:
         self.send(command, **fields)
@@ -64,9 +65,10 @@ class Worker:
         answered = select.select([process.stdout], [], [], REPLY_TIMEOUT)[0]
         line = process.stdout.readline() if answered else ""
         if not line:
+            last_words = self._last_words()
             self.close()
             what = f"ended with status {process.returncode}" if answered else "did not answer"
-            raise WorkerError(f"the process {what}: {self._last_words()}")
+            raise WorkerError(f"the process {what}: {last_words}")
         process.send_signal(signal.SIGSTOP)
         reply = decode(line)
         if "error" in reply:
@@ -77,7 +79,9 @@ class Worker:
         if self._process:
             self._process.kill()
             self._process.communicate()
-            self._process = None
+        if self._log:
+            self._log.close()
+        self._process = self._log = None
 
     def _start(self) -> "subprocess.Popen[str]":
         def set_up() -> None:
@@ -86,6 +90,7 @@ class Worker:
                 # A stopped process would never notice that its parent is gone.
                 ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (close() closes it)
         return subprocess.Popen(
             self._command,
             stdin=subprocess.PIPE,
@@ -98,6 +103,7 @@ class Worker:
         )
 
     def _last_words(self) -> str:
+        assert self._log
         self._log.seek(0)
         lines = self._log.read().decode(errors="replace").strip().splitlines()
         return lines[-1][:300] if lines else "no message"

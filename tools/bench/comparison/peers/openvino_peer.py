@@ -85,7 +85,7 @@ def _kernels(compiled: Any) -> list[str]:
 
 
 def prepare(data: Operands, _variant: str, threads: int) -> Prepared:
-    feeds = {name: data[name] for name in ("input", "residual") if name in data.tensors}
+    feeds = data.activations
     output = empty(data.output_shape, np.uint8)
     if data.op == "matmul":
         feeds["input"], output = feeds["input"][0, 0], output[0, 0]

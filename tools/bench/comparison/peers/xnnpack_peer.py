@@ -121,7 +121,7 @@ def _model(data: Operands, feeds: list[str]) -> bytes:
 
 
 def prepare(data: Operands, _variant: str, threads: int) -> Prepared:
-    feeds = [name for name in ("input", "residual") if name in data.tensors]
+    feeds = list(data.activations)
     model = _model(data, feeds)
     start = perf_counter()
     interpreter = Interpreter(model_content=model, num_threads=threads)
