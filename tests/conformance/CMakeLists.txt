@@ -1,0 +1,1 @@
+qfuse_add_test(conformance_test SOURCES conformance_test.cc LIBRARIES qfuse_cases EACH_ISA)

@@ -1,0 +1,111 @@
+#include <CLI/CLI.hpp>
+#include <exception>
+#include <iostream>
+#include <map>
+#include <string>
+
+#include "qfuse/info.h"
+#include "qfuse/limits.h"
+#include "tools/cases/ops.h"
+#include "tools/cli/commands.h"
+#include "tools/profile/command.h"
+#include "tools/profile/text.h"
+
+namespace qfuse::cli {
+namespace {
+
+void add_context_options(CLI::App& command, ContextOptions& options) {
+  static const std::map<std::string, Route> kRoutes = {{"auto", Route::kAuto},
+                                                       {"onednn", Route::kOneDnn},
+                                                       {"onednn-matmul", Route::kOneDnnMatMul},
+                                                       {"highway", Route::kHighway}};
+  command.add_option("--threads", options.threads, "Threads for each call; 0, the default, is all")
+      ->check(CLI::Range(0, limits::kMaxThreads));
+  command
+      .add_option_function<std::string>(
+          "--route", [&options](const std::string& name) { options.route = kRoutes.at(name); },
+          "The kernels to use")
+      ->check(CLI::IsMember(kRoutes));
+}
+
+CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
+  CLI::App* command = app.add_subcommand("run", "Run the op calls in case files");
+  command->add_option("FILE", arguments.files, "Case files; - is standard input")->required();
+  command->add_flag("--check", arguments.check, "Compare with what the files expect");
+  command->add_flag("--json", arguments.json, "Print a line of JSON for each case");
+  add_context_options(*command, arguments.context);
+  command->add_flag("--strict", arguments.context.strict,
+                    "Refuse a call rather than run a oneDNN reference kernel");
+  command->add_option("--trace", arguments.context.trace_file, "Write a trace for qfuse profile")
+      ->type_name("FILE");
+  std::string ops = "Ops:";
+  for (const cases::Op& op : cases::all_ops()) ops.append("\n  ").append(op.name);
+  command->footer(ops);
+  return command;
+}
+
+CLI::App* add_info(CLI::App& app, InfoArguments& arguments) {
+  CLI::App* command = app.add_subcommand("info", "Show the CPU, the libraries and the routes");
+  command->add_flag("--json", arguments.json, "Print one JSON object");
+  add_context_options(*command, arguments.context);
+  return command;
+}
+
+void add_profile(CLI::App& app, profile::Options& options) {
+  CLI::App* command = app.add_subcommand("profile", "Profile a qfuse trace or a oneDNN log");
+  command->add_option("FILE", options.file, "The trace or log; - is standard input")->required();
+  command->add_option("--capacity", options.capacities, "Cache capacities to count misses at")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("N,N,...");
+  command->add_flag("--json", options.json, "Print one JSON object");
+  command->add_option("--html", options.html, "Also write a self-contained page")
+      ->type_name("FILE");
+  command->add_option_function<double>(
+      "--min-hit-rate", [&options](double rate) { options.min_hit_rate = rate; },
+      "Exit with 1 below this hit rate, from 0 to 1");
+  command->add_flag("--fail-on-reference", options.fail_on_reference,
+                    "Exit with 1 if a reference kernel ran");
+}
+
+int dispatch(int argc, char** argv) {
+  CLI::App app("Exact, fused int8 operators for CPU inference engines.", "qfuse");
+  app.set_version_flag("--version", std::string("qfuse ") + version());
+  app.require_subcommand(0, 1);
+  RunArguments run_arguments;
+  InfoArguments info_arguments;
+  profile::Options profile_options;
+  const CLI::App* run = add_run(app, run_arguments);
+  const CLI::App* info = add_info(app, info_arguments);
+  add_profile(app, profile_options);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    throw std::runtime_error(std::string(error.what()) + " (see --help)");
+  }
+
+  if (app.get_subcommands().empty()) {
+    std::cerr << app.help();
+    return kBadUsage;
+  }
+  if (run->parsed()) return run_command(run_arguments, std::cout, std::cerr);
+  if (info->parsed()) return info_command(info_arguments, std::cout);
+  return profile::run_command(profile_options, std::cout, std::cerr);
+}
+
+}  // namespace
+}  // namespace qfuse::cli
+
+int main(int argc, char** argv) {
+  std::ios::sync_with_stdio(false);
+  try {
+    const int status = qfuse::cli::dispatch(argc, argv);
+    if (std::cout.flush()) return status;
+    std::cerr << "qfuse: could not write to standard output\n";
+  } catch (const std::exception& error) {
+    std::cerr << "qfuse: " << qfuse::profile::printable_path(error.what()) << '\n';
+  }
+  return qfuse::cli::kBadUsage;
+}
