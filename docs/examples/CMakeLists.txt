@@ -1,0 +1,6 @@
+foreach(example IN ITEMS mobilenet_block quick_start)
+  add_executable(example_${example} ${example}.cc)
+  target_link_libraries(example_${example} PRIVATE qfuse::qfuse qfuse_warnings)
+  add_test(NAME example_${example} COMMAND example_${example})
+endforeach()
+set_tests_properties(example_quick_start PROPERTIES PASS_REGULAR_EXPRESSION "^6\\.977 0\\.000\n$")
