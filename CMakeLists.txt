@@ -31,6 +31,8 @@ include(lib/package/dependencies.cmake)
 add_subdirectory(lib)
 add_subdirectory(primitives)
 
+# Some of the tools and tests link the dependencies without linking qfuse.
+add_link_options(${qfuse_link_options})
 if(QFUSE_BUILD_TESTS)
   enable_testing()
 endif()

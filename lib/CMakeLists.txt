@@ -22,6 +22,7 @@ target_compile_definitions(qfuse PRIVATE QFUSE_VERSION="${PROJECT_VERSION}")
 # The formulas fix each rounding step, so the compiler may not fuse or reorder float operations.
 target_compile_options(qfuse PRIVATE -fno-fast-math -ffp-contract=off)
 target_link_libraries(qfuse PRIVATE ${qfuse_dependencies} $<BUILD_INTERFACE:qfuse_warnings>)
+target_link_options(qfuse INTERFACE ${qfuse_link_options})
 set_target_properties(qfuse PROPERTIES
   CXX_VISIBILITY_PRESET hidden
   VISIBILITY_INLINES_HIDDEN ON

@@ -30,3 +30,28 @@ elseif(DNNL_CPU_RUNTIME AND NOT DNNL_CPU_RUNTIME MATCHES "^(THREADPOOL|TBB|SEQ)$
   message(FATAL_ERROR "qfuse needs a oneDNN whose CPU runtime is THREADPOOL, TBB, OMP or SEQ, "
                       "but the one in ${dnnl_DIR} has ${DNNL_CPU_RUNTIME}")
 endif()
+
+# Where the dependencies are, if not in the system's folders, and the flags that link them.
+set(qfuse_dependency_dirs "")
+set(qfuse_dependency_flags "")
+foreach(dependency IN ITEMS DNNL::dnnl TBB::tbb fmt::fmt hwy::hwy)
+  get_target_property(imported ${dependency} IMPORTED)
+  if(imported)
+    get_target_property(file ${dependency} LOCATION)
+    cmake_path(GET file PARENT_PATH folder)
+    cmake_path(GET file STEM name)
+    string(REGEX REPLACE "^lib" "-l" flag ${name})
+    list(APPEND qfuse_dependency_flags ${flag})
+    if(NOT folder IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
+      list(APPEND qfuse_dependency_dirs ${folder})
+    endif()
+  endif()
+endforeach()
+list(REMOVE_DUPLICATES qfuse_dependency_dirs)
+
+# Such libraries, like conda's, may use symbols of a newer C++ runtime that lies beside them. The
+# loader finds it on the run path, but the linker sees only the compiler's.
+set(qfuse_link_options "")
+if(qfuse_dependency_dirs AND CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
+  set(qfuse_link_options -Wl,--allow-shlib-undefined)
+endif()

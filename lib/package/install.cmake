@@ -3,29 +3,11 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-# Where the dependencies are, if not in the system's folders, and the flags that link them.
-set(dependency_dirs "")
-set(dependency_flags "")
-foreach(dependency IN ITEMS DNNL::dnnl TBB::tbb fmt::fmt hwy::hwy)
-  get_target_property(imported ${dependency} IMPORTED)
-  if(imported)
-    get_target_property(file ${dependency} LOCATION)
-    cmake_path(GET file PARENT_PATH folder)
-    cmake_path(GET file STEM name)
-    string(REGEX REPLACE "^lib" "-l" flag ${name})
-    list(APPEND dependency_flags ${flag})
-    if(NOT folder IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
-      list(APPEND dependency_dirs ${folder})
-    endif()
-  endif()
-endforeach()
-list(REMOVE_DUPLICATES dependency_dirs)
-
 # Bundled libraries get a folder of their own, so that they never hide the system's from other
 # programs. `run_path` is where the installed library's dependencies are, with @LIB@ for its folder.
 set(bundle FALSE)
-set(run_path ${dependency_dirs})
-if(QFUSE_BUNDLE_DEPENDENCIES AND BUILD_SHARED_LIBS AND dependency_dirs)
+set(run_path ${qfuse_dependency_dirs})
+if(QFUSE_BUNDLE_DEPENDENCIES AND BUILD_SHARED_LIBS AND qfuse_dependency_dirs)
   set(bundle TRUE)
   set(run_path "@LIB@/qfuse")
 endif()
@@ -46,7 +28,7 @@ endif()
 if(bundle)
   install(RUNTIME_DEPENDENCY_SET qfuse_needs
           DESTINATION ${CMAKE_INSTALL_LIBDIR}/qfuse
-          DIRECTORIES ${dependency_dirs}
+          DIRECTORIES ${qfuse_dependency_dirs}
           POST_EXCLUDE_REGEXES "^(/usr)?/lib(64)?/")
 endif()
 
@@ -69,9 +51,10 @@ string(REPLACE "@LIB@" "\${libdir}" pc_libs "${run_path_flags}")
 if(BUILD_SHARED_LIBS)
   list(PREPEND pc_libs "-Wl,-rpath,\${libdir}")
 else()
-  list(TRANSFORM dependency_dirs PREPEND -L OUTPUT_VARIABLE search_flags)
-  list(APPEND pc_libs ${search_flags} ${dependency_flags} ${OpenMP_CXX_FLAGS} -lstdc++ -lm -pthread)
+  list(TRANSFORM qfuse_dependency_dirs PREPEND -L OUTPUT_VARIABLE search_flags)
+  list(APPEND pc_libs ${search_flags} ${qfuse_dependency_flags} ${OpenMP_CXX_FLAGS} -lstdc++ -lm -pthread)
 endif()
+list(APPEND pc_libs ${qfuse_link_options})
 list(JOIN pc_libs " " pc_libs)
 configure_file(${CMAKE_CURRENT_LIST_DIR}/qfuse.pc.in qfuse.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/qfuse.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
