@@ -1,30 +1,48 @@
 #pragma once
 
 #include <algorithm>
-#include <atomic>
+#include <array>
 #include <cstdint>
 #include <memory>
-#include <optional>
 
+#include "lib/buffer.h"
 #include "lib/function_ref.h"
 #include "lib/integers.h"
 #include "qfuse/context.h"
 
 namespace qfuse::detail {
 
-/// Hands out the numbers below a count, each once, to any threads.
+/// Hands out the numbers below a count, each once. A task takes those of its own share first, so
+/// that from call to call a core finds its data in its own cache. Then it helps the others.
 class ItemQueue {
  public:
-  explicit ItemQueue(std::int64_t items) : items_(items) {}
+  ItemQueue(std::int64_t items, int tasks) : count_(std::min(tasks, kMostShares)) {
+    for (int i = 0; i < count_; ++i) {
+      shares_[i].next = items * i / count_;
+      shares_[i].end = items * (i + 1) / count_;
+    }
+  }
 
-  std::optional<std::int64_t> take() {
-    const std::int64_t item = next_.fetch_add(1, std::memory_order_relaxed);
-    return item < items_ ? std::optional(item) : std::nullopt;
+  /// Calls `work(item)` until no item is left.
+  template <typename Work>
+  void drain(int task, const Work& work) {
+    for (int i = 0; i < count_; ++i) {
+      Share& share = shares_[(task + i) % count_];
+      const auto take = [&] { return __atomic_fetch_add(&share.next, 1, __ATOMIC_RELAXED); };
+      for (std::int64_t item = take(); item < share.end; item = take()) work(item);
+    }
   }
 
  private:
-  std::atomic<std::int64_t> next_ = 0;
-  std::int64_t items_;
+  static constexpr int kMostShares = 32;
+  // Not std::atomic, whose constructor would touch the cache lines of shares that are not used.
+  struct alignas(kCacheLine) Share {
+    std::int64_t next;
+    std::int64_t end;
+  };
+
+  std::array<Share, kMostShares> shares_;
+  int count_;
 };
 
 /// Runs tasks on the threads that the host chose. Tasks must not throw, nest or wait for each
@@ -55,10 +73,9 @@ class Executor {
       for (std::int64_t item = 0; item < items; ++item) work(0, item);
       return;
     }
-    ItemQueue queue(items);
-    run(static_cast<int>(std::min<std::int64_t>(tasks, items)), [&](int task) {
-      while (const auto item = queue.take()) work(task, *item);
-    });
+    tasks = static_cast<int>(std::min<std::int64_t>(tasks, items));
+    ItemQueue queue(items, tasks);
+    run(tasks, [&](int task) { queue.drain(task, [&](std::int64_t item) { work(task, item); }); });
   }
 
   /// Cuts `[0, count)` into one range per task, each of about `least_per_task` or more, and calls

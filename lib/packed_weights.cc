@@ -1,11 +1,28 @@
 #include "lib/packed_weights.h"
 
+#include <sys/mman.h>
+
 #include <utility>
 
 #include "lib/fail.h"
 #include "qfuse/limits.h"
 
 namespace qfuse::detail {
+namespace {
+
+// A matrix-vector product streams its weights faster than small pages can be looked up. The advice
+// covers only huge pages that lie wholly within the buffer, so it costs no memory.
+void prefer_huge_pages([[maybe_unused]] const Buffer& buffer) {
+#if defined(MADV_HUGEPAGE)
+  constexpr std::size_t kHugePage = std::size_t{2} << 20;
+  void* start = buffer.data();
+  std::size_t bytes = buffer.size();
+  if (std::align(kHugePage, kHugePage, start, bytes) == nullptr) return;
+  ::madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+}
+
+}  // namespace
 
 const std::byte* PackedWeights::find(const WeightLayout& layout) const {
   for (const Copy* copy = published_.load(std::memory_order_acquire); copy != nullptr;
@@ -34,6 +51,7 @@ const std::byte* PackedWeights::get(ContextState& context,
     newest_->layout->unpack(newest_->data.data(), recovered.data<std::int8_t>());
   }
   auto copy = std::make_unique<Copy>(Copy{layout, Buffer(layout->bytes()), nullptr});
+  prefer_huge_pages(copy->data);
   std::byte* packed = copy->data.data();
   layout->pack(context.executor, (first ? plain_ : recovered).data<std::int8_t>(), packed);
 

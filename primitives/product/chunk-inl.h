@@ -50,6 +50,11 @@ struct Accumulator {
 #endif
   }
 
+  /// The same for an accumulator that is still zero, which saves the addition.
+  HWY_INLINE void start_with_products(Pairs a, Pairs b) {
+    first = hn::ReorderWidenMulAccumulate(kSums, a, b, hn::Zero(kSums), second);
+  }
+
   [[nodiscard]] HWY_INLINE Sums total() const { return hn::RearrangeToOddPlusEven(first, second); }
 
   Sums first;

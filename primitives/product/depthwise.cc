@@ -35,10 +35,12 @@ struct RowProduct {
   std::int32_t* sums;
 };
 
-/// With `kTapPairs` above 0, the steps are known too: those of a dense window of that size.
-template <int kTapPairs, int kTapEntries>
+/// Each template argument that is not 0 replaces what it names with a constant.
+template <int kLines, int kTapPairs, int kTapEntries>
 HWY_NOINLINE void multiply_row(const DepthwiseBlocking& b, const RowProduct& product) {
   const RowProduct p = product;
+  constexpr bool kKnown = kLines > 0;
+  const std::int64_t line_count = kKnown ? kLines : p.line_count;
   const std::int64_t tap_pairs = kTapPairs > 0 ? kTapPairs : b.tap_pairs;
   const std::int64_t pixel_step = (kTapPairs > 0 ? 1 : b.pixel_entries) * kEntry;
   const std::int64_t tap_step = (kTapPairs > 0 ? kTapEntries : b.tap_entries) * kEntry;
@@ -47,15 +49,19 @@ HWY_NOINLINE void multiply_row(const DepthwiseBlocking& b, const RowProduct& pro
     for (std::int64_t chunk = 0; chunk < p.chunks; ++chunk) {
       Tile<kPixels> tile;
       const std::int16_t* weights = p.weights + chunk * p.chunk_weights;
-      for (std::int64_t line = 0; line < p.line_count; ++line) {
+      const auto add_line = [&](std::int64_t line, bool starts) QFUSE_INLINE {
         const std::int16_t* entries = p.lines[line] + chunk * chunk_step + first * pixel_step;
         for (std::int64_t tap = 0; tap < tap_pairs; ++tap, entries += tap_step, weights += kEntry) {
           tile.for_each([&](int pixel, int v, Accumulator& sum) QFUSE_INLINE {
-            sum.add_products(hn::Load(kPairs, weights + 2 * v * kLanes),
-                             hn::Load(kPairs, entries + pixel * pixel_step + 2 * v * kLanes));
+            const Pairs taps = hn::Load(kPairs, weights + 2 * v * kLanes);
+            const Pairs codes = hn::Load(kPairs, entries + pixel * pixel_step + 2 * v * kLanes);
+            starts&& tap == 0 ? sum.start_with_products(taps, codes)
+                              : sum.add_products(taps, codes);
           });
         }
-      }
+      };
+      if constexpr (kKnown) add_line(0, true);
+      for (std::int64_t line = kKnown ? 1 : 0; line < line_count; ++line) add_line(line, false);
       tile.for_each([&](int pixel, int v, const Accumulator& sum) QFUSE_INLINE {
         hn::Store(sum.total(), kSums,
                   p.sums + ((first + pixel) * p.chunks + chunk) * kChunk + v * kLanes);
@@ -64,11 +70,16 @@ HWY_NOINLINE void multiply_row(const DepthwiseBlocking& b, const RowProduct& pro
   });
 }
 
-auto* choose_multiply(const DepthwiseBlocking& b) {
-  if (b.pixel_entries == 1 && b.tap_pairs == 2 && b.tap_entries == 2) return &multiply_row<2, 2>;
-  if (b.pixel_entries == 1 && b.tap_pairs == 2 && b.tap_entries == 1) return &multiply_row<2, 1>;
-  if (b.pixel_entries == 1 && b.tap_pairs == 3 && b.tap_entries == 2) return &multiply_row<3, 2>;
-  return &multiply_row<0, 0>;
+// Windows 3 and 5 wide are nearly all there are.
+HWY_INLINE void multiply(const DepthwiseBlocking& b, const RowProduct& p) {
+  const auto is = [&](int pairs, int entries) {
+    return b.pixel_entries == 1 && b.tap_pairs == pairs && b.tap_entries == entries;
+  };
+  if (is(2, 2))
+    return p.line_count == 3 ? multiply_row<3, 2, 2>(b, p) : multiply_row<0, 2, 2>(b, p);
+  if (is(2, 1) && p.line_count == 3) return multiply_row<3, 2, 1>(b, p);
+  if (is(3, 2)) return multiply_row<0, 3, 2>(b, p);
+  multiply_row<0, 0, 0>(b, p);
 }
 
 struct Item {
@@ -102,7 +113,6 @@ void run_slab(const Problem& problem, const DepthwiseBlocking& b, const KernelCa
                 pairs, channels, weights);
 
   const LineMaker maker(problem, b, call, channel, chunks, item.first_x);
-  const auto multiply = choose_multiply(b);
   std::int64_t* line_rows = b.line_rows.in(scratch);
   const std::int16_t** window_lines = b.window_lines.in(scratch);
   std::int32_t* sums = b.sums.in(scratch);

@@ -138,6 +138,15 @@ class LineMaker {
       for (; x < 0 && x < end; x += step, entry += kEntry) {
         store_entry(padding, load_or_pad(x + dilation), zero_point, entry);
       }
+      if (step == dilation && x < inner_end) {
+        // Each pixel is in two entries, one after the other.
+        Bytes first = load(x);
+        for (; x < inner_end; x += step, entry += kEntry) {
+          const Bytes second = load(x + step);
+          store_entry(first, second, zero_point, entry);
+          first = second;
+        }
+      }
       for (; x < inner_end; x += step, entry += kEntry) {
         store_entry(load(x), load(x + dilation), zero_point, entry);
       }

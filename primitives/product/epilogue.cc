@@ -57,7 +57,7 @@ HWY_INLINE void copy_part_of_chunk(const T* from, std::int64_t count, T* to) {
   *to = *from;
 }
 
-// 8-bit values must be within their type already.
+// 8-bit values saturate, provided that they are within int32.
 template <typename Out>
 HWY_INLINE void store_chunk(const Floats (&values)[kVectors], Out* out) {
   if constexpr (std::is_same_v<Out, float>) {
@@ -115,6 +115,7 @@ HWY_INLINE void for_each_row(const Epilogue& e, const SumBlock& block, std::int6
   Out* out = static_cast<Out*>(e.output) + block.row * e.output_stride + block.column + first;
   const std::int64_t end = block.row + block.rows;
   if (count >= kChunk) {
+#pragma GCC unroll 2
     for (std::int64_t row = block.row; row < end; ++row) {
       compute(sums, row, out);
       sums += block.stride;
@@ -158,9 +159,12 @@ HWY_INLINE void apply_general_steps(const Epilogue& e, std::int64_t row, std::in
   }
 }
 
-// The arguments are copies, so that a store of bytes cannot alias them and force a reload.
-template <typename Out, bool kGeneral>
-HWY_NOINLINE void finish_in_float(const Epilogue e, const SumBlock block) {
+template <typename Out, Epilogue::Mode kMode>
+HWY_NOINLINE void finish_in_float(const Epilogue& epilogue, const SumBlock& sum_block) {
+  // Copies, so that a store of bytes cannot alias them and force a reload.
+  const Epilogue e = epilogue;
+  const SumBlock block = sum_block;
+  constexpr bool kGeneral = kMode == Epilogue::Mode::kGeneral;
   using Limits = std::numeric_limits<Out>;
   const Floats low =
       hn::Set(kFloats, kGeneral ? static_cast<float>(Limits::lowest()) : e.activation.low);
@@ -184,7 +188,7 @@ HWY_NOINLINE void finish_in_float(const Epilogue e, const SumBlock block) {
           if constexpr (kGeneral) {
             apply_general_steps(e, row, channel, block.columns - first, values);
           }
-          if constexpr (!kGeneral || sizeof(Out) == 1) {
+          if constexpr (kMode == Epilogue::Mode::kLinear || (kGeneral && sizeof(Out) == 1)) {
             for (Floats& value : values) value = hn::Clamp(value, low, high);
           }
           store_chunk(values, out);
@@ -192,7 +196,7 @@ HWY_NOINLINE void finish_in_float(const Epilogue e, const SumBlock block) {
   }
 }
 
-HWY_NOINLINE void finish_in_integers(const Epilogue e, const SumBlock block) {
+HWY_NOINLINE void finish_in_integers(const Epilogue& e, const SumBlock& block) {
   for (std::int64_t first = 0; first < block.columns; first += kChunk) {
     for_each_row<std::int32_t>(
         e, block, first,
@@ -215,11 +219,14 @@ HWY_NOINLINE void finish_in_integers(const Epilogue e, const SumBlock block) {
 
 template <typename Out>
 HWY_INLINE void finish_as(const Epilogue& e, const SumBlock& block) {
-  if (e.mode == Epilogue::Mode::kGeneral) return finish_in_float<Out, true>(e, block);
+  if (e.mode == Epilogue::Mode::kGeneral)
+    return finish_in_float<Out, Epilogue::Mode::kGeneral>(e, block);
   if constexpr (std::is_same_v<Out, std::int32_t>) {
     finish_in_integers(e, block);
+  } else if (e.mode == Epilogue::Mode::kScale) {
+    finish_in_float<Out, Epilogue::Mode::kScale>(e, block);
   } else {
-    finish_in_float<Out, false>(e, block);
+    finish_in_float<Out, Epilogue::Mode::kLinear>(e, block);
   }
 }
 

@@ -16,6 +16,7 @@ struct Epilogue {
   enum class Mode : std::uint8_t {
     kCopy,     ///< int32 output: the sum.
     kInteger,  ///< int32 output: clamp(sum + tie, lowest, highest) + shift, without any float.
+    kScale,    ///< sum * multiplier + offset, known to be within int32 if it is to be rounded.
     kLinear,   ///< clamp(sum * multiplier + offset, low, high), already in the output's units.
     kGeneral,  ///< activation(sum * multiplier + offset + residual) * rescale + zero_point.
   };

@@ -154,9 +154,9 @@ class GemmTask {
 };
 
 void run_gemm_task(const Problem& problem, const GemmBlocking& blocking, const KernelCall& call,
-                   std::byte* scratch, ItemQueue& items) {
+                   std::byte* scratch, ItemQueue& items, int index) {
   GemmTask task(problem, blocking, call, scratch);
-  while (const auto item = items.take()) task.run_item(*item);
+  items.drain(index, [&](std::int64_t item) { task.run_item(item); });
 }
 
 }  // namespace
@@ -186,10 +186,10 @@ class GemmKernel final : public Kernel {
   }
 
   void run(const Executor& executor, const KernelCall& call) const override {
-    ItemQueue items(items_);
+    ItemQueue items(items_, tasks_);
     executor.run(tasks_, [&](int task) {
       std::byte* own = task_scratch_.in(call.workspace) + task * blocking_.scratch.bytes();
-      HWY_DYNAMIC_DISPATCH(run_gemm_task)(problem, blocking_, call, own, items);
+      HWY_DYNAMIC_DISPATCH(run_gemm_task)(problem, blocking_, call, own, items, task);
     });
   }
 

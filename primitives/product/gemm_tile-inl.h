@@ -169,23 +169,21 @@ HWY_INLINE void multiply_panel(const PanelProduct& product) {
 }
 
 /// Widens `depth` weights of each column of a packed panel, and sums the columns' own terms.
-HWY_INLINE void widen_panel(const std::int8_t* packed, std::int64_t width, std::int64_t depth,
-                            std::int16_t* widened, std::int32_t* column_terms) {
+HWY_NOINLINE void widen_panel(const std::int8_t* packed, std::int64_t width, std::int64_t depth,
+                              std::int16_t* widened, std::int32_t* column_terms) {
   Tile<1> terms;
   for (std::int64_t k = 0; k < depth; k += 4, packed += 4 * width, widened += 4 * kChunk) {
+    Pairs pairs[2 * kVectors];
+    terms.for_each([&](int /*row*/, int v, Accumulator& term) QFUSE_INLINE {
+      pairs[v] = load_weight_pairs(packed + 2 * v * kLanes);
+      pairs[kVectors + v] = load_weight_pairs(packed + 2 * (width + v * kLanes));
+      term.add_products(pairs[v], pairs[kVectors + v]);
+    });
     QFUSE_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      const Pairs first = load_weight_pairs(packed + 2 * v * kLanes);
-      const Pairs second = load_weight_pairs(packed + 2 * (width + v * kLanes));
-      hn::Store(first, kPairs, widened + 2 * v * kLanes);
-      hn::Store(second, kPairs, widened + 2 * (kChunk + v * kLanes));
-      terms.sums[v].add_products(first, second);
-    }
+    for (int i = 0; i < 2 * kVectors; ++i) hn::Store(pairs[i], kPairs, widened + 2 * i * kLanes);
   }
-  QFUSE_UNROLL
-  for (int v = 0; v < kVectors; ++v) {
-    hn::Store(terms.sums[v].total(), kSums, column_terms + v * kLanes);
-  }
+  terms.for_each([&](int /*row*/, int v, const Accumulator& term)
+                     QFUSE_INLINE { hn::Store(term.total(), kSums, column_terms + v * kLanes); });
 }
 
 /// What a row's sums have too much: its own terms of the identity, and its share of the weights'

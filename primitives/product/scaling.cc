@@ -149,6 +149,18 @@ void set_rescale(Epilogue& epilogue, Arrays& arrays, std::int64_t channels,
   epilogue.zero_point = zero_point;
 }
 
+// Usually the clip is no tighter than the output's type, and packing to 8 bits does it for free.
+bool needs_clamp(const Epilogue& epilogue, const ChannelTerms& terms, const Operands& operands) {
+  const DataType type = epilogue.output_type;
+  if (type == DataType::kFloat32) return epilogue.activation != Activation::none();
+  const double largest_value = (0x1p32 + 0x1p31 * std::abs(operands.input_shift)) *
+                                   operands.input.quantization.scale * terms.largest_scale +
+                               terms.largest_real_bias;
+  return epilogue.activation.low > static_cast<float>(lowest_code(type)) + 0.25F ||
+         epilogue.activation.high < static_cast<float>(highest_code(type)) - 0.25F ||
+         largest_value > 0x1p30 * operands.output.quantization.scale;
+}
+
 }  // namespace
 
 void check_scale_ratios(const ChannelTerms& terms, const Operands& operands,
@@ -210,6 +222,9 @@ Epilogue own_epilogue(const Problem& problem, const ChannelTerms& terms, const O
     }
   } else if (problem.output_type != DataType::kFloat32) {
     set_rescale(epilogue, arrays, channels, terms, operands);
+  }
+  if (epilogue.mode == Epilogue::Mode::kLinear && !needs_clamp(epilogue, terms, operands)) {
+    epilogue.mode = Epilogue::Mode::kScale;
   }
   return epilogue;
 }
