@@ -32,6 +32,7 @@ set_target_properties(qfuse PROPERTIES
 
 if(BUILD_SHARED_LIBS AND CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
   set(exports ${CMAKE_CURRENT_SOURCE_DIR}/package/exports.map)
-  target_link_options(qfuse PRIVATE LINKER:--version-script=${exports})
+  # TBB's workers outlive every call, so dlclose must not unmap the code that they run.
+  target_link_options(qfuse PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
   set_property(TARGET qfuse APPEND PROPERTY LINK_DEPENDS ${exports})
 endif()

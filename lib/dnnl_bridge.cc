@@ -76,7 +76,7 @@ void DnnlPrimitive::label(CacheEntry& entry, std::string_view route) const {
 }
 
 void DnnlPrimitive::run(const Executor& executor, std::span<const DnnlArgument> arguments,
-                        std::byte* scratchpad) const {
+                        std::byte* scratchpad) const try {
   // The C interface, because the C++ one builds a map and a vector on every call.
   struct Bound {
     ~Bound() {
@@ -101,6 +101,8 @@ void DnnlPrimitive::run(const Executor& executor, std::span<const DnnlArgument> 
       return dnnl_primitive_execute(primitive_.get(), stream, bound.count, bound.items.data());
     });
   });
+} catch (const std::bad_alloc&) {
+  throw_interrupted();
 }
 
 void refuse_reference(const DnnlChoice& choice) {

@@ -1,5 +1,6 @@
 #include "lib/dnnl_runtime.h"
 
+#include <atomic>
 #include <exception>
 #include <functional>
 #include <memory>
@@ -42,6 +43,12 @@ class ScopedThreadCount {
 
 namespace {
 
+// While it runs, oneDNN keeps a thread-local pointer to the pool, which an exception leaves
+// dangling. An empty GEMM is the one public call that resets it and allocates nothing.
+void forget_active_pool(void* pool) {
+  dnnl_threadpool_interop_sgemm('N', 'N', 0, 0, 0, 0, nullptr, 0, nullptr, 0, 0, nullptr, 0, pool);
+}
+
 /// The executor, as oneDNN sees it during one call.
 class ExecutorPool final : public dnnl::threadpool_interop::threadpool_iface {
  public:
@@ -54,16 +61,17 @@ class ExecutorPool final : public dnnl::threadpool_interop::threadpool_iface {
   void wait() override {}
 #endif
 
-  // oneDNN is not written for exceptions, so one is held until it has returned.
   void parallel_for(int count, const std::function<void(int, int)>& task) override {
-    if (failure_) return;
+    if (failed_) return;
     in_parallel_ = true;
-    try {
-      executor_.run(count, [&](int index) { task(index, count); });
-    } catch (...) {
-      failure_ = std::current_exception();
-    }
+    holding_failure([&] {
+      executor_.run(count, [&](int index) { call_onednn([&] { task(index, count); }); });
+    });
     in_parallel_ = false;
+  }
+
+  void call_onednn(FunctionRef<void()> call) {
+    if (!holding_failure(call)) forget_active_pool(this);
   }
 
   void rethrow_failure() const {
@@ -71,9 +79,21 @@ class ExecutorPool final : public dnnl::threadpool_interop::threadpool_iface {
   }
 
  private:
+  // Neither oneDNN nor the host's threads expect exceptions, so the first is kept for later.
+  bool holding_failure(FunctionRef<void()> work) {
+    try {
+      work();
+      return true;
+    } catch (...) {
+      if (!failed_.exchange(true)) failure_ = std::current_exception();
+      return false;
+    }
+  }
+
   const Executor& executor_;
   int threads_;
   bool in_parallel_ = false;
+  std::atomic<bool> failed_ = false;
   std::exception_ptr failure_;
 };
 
@@ -97,7 +117,10 @@ void execute_with_threads(const Executor& executor, int threads, const dnnl::eng
   const Stream stream = own_stream([&](dnnl_stream_t* created) {
     return dnnl_threadpool_interop_stream_create(created, engine.get(), &pool);
   });
-  const dnnl_status_t status = execute(stream.get());
+  dnnl_status_t status = dnnl_success;
+  // If the host's callback runs another op on this thread, oneDNN falls back on this count.
+  create_with_threads(executor, threads,
+                      [&] { pool.call_onednn([&] { status = execute(stream.get()); }); });
   pool.rethrow_failure();
   dnnl::error::wrap_c_api(status, "could not execute a primitive");
 }

@@ -8,21 +8,22 @@ namespace qfuse::detail {
 namespace {
 
 // Made at load time, because copying an Error allocates nothing and making one does.
-// NOLINTNEXTLINE(bugprone-throwing-static-initialization)
+// NOLINTBEGIN(bugprone-throwing-static-initialization)
 const Error kOutOfMemory(ErrorCode::kOutOfMemory, "", "out of memory");
+const Error kInterrupted(ErrorCode::kBackend, "", "oneDNN, TBB or parallel_for ran out of memory");
+// NOLINTEND(bugprone-throwing-static-initialization)
 
-Error describe_current_exception(std::string_view op) {
-  const auto with_op = [op](const char* text) { return fmt::format("{}: {}", op, text); };
+Error current_error() {
   try {
     throw;
   } catch (const Error& error) {
-    return {error.code(), error.argument(), with_op(error.what())};
+    return error;
   } catch (const std::bad_alloc&) {
-    return {ErrorCode::kOutOfMemory, "", with_op("out of memory")};
+    return kOutOfMemory;
   } catch (const std::exception& error) {
-    return {ErrorCode::kBackend, "", with_op(error.what())};
+    return {ErrorCode::kBackend, "", error.what()};
   } catch (...) {
-    return {ErrorCode::kBackend, "", with_op("a callback threw an unknown exception")};
+    return {ErrorCode::kBackend, "", "a callback threw an unknown exception"};
   }
 }
 
@@ -32,11 +33,15 @@ void throw_error(ErrorCode code, std::string_view argument, std::string_view tex
   throw Error(code, std::string(argument), fmt::format("{} {}", argument, text));
 }
 
+void throw_interrupted() { throw Error(kInterrupted); }
+
 void rethrow_as_error(std::string_view op) {
+  Error error = kInterrupted;
   try {
-    throw describe_current_exception(op);
+    error = current_error();
+    throw Error(error.code(), error.argument(), fmt::format("{}: {}", op, error.what()));
   } catch (const std::bad_alloc&) {
-    throw Error(kOutOfMemory);
+    throw Error(error);  // Without the op's name, but with its code.
   }
 }
 

@@ -8,6 +8,7 @@
 #include <oneapi/tbb/task_group.h>
 
 #include <exception>
+#include <new>
 #include <thread>
 
 #include "lib/fail.h"
@@ -106,7 +107,7 @@ int Executor::arena_size() const {
   return arena_ ? arena_->size : 1;
 }
 
-void Executor::run(int tasks, Task task) const {
+void Executor::run(int tasks, Task task) const try {
   if (tasks > 1 && arena_) {
     arena_->arena.execute([&] { run_in_current_arena(tasks, task); });
   } else if (tasks > 1 && threading_ == Threading::kCallerArena) {
@@ -116,6 +117,8 @@ void Executor::run(int tasks, Task task) const {
   } else {
     for (int index = 0; index < tasks; ++index) task(index);
   }
+} catch (const std::bad_alloc&) {
+  throw_interrupted();
 }
 
 void Executor::in_arena(int size, FunctionRef<void()> work) const {

@@ -2,13 +2,16 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
+#include <csignal>
 #include <cstdlib>
 #include <functional>
+#include <optional>
 #include <string_view>
 #include <thread>
 
@@ -33,8 +36,35 @@ std::uint64_t thread_id() {
 #endif
 }
 
+/// A write past the process's limit on file size raises SIGXFSZ, which would end it. While this
+/// lives, the write only fails.
+class FileSizeSignalShield {
+ public:
+  FileSizeSignalShield() {
+    sigemptyset(&signal_);
+    sigaddset(&signal_, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &signal_, &saved_);
+  }
+  ~FileSizeSignalShield() {
+    sigset_t pending;
+    int taken = 0;
+    if (sigpending(&pending) == 0 && sigismember(&pending, SIGXFSZ) == 1) sigwait(&signal_, &taken);
+    pthread_sigmask(SIG_SETMASK, &saved_, nullptr);
+  }
+  FileSizeSignalShield(const FileSizeSignalShield&) = delete;
+  FileSizeSignalShield& operator=(const FileSizeSignalShield&) = delete;
+
+ private:
+  sigset_t signal_{};
+  sigset_t saved_{};
+};
+
 // One unbuffered append per line: a crash loses nothing, and writers do not mix within a line.
 bool append(int file, std::string_view line) {
+  std::optional<FileSizeSignalShield> shield;
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
+    shield.emplace();
+  }
   return file >= 0 && ::write(file, line.data(), line.size()) == std::ssize(line);
 }
 
