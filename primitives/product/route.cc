@@ -14,8 +14,20 @@ class EmptyKernel final : public Kernel {
   void run(const Executor& /*executor*/, const KernelCall& /*call*/) const override {}
 };
 
+// oneDNN unrolls the window and the border, so its code and the time to make it grow with them.
+constexpr std::int64_t kLargestOneDnnExtent = 4096;
+constexpr std::int64_t kLargestQuickExtent = 128;
+
+std::int64_t largest_extent(const Problem& p) {
+  const auto of = [](const AxisGeometry& a) {
+    return std::max({a.span(), a.stride, a.dilation, a.before, a.after});
+  };
+  return std::max(of(p.y), of(p.x));
+}
+
 // oneDNN's generated code holds offsets in 32 bits.
 bool fits_onednn(const Problem& p) {
+  if (largest_extent(p) > kLargestOneDnnExtent) return false;
   constexpr std::int64_t kLargestTensor = std::int64_t{1} << 29;
   const std::int64_t padded_input =
       capped_product({p.batch, p.y.before + p.y.input + p.y.after,
@@ -27,7 +39,7 @@ bool fits_onednn(const Problem& p) {
 // For constant weights this looks only at the op and never at the input's size, so that one packed
 // copy serves every shape.
 bool onednn_is_faster(const Problem& p) {
-  if (!kIsX86 || p.exact_input_bits < 8) return false;
+  if (!kIsX86 || p.exact_input_bits < 8 || largest_extent(p) > kLargestQuickExtent) return false;
   if (p.kind == ProductKind::kOneCallMatMul) {
     // oneDNN would pack each matrix of weights in a pass of its own, which many rows must repay.
     constexpr std::int64_t kRowsToRepayPacking = 256;
@@ -54,7 +66,10 @@ std::shared_ptr<const Kernel> build_kernel(const ContextState& context, const Pr
   }
   const bool only_onednn = problem.route == Route::kOneDnn || problem.route == Route::kOneDnnMatMul;
   if (only_onednn && !fits_onednn(problem)) {
-    unsupported("route", "allows only oneDNN, whose limit is 2^29 elements per tensor");
+    unsupported("route",
+                "allows only oneDNN, whose limits are 2^29 elements per tensor, and {} pixels per "
+                "window, stride and padding",
+                kLargestOneDnnExtent);
   }
   if (only_onednn ||
       (problem.route == Route::kAuto && onednn_is_faster(problem) && fits_onednn(problem))) {
