@@ -12,7 +12,8 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from comparison.worker import Worker, WorkerError, usable_cores
+from comparison.machine import usable_cores
+from comparison.worker import Worker, WorkerError
 
 BENCH = os.environ["QFUSE_BENCH"]
 COMPARE = Path(__file__).resolve().parents[2] / "tools/bench/compare.py"

@@ -11,7 +11,7 @@ from .results import Results
 from .targets import match, plain_depthwise
 
 COLOURS = ("#1f6fb2", "#d9822b")
-TICKS = (0.25, 0.35, 0.5, 0.7, 0.85, 1, 1.25, 1.5, 2, 3, 4, 6, 8)
+TICKS = (0.1, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 3, 4, 6, 10)
 
 
 def save_chart(results: Results, path: Path) -> None:

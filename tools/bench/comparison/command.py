@@ -1,8 +1,6 @@
 """Runs a comparison. Until it enters the peers' environment, it needs no package."""
 
 import os
-import platform
-import re
 import sys
 import tempfile
 import time
@@ -12,13 +10,16 @@ from pathlib import Path
 
 from .engines import ENGINES, Engine
 from .environment import Environment, InstallError
+from .machine import ForeignLoad, cpu_name, usable_cores
 from .options import make_parser
 from .report import tables
 from .results import Results
 from .targets import faults, headline_verdicts, onednn_verdicts
-from .worker import Worker, WorkerError, usable_cores
+from .worker import Worker, WorkerError
 
 PEAK = "peak/registers"
+#: In cores. Beyond it, timings on two threads say little.
+TOLERABLE_LOAD = 0.1
 
 
 class UsageError(Exception):
@@ -54,12 +55,6 @@ def _enter(environment: Environment) -> None:
         os.execv(environment.python, [str(environment.python), *sys.argv])
 
 
-def _cpu_name() -> str:
-    info = Path("/proc/cpuinfo")
-    found = re.search(r"^model name\s*: (.*)", info.read_text() if info.exists() else "", re.M)
-    return found[1] if found else platform.machine()
-
-
 def _measure(
     options: Namespace, cases: list[str], info: dict[str, str], engines: list[Engine]
 ) -> Results:
@@ -72,7 +67,7 @@ def _measure(
     if max(threads) > cores:
         raise UsageError(f"--threads has {max(threads)}, but only {cores} core is available")
     facts = {
-        "CPU": f"{_cpu_name()} ({info['isa']})",
+        "CPU": f"{cpu_name()} ({info['isa']})",
         "Rounds": f"{options.rounds} of {options.turn} ms per contender",
         "qfuse": info["version"],
         "oneDNN": info["onednn"],
@@ -81,7 +76,7 @@ def _measure(
     settings = Settings(
         options.bench, threads, options.rounds, options.turn / 1e3, options.variants
     )
-    start = time.monotonic()
+    start, load = time.monotonic(), ForeignLoad()
     with tempfile.TemporaryDirectory(prefix="qfuse-bench-") as scratch:
         runner = Runner(settings, Path(scratch))
         try:
@@ -97,6 +92,9 @@ def _measure(
                 results.cases.append(runner.run(case))
         finally:
             runner.close()
+    facts["Other programs"] = f"{load.cores():.2f} cores busy"
+    if load.cores() > TOLERABLE_LOAD:
+        print(f"WARNING other programs kept {load.cores():.2f} cores busy", file=sys.stderr)
     return results
 
 

@@ -12,10 +12,11 @@ import numpy as np
 
 from .engines import PRODUCTS, Engine
 from .exact import exact_result, share_wrong
+from .machine import usable_cores
 from .operands import Array, Operands
 from .protocol import SEVEN_BIT
 from .results import TWO_PROCESSES, CaseResult, Entry
-from .worker import Worker, WorkerError, usable_cores
+from .worker import Worker, WorkerError
 
 PEER_ENVIRONMENT = {
     "PYTHONPATH": str(Path(__file__).resolve().parents[1]),

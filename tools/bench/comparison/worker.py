@@ -3,14 +3,12 @@
 import contextlib
 import ctypes
 import os
-import re
 import select
 import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import IO
 
 from .protocol import decode, encode
@@ -21,18 +19,6 @@ REPLY_TIMEOUT = 300
 
 class WorkerError(Exception):
     pass
-
-
-def usable_cores() -> list[int]:
-    """One CPU of each physical core first, so that two threads do not share a core."""
-    if sys.platform != "linux":
-        return list(range(os.cpu_count() or 1))
-
-    def is_second_thread(cpu: int) -> bool:
-        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
-        return siblings.exists() and re.split(r"\D", siblings.read_text())[0] != str(cpu)
-
-    return sorted(sorted(os.sched_getaffinity(0)), key=is_second_thread)
 
 
 class Worker:

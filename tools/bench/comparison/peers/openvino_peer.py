@@ -114,4 +114,4 @@ def prepare(data: Operands, _variant: str, threads: int) -> Prepared:
         run()
         return output
 
-    return Prepared(run, result, seconds, kernels)
+    return Prepared(run, result, seconds, kernels, borrowed=feeds)

@@ -18,3 +18,5 @@ class Prepared:
     #: The time that the engine took to load the model or to pack the weights.
     setup_seconds: float
     implementation: str
+    #: What must outlive the calls, since the engine uses its memory without holding on to it.
+    borrowed: object = None
