@@ -16,20 +16,27 @@ namespace qfuse::detail {
 /// that from call to call a core finds its data in its own cache. Then it helps the others.
 class ItemQueue {
  public:
-  ItemQueue(std::int64_t items, int tasks) : count_(std::min(tasks, kMostShares)) {
+  ItemQueue(std::int64_t items, int tasks) : items_(items), count_(std::min(tasks, kMostShares)) {
     for (int i = 0; i < count_; ++i) {
-      shares_[i].next = items * i / count_;
-      shares_[i].end = items * (i + 1) / count_;
+      const std::int64_t end = start_of(i + 1);
+      shares_[i] = {.left = end - start_of(i), .end = end};
     }
   }
 
   /// Calls `work(item)` until no item is left.
   template <typename Work>
   void drain(int task, const Work& work) {
-    for (int i = 0; i < count_; ++i) {
+    const auto decrement = [](std::int64_t& value) {
+      return __atomic_sub_fetch(&value, 1, __ATOMIC_RELAXED);
+    };
+    if (task < count_) {
+      for (std::int64_t item = start_of(task); decrement(shares_[task].left) >= 0; ++item)
+        work(item);
+    }
+    // From the far end, since neighbouring items write to the same cache lines.
+    for (int i = 1; i <= count_; ++i) {
       Share& share = shares_[(task + i) % count_];
-      const auto take = [&] { return __atomic_fetch_add(&share.next, 1, __ATOMIC_RELAXED); };
-      for (std::int64_t item = take(); item < share.end; item = take()) work(item);
+      while (decrement(share.left) >= 0) work(decrement(share.end));
     }
   }
 
@@ -37,11 +44,14 @@ class ItemQueue {
   static constexpr int kMostShares = 32;
   // Not std::atomic, whose constructor would touch the cache lines of shares that are not used.
   struct alignas(kCacheLine) Share {
-    std::int64_t next;
+    std::int64_t left;
     std::int64_t end;
   };
 
+  [[nodiscard]] std::int64_t start_of(int share) const { return items_ * share / count_; }
+
   std::array<Share, kMostShares> shares_;
+  std::int64_t items_;
   int count_;
 };
 
