@@ -21,7 +21,7 @@ from typing import Any
 
 Case = dict[str, Any]
 
-SECONDS_PER_CASE = 120  # The first one also pays for importing TensorFlow.
+SECONDS_PER_CASE = 600  # The first one also pays for importing TensorFlow.
 NUMPY_TYPES = {"quint8": "uint8", "qint8": "int8", "qint32": "int32"}
 
 

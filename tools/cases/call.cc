@@ -11,12 +11,12 @@ namespace qfuse::cases {
 namespace {
 
 const Json& section(const Json& fields, std::string_view name) {
-  static const Json kAbsent{.kind = Json::Kind::kObject};
+  static const Json absent{.kind = Json::Kind::kObject};
   if (fields.kind != Json::Kind::kObject) {
     refuse("case", "is {}, expected an object", fields.describe());
   }
   const Json* object = fields.find(name);
-  if (object == nullptr || object->kind == Json::Kind::kNull) return kAbsent;
+  if (object == nullptr || object->kind == Json::Kind::kNull) return absent;
   if (object->kind != Json::Kind::kObject) {
     refuse(name, "is {}, expected an object", object->describe());
   }

@@ -25,7 +25,7 @@ ContextOptions parse(const std::vector<std::string_view>& arguments) {
   ContextOptions options;
   for (std::size_t i = 0; i < arguments.size(); i += 2) {
     if (i + 1 == arguments.size()) throw std::runtime_error(kUsage);
-    const std::string_view value = arguments[i + 1];
+    const std::string value(arguments[i + 1]);
     if (arguments[i] == "--trace") {
       options.trace_file = value;
       continue;
