@@ -27,7 +27,7 @@ using ParallelFor = std::function<void(int count, void (*task)(void* data, int i
 /// Which kernels convolution, matmul and pooling may use. All routes are exact.
 enum class Route : std::uint8_t {
   kAuto,          ///< The fastest for the CPU, the shape and the weights.
-  kOneDnn,        ///< Only oneDNN's primitives.
+  kOneDnn,        ///< Only oneDNN's primitives, but for pooling that it cannot do exactly.
   kOneDnnMatMul,  ///< As kOneDnn, with matmul on oneDNN's matmul even where that is slow.
   kHighway,       ///< Only qfuse's own vector kernels.
 };

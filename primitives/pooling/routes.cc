@@ -145,7 +145,10 @@ void run_pool(ContextState& state, const PoolProblem& problem, const void* input
                     .geometry = problem.geometry,
                     .threads = tasks};
   std::shared_ptr<const PoolEntry> entry;
-  if (state.route != Route::kHighway && suits_onednn(problem)) {
+  // Our maximum measures faster than oneDNN's on AVX2.
+  const bool prefers_ours = state.route == Route::kHighway ||
+                            (state.route == Route::kAuto && problem.kind == PoolKind::kMax);
+  if (!prefers_ours && suits_onednn(problem)) {
     entry = state.cache.get<PoolEntry>(key, [&] { return build_entry(state.executor, key); });
   }
   const DnnlPrimitive* primitive = entry && entry->primitive ? &*entry->primitive : nullptr;

@@ -85,6 +85,17 @@ class GemmTask {
     return panels;
   }
 
+  // Returns how many of the columns it has done.
+  std::int64_t multiply_single_row(const std::int8_t* panels, std::int64_t columns) const {
+    constexpr std::int64_t kStep = kTileRows * kChunk;
+    if (blocking_.matrix_rows != 1) return 0;
+    for (std::int64_t i = 0; i + kStep <= columns; i += kStep) {
+      multiply_one_row(blocking_.inputs.in(scratch_), panels + i * blocking_.depth, blocking_.depth,
+                       row_terms_ ? *row_terms_ : 0, blocking_.sums.in(scratch_) + i);
+    }
+    return columns / kStep * kStep;
+  }
+
   void run_columns(std::int64_t column, std::int64_t columns) const {
     const GemmBlocking& b = blocking_;
     const std::int8_t* panels = packed_panels(column, columns);
@@ -103,7 +114,7 @@ class GemmTask {
       const std::int64_t depth = std::min(b.pass_depth, b.depth - k);
       for (std::int64_t row = 0; row < rows_; row += b.strip_rows) {
         const std::int64_t rows = std::min(b.strip_rows, rows_ - row);
-        for (std::int64_t i = 0; i < columns; i += kChunk) {
+        for (std::int64_t i = multiply_single_row(panels, columns); i < columns; i += kChunk) {
           const std::int64_t width = std::min(kChunk, columns - i);
           const PanelProduct product{.inputs = b.inputs.in(scratch_) + row * b.input_stride + k,
                                      .input_stride = b.input_stride,

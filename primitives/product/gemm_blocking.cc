@@ -15,6 +15,7 @@ constexpr std::int64_t kWidenedWeights = 8192;
 constexpr std::int64_t kStripSums = 2048;
 constexpr std::int64_t kBlockInputs = 131072;
 constexpr std::int64_t kLongestPass = kWidenedWeights / kChunk;
+constexpr std::int64_t kWidestPass = 8 * kChunk;
 
 // Blocks are whole tiles on every target.
 constexpr std::int64_t kRowStep = 8;
@@ -54,7 +55,7 @@ GemmBlocking::GemmBlocking(const Problem& problem)
   row_blocks = divide_up(matrix_rows, block_rows);
 
   const std::int64_t ranges = divide_up(wanted_items, products * row_blocks);
-  item_columns = round_up(divide_up(columns, ranges), kChunk);
+  item_columns = round_up(divide_up(columns, ranges), matrix_rows == 1 ? kWidestPass / 2 : kChunk);
   column_ranges = divide_up(columns, item_columns);
 
   pass_depth = method == Method::kPacked ? depth : balanced(depth, kLongestPass, 8);
@@ -62,10 +63,12 @@ GemmBlocking::GemmBlocking(const Problem& problem)
   if (pass_depth < depth) {
     pass_columns = kChunk;
     strip_rows = block_rows;
+  } else if (method == Method::kPacked) {
+    pass_columns = std::min(item_columns, kWidestPass);
+    strip_rows = block_rows;
   } else {
-    const std::int64_t fitting = method == Method::kPacked ? 64 : kWidenedWeights / depth;
-    pass_columns =
-        balanced(item_columns, std::clamp<std::int64_t>(fitting / kChunk, 1, 8) * kChunk, kChunk);
+    const std::int64_t fitting = kWidenedWeights / depth / kChunk * kChunk;
+    pass_columns = balanced(item_columns, std::min(fitting, kWidestPass), kChunk);
     strip_rows = round_up(kStripSums / pass_columns, kRowStep);
   }
 

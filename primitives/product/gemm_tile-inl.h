@@ -168,6 +168,30 @@ HWY_INLINE void multiply_panel(const PanelProduct& product) {
   multiply_rows<kMethod, kVectors>(product);
 }
 
+/// One row times kTileRows whole panels, which share each of its broadcasts. The panels take the
+/// place of a tile's rows, and give the CPU several streams to fetch ahead in.
+HWY_NOINLINE void multiply_one_row(const std::int16_t* inputs, const std::int8_t* packed,
+                                   std::int64_t depth, std::int32_t row_term, std::int32_t* sums) {
+  const std::int64_t panel_bytes = depth * kChunk;
+  Tile<kTileRows> tile;
+  for (const std::int16_t* const end = inputs + depth; inputs != end;
+       inputs += 4, packed += 4 * kChunk) {
+    QFUSE_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const Pairs pair = broadcast_pair(inputs + 2 * half);
+      tile.for_each([&](int panel, int v, Accumulator& sum) QFUSE_INLINE {
+        const std::int8_t* weights =
+            packed + panel * panel_bytes + 2 * (half * kChunk + v * kLanes);
+        sum.add_products(pair, load_weight_pairs(weights));
+      });
+    }
+  }
+  tile.for_each([&](int panel, int v, const Accumulator& sum) QFUSE_INLINE {
+    hn::Store(hn::Sub(sum.total(), hn::Set(kSums, row_term)), kSums,
+              sums + panel * kChunk + v * kLanes);
+  });
+}
+
 /// Widens `depth` weights of each column of a packed panel, and sums the columns' own terms.
 HWY_NOINLINE void widen_panel(const std::int8_t* packed, std::int64_t width, std::int64_t depth,
                               std::int16_t* widened, std::int32_t* column_terms) {

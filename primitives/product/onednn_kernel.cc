@@ -84,6 +84,9 @@ class DnnlKernel final : public Kernel {
 
  private:
   void run_matrix(const Executor& executor, const KernelCall& call, std::int64_t first_row) const {
+    if (plan_.sums_into_output && call.epilogue.residual != call.epilogue.output) {
+      copy_residual(executor, call.epilogue);
+    }
     if (plan_.fused) return run_primitive(executor, call, 0, call.epilogue.output);
     std::int32_t* sums = sums_.in(call.workspace);
     run_primitive(executor, call, 0, sums);
@@ -111,6 +114,16 @@ class DnnlKernel final : public Kernel {
     for_each_strip([&](std::int64_t row, std::int64_t rows) {
       finish(call.epilogue, {sums + row * sum_stride_, sum_stride_, first_row + row, rows, 0,
                              problem.out_channels});
+    });
+  }
+
+  void copy_residual(const Executor& executor, const Epilogue& epilogue) const {
+    const std::int64_t bytes = matrix_rows_ * problem.out_channels * size_of(problem.output_type);
+    executor.run(tasks_, [&](int task) {
+      const std::int64_t begin = bytes * task / tasks_;
+      std::memcpy(static_cast<std::byte*>(epilogue.output) + begin,
+                  static_cast<const std::byte*>(epilogue.residual) + begin,
+                  bytes * (task + 1) / tasks_ - begin);
     });
   }
 

@@ -108,7 +108,8 @@ DnnlProblem restate(const Problem& p, bool as_matmul, const Precautions& precaut
     const bool any_unit = commutes_with_scaling(p.activation());
     d.has_output_scale = p.has_residual || !any_unit;
     d.has_output_zero_point = !p.symmetric && p.output_type != DataType::kFloat32;
-    if (p.has_residual) d.residual_post_op = 0;
+    d.sums_into_output = p.has_residual && p.residual_type == p.output_type;
+    if (p.has_residual && !d.sums_into_output) d.residual_post_op = 0;
     if (p.has_residual && !any_unit) d.residual_scale_post_op = 1;
   }
   describe_tensors(p, d);
@@ -139,6 +140,7 @@ dnnl::primitive_attr attributes_of(const Problem& p, const DnnlProblem& d) {
   if (d.has_output_scale) attributes.set_scales_mask(DNNL_ARG_DST, 0);
   if (d.has_output_zero_point) attributes.set_zero_points_mask(DNNL_ARG_DST, 0);
   dnnl::post_ops steps;
+  if (d.sums_into_output) steps.append_sum();
   if (d.residual_post_op >= 0) steps.append_binary(dnnl::algorithm::binary_add, d.residual);
   if (d.residual_scale_post_op >= 0) {
     steps.append_binary(dnnl::algorithm::binary_mul, d.residual_scale);

@@ -42,6 +42,8 @@ struct DnnlProblem {
   /// With `fused`, which run-time arguments the post-ops take. An absent post-op has index -1.
   bool has_output_scale = false;
   bool has_output_zero_point = false;
+  /// The residual is put in the output, for the sum post-op, which is faster than a binary one.
+  bool sums_into_output = false;
   int residual_post_op = -1;
   int residual_scale_post_op = -1;
 

@@ -46,7 +46,10 @@ bool onednn_is_faster(const Problem& p) {
     return dnnl_has_dot_products() && p.x.input >= kRowsToRepayPacking;
   }
   if (dnnl_has_dot_products()) return true;
-  return p.safe_pairs && !p.is_depthwise();
+  // It takes channels four at a time. A wide window over an RGB image then wastes
+  // more than its 8-bit products save.
+  const bool wastes_lanes = p.group_channels() < 4 && p.depth() >= 64;
+  return p.safe_pairs && !p.is_depthwise() && !wastes_lanes;
 }
 
 }  // namespace

@@ -199,7 +199,8 @@ TEST(Pooling, OneDnnRunsWhereItIsExact) {
   EXPECT_TRUE(on_highway({.average = true, .options = {.window = {2, 3}}}, Route::kOneDnn));
   EXPECT_TRUE(on_highway({.average = true, .requantize = true}, Route::kOneDnn));
 #if defined(__x86_64__)
-  EXPECT_FALSE(on_highway({}, Route::kAuto));
+  EXPECT_TRUE(on_highway({}, Route::kAuto));
+  EXPECT_FALSE(on_highway({.average = true}, Route::kAuto));
   EXPECT_FALSE(on_highway({}, Route::kOneDnn));
   EXPECT_FALSE(on_highway({.average = true}, Route::kOneDnn));
 #endif
