@@ -8,6 +8,7 @@ from time import perf_counter
 
 import numpy as np
 
+from .engines import ENGINES
 from .operands import Operands
 from .peers.prepared import Prepared, UnsupportedError
 from .protocol import SEVEN_BIT, decode, encode
@@ -16,6 +17,7 @@ from .timing import time_calls
 
 class PeerServer:
     def __init__(self, engine: str) -> None:
+        self._engine = next(known for known in ENGINES if known.name == engine)
         self._module = f"{__package__}.peers.{engine}_peer"
         # Each variant's case, and the same op on so little data that its time is all overhead.
         self._prepared: dict[str, tuple[Prepared, Prepared]] = {}
@@ -43,19 +45,19 @@ class PeerServer:
     def _prepare(self, request: dict[str, str]) -> dict[str, object]:
         variant = request["variant"].removesuffix(SEVEN_BIT)
 
-        def load(folder: str) -> Prepared:
+        threads = int(request["threads"])
+
+        def load(folder: str, count: int) -> Prepared:
             prepare = importlib.import_module(self._module).prepare
-            loaded: Prepared = prepare(
-                Operands.load(Path(folder)), variant, int(request["threads"])
-            )
+            loaded: Prepared = prepare(Operands.load(Path(folder)), variant, count)
             return loaded
 
         # The tiny case goes first, so that no first call pays for starting the engine.
         key = (variant, request["tiny"])
         if key not in self._tiny:
-            self._tiny[key] = load(request["tiny"])
+            self._tiny[key] = load(request["tiny"], 1 if self._engine.pool_per_model else threads)
             self._tiny[key].run()
-        case = load(request["folder"])
+        case = load(request["folder"], threads)
         start = perf_counter()
         case.run()
         first_call = case.setup_seconds + perf_counter() - start

@@ -70,12 +70,19 @@ class Runner:
     def run(self, name: str) -> CaseResult:
         result = CaseResult(name)
         turns = self._prepare_all(result)
+        workers_used = {worker for _, workers in turns for worker in workers}
+        # The cache's second caller starts on each turn, and would inherit the first one's core.
+        # TensorFlow's caller waits while two other threads compute.
+        for entry, workers in turns:
+            if result.op != "cache" and not entry.variant.startswith("tensorflow"):
+                workers[0].pin_threads(apart=True)
         for _ in range(self._settings.rounds):
             self._order.shuffle(turns)
             for entry, workers in turns:
                 if not entry.error:
                     self._time(entry, workers)
-        for worker in {worker for _, workers in turns for worker in workers}:
+        for worker in workers_used:
+            worker.pin_threads(apart=False)
             worker.ask("clear")
         return result
 

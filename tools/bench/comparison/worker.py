@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import IO
 
 from .protocol import decode, encode
@@ -60,6 +61,19 @@ class Worker:
         if "error" in reply:
             raise WorkerError(reply["error"])
         return reply
+
+    def pin_threads(self, apart: bool) -> None:
+        """Gives the main thread the first core and all others the rest, or undoes that.
+
+        Threads that wake together often land on one core, and stay there for longer than a turn.
+        """
+        if sys.platform != "linux" or len(self._cores) == 1 or not self._process:
+            return
+        main = self._process.pid
+        for thread in (int(path.name) for path in Path(f"/proc/{main}/task").iterdir()):
+            own = self._cores[:1] if thread == main else self._cores[1:]
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(thread, own if apart else self._cores)
 
     def close(self) -> None:
         if self._process:

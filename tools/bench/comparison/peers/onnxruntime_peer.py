@@ -101,6 +101,5 @@ def prepare(data: Operands, variant: str, threads: int) -> Prepared:
         return output
 
     kernel = "QGemm" if data.op == "matmul" else "QLinearConv"
-    return Prepared(
-        run, result, seconds, f"{kernel} {'u8u8' if unsigned else 'u8s8'}", borrowed=feeds
-    )
+    types = "u8u8" if unsigned else "u8s8"
+    return Prepared(run, result, seconds, f"{kernel} {types}", borrowed=feeds)
