@@ -45,7 +45,7 @@ struct ContextOptions {
   Route route = Route::kAuto;
   /// Fail with kUnsupported rather than run one of oneDNN's reference kernels.
   bool strict = false;
-  /// INEXACT. On a CPU without VNNI, lets oneDNN saturate sums of two products at 16 bits.
+  /// INEXACT. Without VNNI, lets sums of two products saturate at 16 bits, as plain oneDNN does.
   bool allow_saturation = false;
   /// A file to append a trace to. If empty, the environment variable QFUSE_TRACE names it.
   std::string trace_file{};

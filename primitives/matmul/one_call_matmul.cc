@@ -82,8 +82,8 @@ void run(ContextState& context, const Operands& operands, const ConstTensorView&
                      matrices.at(weights, broadcast_index(matrices, output, index))};
   };
   const CallWeights call_weights{item, flip, zero_point};
-  run_kernel(context, *kernel_for(context, problem), terms, operands, workspace,
-             {.call_weights = &call_weights});
+  run_kernel(context, *kernel_for(context, problem),
+             {.terms = terms, .call_weights = &call_weights}, operands, workspace);
 }
 
 }  // namespace

@@ -188,15 +188,16 @@ EventSubject describe_kernel(const Kernel& kernel) {
           kernel.workspace_bytes()};
 }
 
-void run_kernel(ContextState& context, const Kernel& kernel, const ChannelTerms& terms,
-                const Operands& operands, std::span<std::byte> workspace, KernelCall weights) {
+void run_kernel(ContextState& context, const Kernel& kernel, const CallConstants& constants,
+                const Operands& operands, std::span<std::byte> workspace) {
   if (!workspace.empty() && workspace.size() < kernel.workspace_bytes()) {
     fail("workspace", "has {} bytes, expected at least {}", workspace.size(),
          kernel.workspace_bytes());
   }
   const ScratchPool::Loan loan(context.scratch, workspace.empty() ? kernel.scratch.bytes() : 0);
   const auto misalignment = -reinterpret_cast<std::uintptr_t>(workspace.data()) % kCacheLine;
-  KernelCall& call = weights;
+  KernelCall call{.packed_weights = constants.packed_weights,
+                  .call_weights = constants.call_weights};
   call.workspace = workspace.empty() ? loan.data() : workspace.data() + misalignment;
 
   const auto run = [&] {
@@ -216,8 +217,14 @@ void run_kernel(ContextState& context, const Kernel& kernel, const ChannelTerms&
     call.input_flip = input.type == DataType::kInt8 ? kSignBit : 0;
     call.input_zero_point = input.quantization.zero_point + call.input_flip;
     const auto make_epilogue = kernel.fuses_epilogue ? fused_epilogue : own_epilogue;
+    const auto make = [&](std::byte* arrays) {
+      return make_epilogue(problem, constants.terms, operands, arrays);
+    };
+    std::byte* arrays = kernel.epilogue_arrays.in(call.workspace);
     call.epilogue =
-        make_epilogue(problem, terms, operands, kernel.epilogue_arrays.in(call.workspace));
+        constants.memo ? constants.memo->get(problem, kernel.fuses_epilogue, operands, make, arrays)
+                       : make(arrays);
+    attach_tensors(problem, operands, call.epilogue);
     kernel.run(context.executor, call);
   };
   context.tracer.run(run, [&] { return describe_kernel(kernel); });

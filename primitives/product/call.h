@@ -9,6 +9,7 @@
 
 #include "lib/context_state.h"
 #include "lib/tensor_checks.h"
+#include "primitives/product/epilogue_memo.h"
 #include "primitives/product/kernel.h"
 #include "primitives/product/problem.h"
 #include "primitives/product/scaling.h"
@@ -81,8 +82,15 @@ std::shared_ptr<const Kernel> kernel_for(ContextState& context, const Problem& p
 
 EventSubject describe_kernel(const Kernel& kernel);
 
-/// `weights` has only its weights set.
-void run_kernel(ContextState& context, const Kernel& kernel, const ChannelTerms& terms,
-                const Operands& operands, std::span<std::byte> workspace, KernelCall weights);
+/// What a call takes from the op. One of the two kinds of weights is set.
+struct CallConstants {
+  const ChannelTerms& terms;
+  const std::byte* packed_weights = nullptr;
+  const CallWeights* call_weights = nullptr;
+  EpilogueMemo* memo = nullptr;
+};
+
+void run_kernel(ContextState& context, const Kernel& kernel, const CallConstants& constants,
+                const Operands& operands, std::span<std::byte> workspace);
 
 }  // namespace qfuse::detail

@@ -17,6 +17,7 @@
 
 #include <hwy/highway.h>
 
+#include "primitives/product/gemm_bytes-inl.h"
 #include "primitives/product/gemm_rows-inl.h"
 #include "primitives/product/gemm_tile-inl.h"
 
@@ -58,9 +59,13 @@ class GemmTask {
       weight_zero_point = call_.call_weights->zero_point;
     }
     std::int16_t* inputs = blocking_.inputs.in(scratch_);
-    gather_rows(problem_, call_, call_.input + group_ * problem_.group_channels(),
-                batch_item_.input_index * blocking_.matrix_rows + first_row, rows_, inputs,
-                blocking_.input_stride);
+    const auto gather = [&]<typename T>(T* rows) {
+      gather_rows(problem_, call_, call_.input + group_ * problem_.group_channels(),
+                  batch_item_.input_index * blocking_.matrix_rows + first_row, rows_, rows,
+                  blocking_.input_stride);
+    };
+    if (blocking_.method == Method::kBytes) return gather(reinterpret_cast<std::uint8_t*>(inputs));
+    gather(inputs);
 
     const bool inner_sums = blocking_.method == Method::kInnerSums;
     row_terms_ = inner_sums || weight_zero_point != 0 ? blocking_.row_terms.in(scratch_) : nullptr;
@@ -94,6 +99,19 @@ class GemmTask {
                        row_terms_ ? *row_terms_ : 0, blocking_.sums.in(scratch_) + i);
     }
     return columns / kStep * kStep;
+  }
+
+  // `first_input` counts elements of either width. The first strip prepares the panel for all.
+  void multiply(const PanelProduct& product, std::int64_t first_input, bool first_strip) const {
+    if (blocking_.method == Method::kPacked) return multiply_panel<Method::kPacked>(product);
+    if (blocking_.method == Method::kBytes) {
+      if (first_strip) regroup_panel(product, call_.input_zero_point);
+      const auto* codes = reinterpret_cast<const std::uint8_t*>(blocking_.inputs.in(scratch_));
+      return multiply_bytes(product, codes + first_input);
+    }
+    if (first_strip) widen_panel(product);
+    if (blocking_.method == Method::kInnerSums) return multiply_panel<Method::kInnerSums>(product);
+    multiply_panel<Method::kWidened>(product);
   }
 
   void run_columns(std::int64_t column, std::int64_t columns) const {
@@ -130,18 +148,7 @@ class GemmTask {
                                      .sum_stride = b.pass_columns,
                                      .upcoming = panels + (i + columns) * depth + k * kChunk,
                                      .upcoming_lines = row == 0 ? lines_per_tile : 0};
-          if (b.method == Method::kPacked) {
-            multiply_panel<Method::kPacked>(product);
-            continue;
-          }
-          if (row == 0) {
-            widen_panel(product.packed, width, depth, widened + i * depth, column_terms + i);
-          }
-          if (b.method == Method::kInnerSums) {
-            multiply_panel<Method::kInnerSums>(product);
-          } else {
-            multiply_panel<Method::kWidened>(product);
-          }
+          multiply(product, row * b.input_stride + k, row == 0);
         }
         if (k + depth < b.depth) continue;
         finish(call_.epilogue,

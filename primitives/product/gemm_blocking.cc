@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lib/cpu.h"
 #include "lib/integers.h"
 #include "primitives/product/kernel.h"
 #include "primitives/product/panel_layout.h"
@@ -39,6 +40,8 @@ GemmBlocking::GemmBlocking(const Problem& problem)
   const std::int64_t columns = problem.group_out_channels();
   if (matrix_rows <= kFewRows) {
     method = Method::kPacked;
+  } else if (kIsX86 && problem.safe_pairs && problem.kind != ProductKind::kOneCallMatMul) {
+    method = Method::kBytes;
   } else if (depth >= 64 && columns >= 64) {
     method = Method::kInnerSums;
   }

@@ -13,9 +13,10 @@ struct GemmBlocking {
   explicit GemmBlocking(const Problem& problem);
 
   enum class Method : std::uint8_t {
-    kPacked,    ///< Widens weights as it reads them. For a few rows, which read them only once.
-    kWidened,   ///< Widens a stretch of weights into the first-level cache, for all rows to share.
-    kInnerSums  ///< The same with half the multiplications; see gemm_tile-inl.h.
+    kPacked,     ///< Widens weights as it reads them. For a few rows, which read them only once.
+    kWidened,    ///< Widens a stretch of weights into the first-level cache, for all rows to share.
+    kInnerSums,  ///< The same with half the multiplications; see gemm_tile-inl.h.
+    kBytes,      ///< Multiplies in 8 bits, for weights that cannot saturate; see gemm_bytes-inl.h.
   };
 
   Method method = Method::kWidened;

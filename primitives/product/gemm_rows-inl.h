@@ -1,5 +1,5 @@
-// Gathers the input of our matrix kernel, for each Highway target: one row of 16-bit values per
-// output pixel, with the zero point taken off, so that padding is plain zeros.
+// Gathers the input of our matrix kernel, for each Highway target: one row per output pixel,
+// either of 16-bit values with the zero point taken off, or of uint8 codes.
 
 #if defined(QFUSE_GEMM_ROWS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef QFUSE_GEMM_ROWS_INL_H
@@ -20,59 +20,72 @@ HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
 
 /// Appends to a row. Each step may write up to a vector too far, which the next one overwrites.
+template <typename T>
 class RowWriter {
  public:
-  static constexpr int kStep = 2 * kLanes;
+  static constexpr int kStep = 4 * kLanes / sizeof(T);
 
   explicit HWY_INLINE RowWriter(const KernelCall& call) : call_(call), end_(call.input_end) {
-    flip_ = hn::Set(kBytes, call.input_flip);
-    zero_point_ = hn::Set(kPairs, static_cast<std::int16_t>(call.input_zero_point));
+    flip_ = hn::Set(kCodes, call.input_flip);
+    zero_point_ = hn::Set(kValues, static_cast<T>(call.input_zero_point));
   }
 
-  HWY_INLINE void start(std::int16_t* row) { next_ = row; }
+  HWY_INLINE void start(T* row) { next_ = row; }
 
   /// For codes that at least kStep more bytes of the input follow.
   HWY_INLINE void add_inner_codes(const std::uint8_t* codes, std::int64_t count) {
-    widen(codes, next_);
-    for (std::int64_t i = kStep; i < count; i += kStep) widen(codes + i, next_ + i);
+    convert(codes, next_);
+    for (std::int64_t i = kStep; i < count; i += kStep) convert(codes + i, next_ + i);
     next_ += count;
   }
 
   HWY_INLINE void add_codes(const std::uint8_t* codes, std::int64_t count) {
     if (HWY_LIKELY(end_ - codes >= count + kStep)) return add_inner_codes(codes, count);
     std::int64_t i = 0;
-    for (; i + kStep <= count; i += kStep) widen(codes + i, next_ + i);
+    for (; i + kStep <= count; i += kStep) convert(codes + i, next_ + i);
     for (; i < count; ++i) {
-      next_[i] = static_cast<std::int16_t>((codes[i] ^ call_.input_flip) - call_.input_zero_point);
+      next_[i] =
+          static_cast<T>((codes[i] ^ call_.input_flip) - (kWidens ? call_.input_zero_point : 0));
     }
     next_ += count;
   }
 
+  /// Adds what stands for real zero.
   HWY_INLINE void add_zeros(std::int64_t count) {
-    for (std::int64_t i = 0; i < count; i += kStep) hn::StoreU(hn::Zero(kPairs), kPairs, next_ + i);
+    for (std::int64_t i = 0; i < count; i += kStep) {
+      hn::StoreU(kWidens ? hn::Zero(kValues) : zero_point_, kValues, next_ + i);
+    }
     next_ += count;
   }
 
   HWY_INLINE void end() { add_zeros(kStep); }
 
  private:
-  using ByteTag = hn::Rebind<std::uint8_t, PairTag>;
-  static constexpr ByteTag kBytes{};
+  using ValueTag = hn::Repartition<T, SumTag>;
+  using CodeTag = hn::Rebind<std::uint8_t, ValueTag>;
+  static constexpr ValueTag kValues{};
+  static constexpr CodeTag kCodes{};
+  static constexpr bool kWidens = sizeof(T) == 2;
 
-  HWY_INLINE void widen(const std::uint8_t* codes, std::int16_t* out) const {
-    const Pairs values = hn::PromoteTo(kPairs, hn::Xor(hn::LoadU(kBytes, codes), flip_));
-    hn::StoreU(hn::Sub(values, zero_point_), kPairs, out);
+  HWY_INLINE void convert(const std::uint8_t* codes, T* out) const {
+    const auto bytes = hn::Xor(hn::LoadU(kCodes, codes), flip_);
+    if constexpr (kWidens) {
+      hn::StoreU(hn::Sub(hn::PromoteTo(kValues, bytes), zero_point_), kValues, out);
+    } else {
+      hn::StoreU(bytes, kValues, out);
+    }
   }
 
-  Pairs zero_point_;
-  hn::Vec<ByteTag> flip_;
+  hn::Vec<ValueTag> zero_point_;
+  hn::Vec<CodeTag> flip_;
   const KernelCall& call_;
   const std::uint8_t* end_;
-  std::int16_t* next_ = nullptr;
+  T* next_ = nullptr;
 };
 
 /// One row of the window, tap by tap. Its first is pixel `left` of the image, at `input[first]`.
-HWY_INLINE void add_taps(RowWriter& writer, const AxisGeometry& x, std::int64_t left,
+template <typename T>
+HWY_INLINE void add_taps(RowWriter<T>& writer, const AxisGeometry& x, std::int64_t left,
                          const std::uint8_t* input, std::int64_t first, std::int64_t pixel_step,
                          std::int64_t channels) {
   for (std::int64_t offset = 0; offset < x.span(); offset += x.dilation) {
@@ -85,14 +98,15 @@ HWY_INLINE void add_taps(RowWriter& writer, const AxisGeometry& x, std::int64_t 
 }
 
 /// Gathers `rows` rows from `first_row` on. `input` points at the group's first channel.
+template <typename T>
 HWY_NOINLINE void gather_rows(const Problem& problem, const KernelCall& call,
                               const std::uint8_t* input, std::int64_t first_row, std::int64_t rows,
-                              std::int16_t* out, std::int64_t out_stride) {
+                              T* out, std::int64_t out_stride) {
   const AxisGeometry y = problem.y;
   const AxisGeometry x = problem.x;
   const std::int64_t channels = problem.group_channels();
   const std::int64_t pixel_step = problem.input_stride;
-  RowWriter writer(call);
+  RowWriter<T> writer(call);
 
   const auto pointwise = [](const AxisGeometry& axis) {
     return axis.window == 1 && axis.stride == 1 && axis.output == axis.input;
@@ -109,21 +123,31 @@ HWY_NOINLINE void gather_rows(const Problem& problem, const KernelCall& call,
   const bool adjacent_taps = x.dilation == 1 && channels == pixel_step;
   const std::int64_t run = x.window * channels;
   const std::int64_t line_step = y.dilation * x.input * pixel_step;
-  const bool has_room_below = x.input * pixel_step >= RowWriter::kStep;
+  const bool has_room_below = x.input * pixel_step >= RowWriter<T>::kStep;
   std::int64_t out_x = first_row % x.output;
   std::int64_t out_y = first_row / x.output % y.output;
   std::int64_t image = first_row / x.output / y.output;
-  for (std::int64_t row = 0; row < rows; ++row) {
-    writer.start(out + row * out_stride);
+  // One past the last output whose window ends within its row of the image.
+  const std::int64_t inner_end = (x.input + x.before - x.window) / x.stride + 1;
+  for (std::int64_t row = 0; row < rows;) {
     const std::int64_t left = out_x * x.stride - x.before;
     const std::int64_t top = out_y * y.stride - y.before;
     const bool one_run = adjacent_taps && left >= 0 && left + x.window <= x.input;
     const std::int64_t corner = ((image * y.input + top) * x.input + left) * pixel_step;
+    T* const first = out + row * out_stride;
+    std::int64_t count = 1;
     if (one_run && top >= 0 && top + y.span() < y.input && has_room_below) {
+      // The pixels up to the right border need no more checks.
+      count = std::min(rows - row, inner_end - out_x);
       for (std::int64_t i = 0; i < y.window; ++i) {
-        writer.add_inner_codes(input + corner + i * line_step, run);
+        const std::uint8_t* codes = input + corner + i * line_step;
+        for (std::int64_t pixel = 0; pixel < count; ++pixel, codes += x.stride * pixel_step) {
+          writer.start(first + pixel * out_stride + i * run);
+          writer.add_inner_codes(codes, run);
+        }
       }
     } else {
+      writer.start(first);
       for (std::int64_t i = 0, in_y = top; i < y.window; ++i, in_y += y.dilation) {
         const std::int64_t line = corner + i * line_step;
         if (in_y < 0 || in_y >= y.input) {
@@ -135,8 +159,13 @@ HWY_NOINLINE void gather_rows(const Problem& problem, const KernelCall& call,
         }
       }
     }
-    writer.end();
-    if (++out_x < x.output) continue;
+    for (std::int64_t pixel = 0; pixel < count; ++pixel) {
+      writer.start(first + pixel * out_stride + y.window * run);
+      writer.end();
+    }
+    row += count;
+    out_x += count;
+    if (out_x < x.output) continue;
     out_x = 0;
     if (++out_y < y.output) continue;
     out_y = 0;

@@ -38,13 +38,13 @@ struct PanelProduct {
   std::int64_t input_stride;
   std::int64_t rows;
   std::int64_t depth;
-  /// For Method::kPacked, a packed panel and its width. Otherwise a widened one.
+  /// A packed panel, its width, and the room where all methods but kPacked prepare it.
   const std::int8_t* packed;
   std::int64_t width;
-  const std::int16_t* widened;
+  std::int16_t* widened;
   /// Subtracted from the sums, if not null.
   const std::int32_t* row_terms;
-  const std::int32_t* column_terms;
+  std::int32_t* column_terms;
   /// Whether the sums hold an earlier stretch of the depth, which is added to.
   bool continues;
   std::int32_t* sums;
@@ -54,7 +54,7 @@ struct PanelProduct {
   std::int64_t upcoming_lines;
 };
 
-HWY_INLINE Pairs broadcast_pair(const std::int16_t* pair) {
+HWY_INLINE Pairs broadcast_pair(const void* pair) {
   std::int32_t bits = 0;
   std::memcpy(&bits, pair, sizeof(bits));
   return hn::BitCast(kPairs, hn::Set(kSums, bits));
@@ -124,15 +124,14 @@ HWY_INLINE void add_steps(const PanelProduct& p, const std::int16_t* inputs,
   } while (inputs != end);
 }
 
-template <Method kMethod, int kRows, int kWidth>
-HWY_INLINE void multiply_tile(const PanelProduct& p, std::int64_t first_row) {
-  Tile<kRows, kWidth> tile;
-  add_steps<kMethod>(p, p.inputs + first_row * p.input_stride, tile);
+template <bool kHasColumnTerms, int kRows, int kWidth>
+HWY_INLINE void store_tile(const PanelProduct& p, std::int64_t first_row,
+                           Tile<kRows, kWidth>& tile) {
   const auto store = [&](const auto& correct) QFUSE_INLINE {
     tile.for_each([&](int row, int v, const Accumulator& accumulator) QFUSE_INLINE {
       std::int32_t* out = p.sums + (first_row + row) * p.sum_stride + v * kLanes;
       Sums sum = accumulator.total();
-      if constexpr (kMethod == Method::kInnerSums) {
+      if constexpr (kHasColumnTerms) {
         sum = hn::Sub(sum, hn::Load(kSums, p.column_terms + v * kLanes));
       }
       hn::Store(correct(sum, row, out), kSums, out);
@@ -157,7 +156,9 @@ HWY_NOINLINE void multiply_rows(const PanelProduct& product) {
     for (std::int64_t i = 0; i < p.upcoming_lines; ++i, upcoming += kCacheLine) {
       __builtin_prefetch(upcoming, 0, 2);
     }
-    multiply_tile<kMethod, kRows, kWidth>(p, row);
+    Tile<kRows, kWidth> tile;
+    add_steps<kMethod>(p, p.inputs + row * p.input_stride, tile);
+    store_tile<kMethod == Method::kInnerSums>(p, row, tile);
   });
 }
 
@@ -192,9 +193,12 @@ HWY_NOINLINE void multiply_one_row(const std::int16_t* inputs, const std::int8_t
   });
 }
 
-/// Widens `depth` weights of each column of a packed panel, and sums the columns' own terms.
-HWY_NOINLINE void widen_panel(const std::int8_t* packed, std::int64_t width, std::int64_t depth,
-                              std::int16_t* widened, std::int32_t* column_terms) {
+/// Widens the packed panel, and sums the columns' own terms.
+HWY_NOINLINE void widen_panel(const PanelProduct& product) {
+  const std::int8_t* packed = product.packed;
+  std::int16_t* widened = product.widened;
+  const std::int64_t width = product.width;
+  const std::int64_t depth = product.depth;
   Tile<1> terms;
   for (std::int64_t k = 0; k < depth; k += 4, packed += 4 * width, widened += 4 * kChunk) {
     Pairs pairs[2 * kVectors];
@@ -206,8 +210,9 @@ HWY_NOINLINE void widen_panel(const std::int8_t* packed, std::int64_t width, std
     QFUSE_UNROLL
     for (int i = 0; i < 2 * kVectors; ++i) hn::Store(pairs[i], kPairs, widened + 2 * i * kLanes);
   }
-  terms.for_each([&](int /*row*/, int v, const Accumulator& term)
-                     QFUSE_INLINE { hn::Store(term.total(), kSums, column_terms + v * kLanes); });
+  terms.for_each([&](int /*row*/, int v, const Accumulator& term) QFUSE_INLINE {
+    hn::Store(term.total(), kSums, product.column_terms + v * kLanes);
+  });
 }
 
 /// What a row's sums have too much: its own terms of the identity, and its share of the weights'

@@ -8,49 +8,38 @@
 // add_step() of gemm_tile-inl.h in assembly: that needs all 16 registers, and compilers spill some,
 // which costs a third of the speed. Even the order of the instructions is worth 5%.
 
+// clang-format off
 // Rows share the weights in ymm8 to ymm11: two vectors of columns by two pairs of the depth.
-#define QFUSE_LOAD_WEIGHTS(at) \
-  "vmovdqa " #at               \
-  "+0(%[b]), %%ymm8\n"         \
-  "vmovdqa " #at               \
-  "+32(%[b]), %%ymm9\n"        \
-  "vmovdqa " #at               \
-  "+64(%[b]), %%ymm10\n"       \
+#define QFUSE_LOAD_WEIGHTS(at)          \
+  "vmovdqa " #at "+0(%[b]), %%ymm8\n"   \
+  "vmovdqa " #at "+32(%[b]), %%ymm9\n"  \
+  "vmovdqa " #at "+64(%[b]), %%ymm10\n" \
   "vmovdqa " #at "+96(%[b]), %%ymm11\n"
 
 #define QFUSE_INNER_SUMS_ROW(at, row, left, right) \
-  "vpbroadcastd " #at row                          \
-  ", %%ymm12\n"                                    \
-  "vpbroadcastd " #at "+4" row                     \
-  ", %%ymm13\n"                                    \
+  "vpbroadcastd " #at row ", %%ymm12\n"            \
+  "vpbroadcastd " #at "+4" row ", %%ymm13\n"       \
   "vpaddw %%ymm12, %%ymm10, %%ymm14\n"             \
   "vpaddw %%ymm12, %%ymm11, %%ymm12\n"             \
   "vpaddw %%ymm13, %%ymm8, %%ymm15\n"              \
   "vpaddw %%ymm13, %%ymm9, %%ymm13\n"              \
   "vpmaddwd %%ymm14, %%ymm15, %%ymm14\n"           \
   "vpmaddwd %%ymm12, %%ymm13, %%ymm15\n"           \
-  "vpaddd %%ymm14, " left ", " left                \
-  "\n"                                             \
+  "vpaddd %%ymm14, " left ", " left "\n"           \
   "vpaddd %%ymm15, " right ", " right "\n"
 
 #define QFUSE_PRODUCTS_ROW(at, row, left, right) \
-  "vpbroadcastd " #at row                        \
-  ", %%ymm12\n"                                  \
+  "vpbroadcastd " #at row ", %%ymm12\n"          \
   "vpmaddwd %%ymm12, %%ymm8, %%ymm14\n"          \
   "vpmaddwd %%ymm12, %%ymm9, %%ymm12\n"          \
-  "vpaddd %%ymm14, " left ", " left              \
-  "\n"                                           \
-  "vpaddd %%ymm12, " right ", " right            \
-  "\n"                                           \
-  "vpbroadcastd " #at "+4" row                   \
-  ", %%ymm13\n"                                  \
+  "vpaddd %%ymm14, " left ", " left "\n"         \
+  "vpaddd %%ymm12, " right ", " right "\n"       \
+  "vpbroadcastd " #at "+4" row ", %%ymm13\n"     \
   "vpmaddwd %%ymm13, %%ymm10, %%ymm15\n"         \
   "vpmaddwd %%ymm13, %%ymm11, %%ymm13\n"         \
-  "vpaddd %%ymm15, " left ", " left              \
-  "\n"                                           \
+  "vpaddd %%ymm15, " left ", " left "\n"         \
   "vpaddd %%ymm13, " right ", " right "\n"
 
-// clang-format off
 #define QFUSE_STEP(ROW, input_at, weights_at)             \
   QFUSE_LOAD_WEIGHTS(weights_at)                          \
   ROW(input_at, "(%[a])", "%[s0]", "%[s1]")               \

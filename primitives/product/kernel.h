@@ -51,7 +51,7 @@ class Kernel : public CacheEntry {
  public:
   explicit Kernel(const Problem& for_problem)
       : problem(for_problem),
-        epilogue_arrays(scratch.add<std::byte>(epilogue_scratch(problem) * 4)),
+        epilogue_arrays(scratch.add<std::byte>(epilogue_bytes(problem.out_channels))),
         transposed_input(scratch.add<std::uint8_t>(problem.transposed_rows * problem.channels)) {
     extra_bytes = sizeof(Problem);
   }

@@ -69,6 +69,7 @@ Product::Product(const Context& context, const Names& names, PlainWeights weight
       real_bias_(weights.terms.real_bias.begin(), weights.terms.real_bias.end()),
       code_bias_(weights.terms.code_bias.begin(), weights.terms.code_bias.end()),
       terms_(weights.terms),
+      memo_(weights.columns),
       weights_(study(weights)) {
   terms_.scales = scales_;
   terms_.real_bias = real_bias_;
@@ -110,8 +111,9 @@ void Product::run(const Operands& operands, std::span<std::byte> workspace) cons
   const Problem problem = problem_for(specs_of(operands));
   check_operands(names_, problem, terms_, operands, workspace);
   const std::shared_ptr<const Kernel> kernel = kernel_for(*context_, problem);
-  run_kernel(*context_, *kernel, terms_, operands, workspace,
-             {.packed_weights = packed_for(*kernel)});
+  run_kernel(*context_, *kernel,
+             {.terms = terms_, .packed_weights = packed_for(*kernel), .memo = &memo_}, operands,
+             workspace);
 }
 
 Plan Product::plan(const TensorSpec& input, const TensorSpec& output,
@@ -132,8 +134,9 @@ void Product::run_planned(const PlanState& plan, const Operands& operands,
          plan.residual ? "missing" : "given", plan.residual ? "with" : "without");
   }
   check_operands(names_, plan.kernel->problem, terms_, operands, workspace);
-  run_kernel(*context_, *plan.kernel, terms_, operands, workspace,
-             {.packed_weights = plan.packed_weights});
+  run_kernel(*context_, *plan.kernel,
+             {.terms = terms_, .packed_weights = plan.packed_weights, .memo = &memo_}, operands,
+             workspace);
 }
 
 }  // namespace qfuse::detail

@@ -66,6 +66,7 @@ class Product : public std::enable_shared_from_this<Product> {
   std::vector<std::int32_t> code_bias_;
   std::vector<float> column_sums_;
   ChannelTerms terms_;  // Borrows the vectors above.
+  mutable EpilogueMemo memo_;
   mutable PackedWeights weights_;
 };
 

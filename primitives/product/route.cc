@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <string_view>
 
 #include "lib/cpu.h"
 #include "lib/fail.h"
@@ -38,7 +39,7 @@ bool fits_onednn(const Problem& p) {
 
 // For constant weights this looks only at the op and never at the input's size, so that one packed
 // copy serves every shape.
-bool onednn_is_faster(const Problem& p) {
+bool onednn_is_faster(const ContextState& context, const Problem& p) {
   if (!kIsX86 || p.exact_input_bits < 8 || largest_extent(p) > kLargestQuickExtent) return false;
   if (p.kind == ProductKind::kOneCallMatMul) {
     // oneDNN would pack each matrix of weights in a pass of its own, which many rows must repay.
@@ -46,19 +47,21 @@ bool onednn_is_faster(const Problem& p) {
     return dnnl_has_dot_products() && p.x.input >= kRowsToRepayPacking;
   }
   if (dnnl_has_dot_products()) return true;
-  // It takes channels four at a time. A wide window over an RGB image then wastes
-  // more than its 8-bit products save.
-  const bool wastes_lanes = p.group_channels() < 4 && p.depth() >= 64;
-  return p.safe_pairs && !p.is_depthwise() && !wastes_lanes;
+  if (!p.safe_pairs || p.is_depthwise()) return false;
+  if (context.allow_saturation || std::string_view(highway_target_name()) != "AVX2") return true;
+  // Both multiply in 8 bits here. oneDNN has the tighter loop and the slower epilogue, which
+  // decides when sums are short and many. It also pads each tap to four channels.
+  const bool short_sums = p.depth() <= 192 && p.group_out_channels() >= p.depth();
+  return !short_sums && p.group_channels() >= 4;
 }
 
 }  // namespace
 
 int useful_threads(const Problem& p) {
   // About 15 microseconds of multiply-adds. An output costs as much again as 16 of them, one of a
-  // depthwise kernel 2, and with a single row the time goes into reading the weights.
+  // depthwise kernel 3, and with a single row the time goes into reading the weights.
   constexpr std::int64_t kLeastWork = 1'000'000;
-  const std::int64_t per_output = p.depth() * (p.is_depthwise() ? 2 : 1) + 16;
+  const std::int64_t per_output = p.depth() * (p.is_depthwise() ? 3 : 1) + 16;
   const std::int64_t work = capped_product({p.rows() + 1, p.out_channels, per_output});
   return static_cast<int>(std::clamp<std::int64_t>(work / kLeastWork, 1, p.threads));
 }
@@ -74,8 +77,8 @@ std::shared_ptr<const Kernel> build_kernel(const ContextState& context, const Pr
                 "window, stride and padding",
                 kLargestOneDnnExtent);
   }
-  if (only_onednn ||
-      (problem.route == Route::kAuto && onednn_is_faster(problem) && fits_onednn(problem))) {
+  if (only_onednn || (problem.route == Route::kAuto && onednn_is_faster(context, problem) &&
+                      fits_onednn(problem))) {
     if (auto kernel = make_onednn_kernel(context, problem)) return kernel;
     if (only_onednn) unsupported("route", "allows only oneDNN, which has no kernel for this call");
   }

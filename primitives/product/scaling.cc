@@ -48,16 +48,6 @@ class Arrays {
   std::int64_t channels_;
 };
 
-Epilogue with_tensors(const Problem& problem, const Operands& operands) {
-  return {.activation = problem.activation(),
-          .residual = operands.residual ? operands.residual->data : nullptr,
-          .residual_type = problem.residual_type,
-          .residual_stride = problem.residual_stride,
-          .output = operands.output.data,
-          .output_type = problem.output_type,
-          .output_stride = problem.output_stride};
-}
-
 // Makes sum * multiplier + offset equal (product + bias) / unit + constant.
 void set_affine(Epilogue& epilogue, Arrays& arrays, std::int64_t channels,
                 const ChannelTerms& terms, const Operands& operands, double unit, double constant) {
@@ -191,7 +181,7 @@ void check_scale_ratios(const ChannelTerms& terms, const Operands& operands,
 
 Epilogue own_epilogue(const Problem& problem, const ChannelTerms& terms, const Operands& operands,
                       std::byte* scratch) {
-  Epilogue epilogue = with_tensors(problem, operands);
+  Epilogue epilogue{.activation = problem.activation(), .output_type = problem.output_type};
   const std::int64_t channels = problem.out_channels;
   Arrays arrays(scratch, channels);
   const bool clips = epilogue.activation.kind == Activation::Kind::kClip;
@@ -231,7 +221,7 @@ Epilogue own_epilogue(const Problem& problem, const ChannelTerms& terms, const O
 
 Epilogue fused_epilogue(const Problem& problem, const ChannelTerms& terms, const Operands& operands,
                         std::byte* scratch) {
-  Epilogue epilogue = with_tensors(problem, operands);
+  Epilogue epilogue{.activation = problem.activation(), .output_type = problem.output_type};
   Arrays arrays(scratch, problem.out_channels);
   const Quantization output = effective_quantization(operands.output);
   const Quantization residual = residual_quantization(operands);
@@ -243,6 +233,14 @@ Epilogue fused_epilogue(const Problem& problem, const ChannelTerms& terms, const
   epilogue.fused_output_scale = any_unit ? output.scale / unit : output.scale;
   epilogue.fused_zero_point = output.zero_point;
   return epilogue;
+}
+
+void attach_tensors(const Problem& problem, const Operands& operands, Epilogue& epilogue) {
+  epilogue.residual = operands.residual ? operands.residual->data : nullptr;
+  epilogue.residual_type = problem.residual_type;
+  epilogue.residual_stride = problem.residual_stride;
+  epilogue.output = operands.output.data;
+  epilogue.output_stride = problem.output_stride;
 }
 
 }  // namespace qfuse::detail

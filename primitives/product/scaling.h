@@ -45,9 +45,9 @@ struct ScaleNames {
 void check_scale_ratios(const ChannelTerms& terms, const Operands& operands,
                         const ScaleNames& names);
 
-/// How many 32-bit values of scratch memory the two functions below need.
-inline std::int64_t epilogue_scratch(const Problem& problem) {
-  return 4 * (problem.out_channels + kChunk);
+/// How much scratch memory the two functions below need.
+inline std::int64_t epilogue_bytes(std::int64_t channels) {
+  return 4 * (channels + kChunk) * sizeof(float);
 }
 
 /// The epilogue for finish().
@@ -58,5 +58,8 @@ Epilogue own_epilogue(const Problem& problem, const ChannelTerms& terms, const O
 /// so with a residual the arithmetic is done in its units, where that scale is 1.
 Epilogue fused_epilogue(const Problem& problem, const ChannelTerms& terms, const Operands& operands,
                         std::byte* scratch);
+
+/// Points either kind of epilogue at the output and the residual of a call.
+void attach_tensors(const Problem& problem, const Operands& operands, Epilogue& epilogue);
 
 }  // namespace qfuse::detail

@@ -34,7 +34,9 @@ WeightFacts study_weights(const std::int8_t* plain, std::int64_t taps, std::int6
       sums[i] += weights[i];
       magnitudes[i] += std::abs(weights[i]);
     }
-    if (facts.safe_pairs && row % channels % 2 == 1) {
+    // oneDNN pairs channels within a tap, and our kernel across taps too.
+    const bool ends_pair = channels > 1 && (row % channels % 2 == 1 || row % 2 == 1);
+    if (facts.safe_pairs && ends_pair) {
       facts.safe_pairs = pairs_are_safe(weights - columns, weights, columns);
     }
   }

@@ -48,6 +48,16 @@ TEST_P(EachRoute, PairsOfProductsDoNotSaturate) {
   EXPECT_EQ(multiply<std::int32_t>(row, {-64, -65}), Codes{-32895});
 }
 
+TEST_P(EachRoute, PairsThatStraddleTwoTapsDoNotSaturate) {
+  // With three channels, the last of one tap is followed by the first of the next.
+  const std::vector<std::int8_t> weights{0, 0, 127, 127, 0, 0};
+  const std::vector<std::uint8_t> input(13 * 3, 255);
+  Codes sums(12);
+  convolution(context_, view(input.data(), {1, 1, 13, 3}), view(weights.data(), {1, 2, 3, 1}),
+              view(sums.data(), {1, 1, 12, 1}));
+  EXPECT_EQ(sums, Codes(12, 64770));
+}
+
 TEST_P(EachRoute, SignedInputKeepsTheWeightsLowBit) {
   EXPECT_EQ(multiply<std::int32_t>(std::vector<std::int8_t>{-128, 127}, {1, 3}), Codes{253});
 }
