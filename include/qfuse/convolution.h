@@ -46,9 +46,9 @@ class ConvolutionState;
 ///     real   = activation(sum * input scale * weight scale + bias + residual)
 ///     output = saturate(round(real / output scale + output zero point))
 ///
-/// The input is uint8 or int8, quantized per tensor. The weights are int8 with zero point 0 and
-/// scales per tensor or per output channel. A float32 output is `real`. An int32 output is in
-/// accumulator units: its scale is input scale * weight scale, whatever its view says.
+/// The input is uint8 or int8, quantized per tensor. The weights are int8 with zero point 0, or
+/// uint8 with 128, and have scales per tensor or per output channel. A float32 output is `real`. An
+/// int32 output is in accumulator units: input scale * weight scale, whatever its view says.
 ///
 /// The op copies what it is given. Threads may share it, and copies share the packed weights.
 class QFUSE_API Convolution {

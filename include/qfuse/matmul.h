@@ -32,7 +32,7 @@ class MatMulState;
 /// `[..., M, K]` times constant weights `[K, N]`, giving `[..., M, N]`.
 ///
 /// Types, quantization and arithmetic are those of Convolution, with columns as output channels.
-/// Any matrix may have a row stride.
+/// Any matrix may have a row stride. A vector `[K]` gives a vector `[N]`.
 ///
 /// The op copies what it is given. Threads may share it, and copies share the packed weights.
 class QFUSE_API MatMul {
@@ -61,7 +61,7 @@ class QFUSE_API MatMul {
 
 /// The one-call form, for a second operand that is not constant, as in attention.
 ///
-/// Here `weights` may also be uint8, have one zero point, and have leading dimensions, which
+/// Here `weights` may have any one zero point, and leading dimensions, which
 /// broadcast against the input's as in NumPy. Nothing of it is kept.
 QFUSE_API void matmul(const Context& context, const ConstTensorView& input,
                       const ConstTensorView& weights, const TensorView& output,

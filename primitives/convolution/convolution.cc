@@ -41,7 +41,7 @@ PlainWeights copy_filter(const Names& names, const ConstTensorView& filter,
   const TensorArgument argument(names.weights, filter);
   const FilterAxes axes = axes_of(options.layout);
   check_rank(names.weights, filter.shape, 4);
-  if (check_dense(argument, {DataType::kInt8}) == 0) {
+  if (check_dense(argument, {DataType::kInt8, DataType::kUInt8}) == 0) {
     fail(names.weights, "has shape {}, expected no empty dimension", to_string(filter.shape));
   }
   const Window window = window_of(filter.shape, options);
@@ -82,8 +82,10 @@ Shape ConvolutionState::shape_problem(const Shape& input, Problem& problem) cons
   const std::int64_t groups =
       groups_ ? *groups_ : std::max<std::int64_t>(input[3] / group_channels_, 1);
   if (input[3] != groups * group_channels_) {
-    fail(names().weights, "takes {} input channels ({} for each of {} groups), but {} has {}",
-         groups * group_channels_, group_channels_, groups, names().input, input[3]);
+    fail(names().blamed_for_depth,
+         "does not fit: {} has {} channels, and {} takes {} ({} for each of {} groups)",
+         names().input, input[3], names().weights, groups * group_channels_, group_channels_,
+         groups);
   }
   if (!groups_ && out_channels_ % groups != 0) {
     fail(names().weights, "has {} output channels, expected a multiple of the {} groups in {}",

@@ -36,10 +36,13 @@ void check_matmul_weights(const Names& names, const Matrices& weights) {
 
 Shape shape_matmul(const Names& names, const Matrices& input, const Matrices& weights,
                    Problem& problem) {
+  if (input.shape.rank() == 1 && weights.shape.rank() == 2 && !input.transposed) {
+    return {shape_matmul(names, {Shape{1, input.shape[0]}}, weights, problem)[1]};
+  }
   check_matrices(names.input, input.shape);
   if (input.columns() != weights.rows()) {
-    fail(names.weights, "has the inner dimension {}, but {} has {}", weights.rows(), names.input,
-         input.columns());
+    fail(names.blamed_for_depth, "does not fit: {} has the inner dimension {}, and {} has {}",
+         names.input, input.columns(), names.weights, weights.rows());
   }
   Shape output = input.shape.rank() >= weights.shape.rank() ? input.shape : weights.shape;
   const int rank = output.rank();

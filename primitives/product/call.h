@@ -28,6 +28,8 @@ struct Names {
   std::string_view output = "output";
   std::string_view residual = "residual";
   std::string_view padding = "padding";
+  /// Which of input and weights is at fault when their depths differ.
+  std::string_view blamed_for_depth = input;
   ScaleNames scales{};
 };
 

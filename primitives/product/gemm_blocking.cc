@@ -12,7 +12,7 @@ namespace {
 
 // Sized for 32 KiB of first-level and 512 KiB of second-level cache, the least that x86 has had
 // for some years. All are counts of elements.
-constexpr std::int64_t kWidenedWeights = 8192;
+constexpr std::int64_t kWidenedWeights = 6144;
 constexpr std::int64_t kStripSums = 2048;
 constexpr std::int64_t kBlockInputs = 131072;
 constexpr std::int64_t kLongestPass = kWidenedWeights / kChunk;
@@ -23,7 +23,9 @@ constexpr std::int64_t kRowStep = 8;
 // Fewer rows than this do not repay widening the weights once more.
 constexpr std::int64_t kLeastBlockRows = 64;
 constexpr std::int64_t kMostBlockRows = 256;
-constexpr std::int64_t kFewRows = 8;
+// Up to these, preparing a panel costs more than it saves.
+constexpr std::int64_t kFewRows = 24;
+constexpr std::int64_t kFewRowsForBytes = 8;
 // Enough for a task that starts late to find work left, and for all to end together.
 constexpr std::int64_t kItemsPerTask = 8;
 // The widest vector, which a row's last store may reach past its end by.
@@ -38,10 +40,12 @@ GemmBlocking::GemmBlocking(const Problem& problem)
       matrix_rows(problem.rows() / matrices),
       input_stride(round_up(depth, kRowSlack) + kRowSlack) {
   const std::int64_t columns = problem.group_out_channels();
-  if (matrix_rows <= kFewRows) {
-    method = Method::kPacked;
-  } else if (kIsX86 && problem.safe_pairs && problem.kind != ProductKind::kOneCallMatMul) {
+  const bool bytes_are_safe =
+      kIsX86 && problem.safe_pairs && problem.kind != ProductKind::kOneCallMatMul;
+  if (bytes_are_safe && matrix_rows > kFewRowsForBytes) {
     method = Method::kBytes;
+  } else if (matrix_rows <= kFewRows) {
+    method = Method::kPacked;
   } else if (depth >= 64 && columns >= 64) {
     method = Method::kInnerSums;
   }

@@ -36,8 +36,10 @@ void check_as_planned(std::string_view name, const SpecRef& given, const TensorS
 
 PlainWeights::PlainWeights(const TensorArgument& weights, int channel_axis,
                            std::int64_t window_taps, const std::optional<ConstTensorView>& bias)
-    : taps(window_taps), columns(weights.shape[channel_axis]) {
-  check_type(weights.name, weights.type, {DataType::kInt8});
+    : taps(window_taps),
+      columns(weights.shape[channel_axis]),
+      flip(weights.type == DataType::kUInt8 ? kSignBit : 0) {
+  check_type(weights.name, weights.type, {DataType::kInt8, DataType::kUInt8});
   std::int64_t depth = 1;
   for (int axis = 0; axis < weights.shape.rank(); ++axis) {
     if (axis != channel_axis) depth *= weights.shape[axis];
@@ -52,8 +54,9 @@ PlainWeights::PlainWeights(const TensorArgument& weights, int channel_axis,
   check_pointer(weights);
   terms = check_channel_terms(weights, channel_axis, bias);
   for (std::int64_t column = 0; column < columns; ++column) {
-    if (const std::int32_t point = zero_point_at(weights.quantization, column); point != 0) {
-      fail(weights.name, "has the zero point {}, expected 0 for constant weights", point);
+    if (const std::int32_t point = zero_point_at(weights.quantization, column); point != flip) {
+      fail(weights.name, "has the zero point {}, expected {} for constant {} weights", point, flip,
+           to_string(weights.type));
     }
   }
   channels = depth / taps;
@@ -78,6 +81,10 @@ Product::Product(const Context& context, const Names& names, PlainWeights weight
 }
 
 Buffer Product::study(PlainWeights& weights) {
+  if (const std::uint8_t flip = weights.flip; flip != 0) {
+    for (std::uint8_t& code : std::span(weights.data.data<std::uint8_t>(), weights.data.size()))
+      code ^= flip;
+  }
   WeightFacts facts = study_weights(weights.data.data<std::int8_t>(), weights.taps,
                                     weights.channels, weights.columns);
   if (facts.largest_sum >= std::numeric_limits<std::int32_t>::max()) {

@@ -25,6 +25,8 @@ struct PlainWeights {
   std::int64_t taps;
   std::int64_t channels = 0;
   std::int64_t columns;
+  /// What turns the bytes of `data` into int8 values.
+  std::uint8_t flip;
   Buffer data;
 };
 

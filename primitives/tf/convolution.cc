@@ -135,6 +135,7 @@ class ConvState {
                       .weights = "filter",
                       .residual = "summand",
                       .padding = "padding_list",
+                      .blamed_for_depth = "filter",
                       .scales = {"max_input", "max_freezed_output", "max_summand"}};
     const ConvolutionOptions options{
         .bias = weights.bias,

@@ -57,10 +57,12 @@ class MatMulState {
            static_cast<int>(attributes.input_quant_mode));
     }
     if (variant.output == kInt32 && variant.relu) check_type("bias", weights.bias.type, {kFloat32});
+    check_type("b", weights.b.type, {kInt8});
     const Names names{.op = variant.name,
                       .input = "a",
                       .weights = "b",
                       .output = "out",
+                      .blamed_for_depth = "b",
                       .scales = {"max_a", "max_freezed_output"}};
     matmul_ = std::make_shared<qfuse::detail::MatMulState>(
         context, names, with_scale(weights.b, weight_step_),

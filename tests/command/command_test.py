@@ -199,7 +199,5 @@ class Demo(ProgramTest):
 
 class Readme(ProgramTest):
     def test_its_example_is_the_one_that_is_compiled(self):
-        if not (ROOT / "README.md").exists():
-            self.skipTest("there is no README.md")
         block = re.search(r"```cpp\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
         self.assertEqual(block.group(1), (ROOT / "docs/examples/quick_start.cc").read_text())

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <limits>
+#include <utility>
 #include <vector>
 
 #include "qfuse/tf.h"
@@ -106,6 +107,23 @@ TEST_P(EachRoute, APrunedChannelGivesItsBias) {
               view(weights.data(), {1, 1, 1, 2}, {.scales = scales}),
               view(output.data(), {1, 1, 1, 2}), {.bias = view(bias.data(), {2})});
   EXPECT_EQ(output, (std::array<std::uint8_t, 2>{7, 4}));
+}
+
+TEST_P(EachRoute, AVectorTimesUnsignedWeights) {
+  const std::array<std::uint8_t, 2> row{255, 254};
+  const std::array<std::uint8_t, 4> weights{255, 0, 255, 129};
+  const Quantization centred{.zero_point = 128};
+  const Codes expected{509 * 127, 254 - 255 * 128};
+  Codes sums(2);
+  MatMul(context_, view(weights.data(), {2, 2}, centred))
+      .run(view(row.data(), {2}), view(sums.data(), {2}));
+  EXPECT_EQ(std::exchange(sums, Codes(2)), expected);
+  matmul(context_, view(row.data(), {2}), view(weights.data(), {2, 2}, centred),
+         view(sums.data(), {2}));
+  EXPECT_EQ(std::exchange(sums, Codes(2)), expected);
+  convolution(context_, view(row.data(), {1, 1, 1, 2}), view(weights.data(), {1, 1, 2, 2}, centred),
+              view(sums.data(), {1, 1, 1, 2}));
+  EXPECT_EQ(sums, expected);
 }
 
 TEST_P(EachRoute, EmptyBatchesWork) {

@@ -75,7 +75,7 @@ TEST(Refusals, OfEveryProduct) {
       {"input", "is int32, expected uint8 or int8", [](Call& c) { c.input.type = kInt32; }},
       {"input", "unknown type", [](Call& c) { c.input.type = DataType{9}; }},
       {"input", "null data", [](Call& c) { c.input.data = nullptr; }},
-      {"input", "expected rank", [](Call& c) { c.input.shape = {4}; }},
+      {"input", "expected rank", [](Call& c) { c.input.shape = {}; }},
       {"input", "negative", [](Call& c) { c.input.shape[0] = -1; }},
       {"input", "the limit is", [](Call& c) { c.input.shape[0] = kHuge; }},
       {"input", "row stride -1", [](Call& c) { c.input.row_stride = -1; }},
@@ -126,9 +126,10 @@ TEST(Refusals, OfAConvolution) {
       {"input", "only the batch", [](Call& c) { c.input.shape[1] = 0; }},
       {"input", "dense", [](Call& c) { c.input.row_stride = 5; }},
       {"weights", "no empty dimension", [](Call& c) { c.weights.shape[0] = 0; }},
-      {"weights", "takes 4 input channels", [](Call& c) { c.input.shape[3] = 3; }},
+      {"input", "has 3 channels, and weights takes 4", [](Call& c) { c.input.shape[3] = 3; }},
       {"weights", "spans 7 pixels", [](Call& c) { c.convolution.dilations.width = 3; }},
       {"weights", "zero point 1", [](Call& c) { c.weights.quantization.zero_point = 1; }},
+      {"weights", "expected 128", [](Call& c) { c.weights.type = kUInt8; }},
       {"strides", "size 0", [](Call& c) { c.convolution.strides.height = 0; }},
       {"strides", "the limit is", [](Call& c) { c.convolution.strides.width = kHuge; }},
       {"dilations", "size -1", [](Call& c) { c.convolution.dilations.width = -1; }},
@@ -147,7 +148,7 @@ TEST(Refusals, OfAConvolution) {
 TEST(Refusals, OfAMatMul) {
   // clang-format off
   const std::vector<Fault> faults = {
-      {"weights", "inner dimension 4, but input has 5", [](Call& c) { c.matmul.transpose_input = true; }},
+      {"input", "inner dimension 5, and weights has 4", [](Call& c) { c.matmul.transpose_input = true; }},
       {"weights", "above 0", [](Call& c) { c.weights.shape = {0, 4}; }},
       {"weights", "the limit is", [](Call& c) { c.weights.shape = {1, 1 << 25}; }},
       {"weights", "row stride 3", [](Call& c) { c.weights.row_stride = 3; }},

@@ -1,8 +1,5 @@
 #!/usr/bin/env python3
-"""Times qfuse beside other int8 engines, interleaved, and checks every output.
-
-compare.py is a link to this file, since mypy refuses two scripts of one name in a run.
-"""
+"""Times qfuse beside other int8 engines, interleaved, and checks every output."""
 
 import sys
 

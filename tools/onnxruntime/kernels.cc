@@ -3,7 +3,6 @@
 #include <array>
 #include <stdexcept>
 #include <string>
-#include <type_traits>
 #include <utility>
 
 #include "qfuse/convolution.h"
@@ -95,11 +94,8 @@ class ProductKernel final : public Kernel {
     input.quantization.scale = scale_of(call.input(kInputScale));
     input.quantization.zero_point = zero_point_of(call.input(kInputZeroPoint));
 
-    // In ONNX, a vector times a matrix is a vector.
-    const bool vector = std::is_same_v<Op, MatMul> && input.shape.rank() == 1;
-    if (vector) input.shape = {1, input.shape[0]};
     TensorView output{nullptr, output_type_, op_.output_shape(input.shape), output_quantization_};
-    output.data = vector ? call.output({output.shape[1]}) : call.output(output.shape);
+    output.data = call.output(output.shape);
     op_.run(input, output);
   }
 

@@ -2,7 +2,7 @@
 """Checks that the cases recorded from TensorFlow are what an installed TensorFlow gives.
 
     pip install tensorflow-cpu==2.19.1
-    tools/check_tensorflow.py tests/conformance/data/*.json
+    tools/tensorflow_check/check_tensorflow.py tests/conformance/data/*.json
 
 Cases computed by exact arithmetic are skipped, since TensorFlow gets those wrong. The exit status
 is 0 if all agree, 1 if some do not, and 2 for an unreadable file or a missing TensorFlow.
