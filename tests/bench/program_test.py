@@ -16,7 +16,7 @@ from comparison.machine import usable_cores
 from comparison.worker import Worker, WorkerError
 
 BENCH = os.environ["QFUSE_BENCH"]
-COMPARE = Path(__file__).resolve().parents[2] / "tools/bench/compare.py"
+COMPARE = Path(__file__).resolve().parents[2] / "tools/bench/compare_engines.py"
 SMALL_PRODUCTS = [
     "depthwise/6x5k3s2m2-zp",
     "depthwise/5x16k3s1",
