@@ -28,8 +28,10 @@ constexpr std::int64_t kFewRows = 24;
 constexpr std::int64_t kFewRowsForBytes = 8;
 // Enough for a task that starts late to find work left, and for all to end together.
 constexpr std::int64_t kItemsPerTask = 8;
-// The widest vector, which a row's last store may reach past its end by.
-constexpr std::int64_t kRowSlack = 32;
+// The widest vector, in 16-bit values, which rows start on. In bytes, a row's last store may reach
+// that far past its end.
+constexpr std::int64_t kRowAlignment = 32;
+constexpr std::int64_t kRowSlack = 64;
 
 }  // namespace
 
@@ -38,7 +40,7 @@ GemmBlocking::GemmBlocking(const Problem& problem)
       depth(round_up(problem.depth(), 4)),
       matrices(problem.kind == ProductKind::kOneCallMatMul ? problem.batch : 1),
       matrix_rows(problem.rows() / matrices),
-      input_stride(round_up(depth, kRowSlack) + kRowSlack) {
+      input_stride(round_up(depth, kRowAlignment) + kRowSlack) {
   const std::int64_t columns = problem.group_out_channels();
   const bool bytes_are_safe =
       kIsX86 && problem.safe_pairs && problem.kind != ProductKind::kOneCallMatMul;
