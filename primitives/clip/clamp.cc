@@ -11,7 +11,6 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "primitives/clip/clamp.cc"
 #include <hwy/foreach_target.h>
-#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 #include "primitives/elementwise/rows-inl.h"
 // clang-format on
@@ -33,15 +32,8 @@ HWY_NOINLINE void clamp_rows(D d, const ChannelBlock<T, 2> block, const T* input
     const auto clamp = [&](std::int64_t i) HWY_ATTR {
       hn::StoreU(hn::Min(hn::Max(hn::LoadU(d, from + i), low.at(d, i)), high.at(d, i)), d, to + i);
     };
-    // The hardware does not prefetch across the gaps between the rows of a tile.
-    const std::int64_t ahead = row + 1 < block.rows ? block.stride : 0;
-    const bool prefetch = kPerElement && block.stride > block.length;
     std::int64_t i = 0;
     for (; i + lanes < last; i += 2 * lanes) {
-      if (prefetch) {
-        hwy::Prefetch(from + ahead + i);
-        hwy::Prefetch(to + ahead + i);
-      }
       clamp(i);
       clamp(i + lanes);
     }
