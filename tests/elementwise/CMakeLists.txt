@@ -1,4 +1,4 @@
-add_library(qfuse_elementwise_cases STATIC cases.cc)
+add_library(qfuse_elementwise_cases STATIC cases.cc checks.cc)
 target_link_libraries(qfuse_elementwise_cases PUBLIC qfuse_test_support PRIVATE qfuse_warnings)
 
 qfuse_add_test(elementwise_test SOURCES general_test.cc LIBRARIES qfuse_elementwise_cases)
