@@ -10,9 +10,9 @@
 namespace qfuse::detail {
 namespace {
 
-// oneDNN has no query for a primitive's size. This is the resident memory of a typical int8
-// convolution, as the soak test measures it.
-constexpr std::size_t kTypicalPrimitiveBytes = std::size_t{48} << 10;
+// oneDNN has no query for a primitive's size. This is the resident memory of an average entry, as
+// `qfuse-soak shapes-onednn` measures it with oneDNN's own cache turned off.
+constexpr std::size_t kTypicalPrimitiveBytes = std::size_t{64} << 10;
 
 // Gives oneDNN's failures our codes.
 template <typename Body>
