@@ -25,7 +25,7 @@ enum class Entry : std::uint8_t { kRun, kPlan };
 
 template <typename Op>
 Call call_of(const Op& op, const Tester& tester, Entry entry) {
-  const auto bind = [&](auto runner) -> Call {
+  const auto bind = [&](const auto& runner) -> Call {
     return as_call([runner, input = ConstTensorView(tester.input.view)](const TensorView& output) {
       runner.run(input, output);
     });
