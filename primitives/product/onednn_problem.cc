@@ -191,6 +191,13 @@ std::optional<DnnlPlan> try_plan(const Executor& executor, const Problem& p, boo
   return DnnlPlan{std::move(d), std::move(*choice)};
 }
 
+// For a window of one row, this kernel does not skip the rows of the border. It reads whatever
+// lies above or below the image.
+bool misreads_border(const Problem& p, const DnnlPlan& plan) {
+  return !plan.problem.writes_border && p.y.window == 1 && p.y.before + p.y.after > 0 &&
+         contains(plan.choice.name(), "brdgmm");
+}
+
 std::optional<DnnlPlan> search(const Executor& executor, const Problem& p, bool as_matmul,
                                bool takes_slow_kernels) {
   const bool can_saturate = p.input_type == DataType::kInt8 || !p.safe_pairs;
@@ -200,7 +207,7 @@ std::optional<DnnlPlan> search(const Executor& executor, const Problem& p, bool 
     for (const bool against_saturation : {false, true}) {
       if ((writes_border && !has_border) || (against_saturation && !can_saturate)) continue;
       auto plan = try_plan(executor, p, as_matmul, {against_saturation, writes_border});
-      if (!plan) continue;
+      if (!plan || misreads_border(p, *plan)) continue;
       if (can_saturate && !against_saturation && !has_exact_products(plan->choice)) continue;
       const std::string name = plan->choice.name();
       const bool through_gemm = contains(name, "gemm:") || contains(name, "gemm_s8");

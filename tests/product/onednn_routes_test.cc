@@ -45,6 +45,14 @@ TEST(OneDnnRoutes, StridedPointwiseConvolutionStaysWithinItsInput) {
   for (const Context& context : default_and_onednn_only()) EXPECT_TRUE(tester.check(context));
 }
 
+TEST(OneDnnRoutes, DepthwiseWindowOfOneRowSeesTheBorder) {
+  for (const Padding& padding : {Padding{2, 0, 0, 2}, Padding{0, 1, 0, 0}}) {
+    const Tester tester(
+        {.input = {2, 3, 6, 16}, .weights = {1, 3, 1, 16}, .padding = padding, .groups = 16}, 0);
+    for (const Context& context : default_and_onednn_only()) EXPECT_TRUE(tester.check(context));
+  }
+}
+
 // Without VNNI this is oneDNN's reference matmul, so the cases are few.
 TEST(OneDnnRoutes, RandomMatMulsOnTheDirectRoute) {
   const auto small = [](Random& random) {
