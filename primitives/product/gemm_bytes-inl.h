@@ -35,7 +35,7 @@ HWY_INLINE void add_byte_products(Pairs codes, Pairs weights, Accumulator& sum) 
 }
 
 /// Joins the packed panel's pairs into fours, and sums the zero point's share of each column.
-HWY_NOINLINE void regroup_panel(const PanelProduct& product, std::int32_t zero_point) {
+HWY_NOINLINE inline void regroup_panel(const PanelProduct& product, std::int32_t zero_point) {
   const PanelProduct p = product;
   const hn::Rebind<std::uint16_t, SumTag> narrow;
   const Pairs zero_codes = hn::Set(kPairs, static_cast<std::int16_t>(zero_point * 0x101));

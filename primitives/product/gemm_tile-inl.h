@@ -171,8 +171,9 @@ HWY_INLINE void multiply_panel(const PanelProduct& product) {
 
 /// One row times kTileRows whole panels, which share each of its broadcasts. The panels take the
 /// place of a tile's rows, and give the CPU several streams to fetch ahead in.
-HWY_NOINLINE void multiply_one_row(const std::int16_t* inputs, const std::int8_t* packed,
-                                   std::int64_t depth, std::int32_t row_term, std::int32_t* sums) {
+HWY_NOINLINE inline void multiply_one_row(const std::int16_t* inputs, const std::int8_t* packed,
+                                          std::int64_t depth, std::int32_t row_term,
+                                          std::int32_t* sums) {
   const std::int64_t panel_bytes = depth * kChunk;
   Tile<kTileRows> tile;
   for (const std::int16_t* const end = inputs + depth; inputs != end;
@@ -194,7 +195,7 @@ HWY_NOINLINE void multiply_one_row(const std::int16_t* inputs, const std::int8_t
 }
 
 /// Widens the packed panel, and sums the columns' own terms.
-HWY_NOINLINE void widen_panel(const PanelProduct& product) {
+HWY_NOINLINE inline void widen_panel(const PanelProduct& product) {
   const std::int8_t* packed = product.packed;
   std::int16_t* widened = product.widened;
   const std::int64_t width = product.width;

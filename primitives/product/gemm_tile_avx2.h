@@ -76,6 +76,7 @@ template <bool kInnerSums>
     std::int64_t depth, __m256i& s0, __m256i& s1, __m256i& s2, __m256i& s3, __m256i& s4,
     __m256i& s5, __m256i& s6, __m256i& s7) {
   const std::int16_t* const end = inputs + depth;
+  // NOLINTNEXTLINE(bugprone-branch-clone): the check does not read assembly.
   if constexpr (kInnerSums) {
     QFUSE_TILE_LOOP(QFUSE_INNER_SUMS_ROW);
   } else {

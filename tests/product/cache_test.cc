@@ -107,7 +107,7 @@ TEST(CacheKey, NewScalesAndZeroPointsBuildNothingAndLeaveNothingStale) {
       const float scale = 0.01F * static_cast<float>(step + 1);
       tester.input.view.quantization = {scale, 50 * step};
       tester.output_quantization = {0.07F - scale, 7 * step};
-      tester.residual.value().view.quantization = {scale / 3, -9 * step};
+      if (tester.residual) tester.residual->view.quantization = {scale / 3, -9 * step};
       tester.update();
       EXPECT_TRUE(tester.check(
           [&](auto& output, auto& options) { op.run(tester.input.view, output, options); }));

@@ -16,6 +16,10 @@ constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr std::int64_t kHuge = std::numeric_limits<std::int64_t>::max();
 
+TensorView view_of(const std::optional<GuardedTensor>& tensor) {
+  return tensor ? tensor->view : TensorView{};
+}
+
 /// A valid call of each form, for a test to spoil.
 struct Call {
   ConstTensorView input;
@@ -39,8 +43,8 @@ void expect_refused(const Case& c, const std::vector<Fault>& faults) {
   const GuardedTensor output(c.output_type, tester.output_shape);
   for (const Fault& fault : faults) {
     const Context context({.threads = 1});
-    Call call{tester.input.view, tester.weights.view, tester.bias.value().view,
-              tester.residual.value().view, output.view};
+    Call call{tester.input.view, tester.weights.view, view_of(tester.bias),
+              view_of(tester.residual), output.view};
     fault.spoil(call);
     call.convolution.bias = call.matmul.bias = call.bias;
     call.matmul.activation = call.convolution.activation;
@@ -63,13 +67,19 @@ void expect_refused(const Case& c, const std::vector<Fault>& faults) {
   }
 }
 
-const Case kConvolution{.input = {1, 5, 5, 4}, .weights = {3, 3, 4, 4}, .residual = kUInt8};
-const Case kMatMul{.form = Form::kMatMul, .input = {5, 4}, .weights = {4, 4}, .residual = kUInt8};
-const Case kOneCall{
-    .form = Form::kOneCallMatMul, .input = {2, 5, 4}, .weights = {2, 4, 4}, .residual = kUInt8};
+Case a_convolution() {
+  return {.input = {1, 5, 5, 4}, .weights = {3, 3, 4, 4}, .residual = kUInt8};
+}
+Case a_matmul() {
+  return {.form = Form::kMatMul, .input = {5, 4}, .weights = {4, 4}, .residual = kUInt8};
+}
+Case a_one_call_matmul() {
+  return {
+      .form = Form::kOneCallMatMul, .input = {2, 5, 4}, .weights = {2, 4, 4}, .residual = kUInt8};
+}
 
 TEST(Refusals, OfEveryProduct) {
-  static const std::array<float, 5> kScales{1, 1, 1, kNan, 1};
+  static constexpr std::array<float, 5> kScales{1, 1, 1, kNan, 1};
   // clang-format off
   const std::vector<Fault> faults = {
       {"input", "is int32, expected uint8 or int8", [](Call& c) { c.input.type = kInt32; }},
@@ -117,12 +127,13 @@ TEST(Refusals, OfEveryProduct) {
       {"workspace", "overlaps output", [](Call& c) { c.workspace = {static_cast<std::byte*>(c.output.data), 2}; }},
   };
   // clang-format on
-  for (const Case& c : {kConvolution, kMatMul, kOneCall}) expect_refused(c, faults);
+  for (const Case& c : {a_convolution(), a_matmul(), a_one_call_matmul()})
+    expect_refused(c, faults);
 }
 
 TEST(Refusals, OfAConvolution) {
   // clang-format off
-  expect_refused(kConvolution, {
+  expect_refused(a_convolution(), {
       {"input", "only the batch", [](Call& c) { c.input.shape[1] = 0; }},
       {"input", "dense", [](Call& c) { c.input.row_stride = 5; }},
       {"weights", "no empty dimension", [](Call& c) { c.weights.shape[0] = 0; }},
@@ -154,9 +165,9 @@ TEST(Refusals, OfAMatMul) {
       {"weights", "row stride 3", [](Call& c) { c.weights.row_stride = 3; }},
       {"output", "row stride 3", [](Call& c) { c.output.row_stride = 3; }},
   };
-  expect_refused(kMatMul, faults);
-  expect_refused(kOneCall, faults);
-  expect_refused(kOneCall, {
+  expect_refused(a_matmul(), faults);
+  expect_refused(a_one_call_matmul(), faults);
+  expect_refused(a_one_call_matmul(), {
       {"weights", "broadcast", [](Call& c) { c.weights.shape[0] = 3; }},
       {"output", "overlaps weights", [](Call& c) { c.weights.data = c.output.data; }},
   });
@@ -185,7 +196,7 @@ TEST(Refusals, OfSumsThatCouldOverflow) {
 }
 
 TEST(Refusals, OfCallsThatDifferFromThePlan) {
-  const Tester tester(kMatMul, 1);
+  const Tester tester(a_matmul(), 1);
   const GuardedTensor output(kUInt8, tester.output_shape);
   const Plan plan =
       MatMul(Context(), tester.weights.view).plan(tester.input.view.spec(), output.view.spec());
@@ -230,8 +241,8 @@ TEST(Refusals, OfTensorFlowRangesThatAreNotFinite) {
       EXPECT_TRUE(refused(names[spoiled], "finite", [&] {
         tf::quantized_conv(
             context, tf::ConvOp::kConv2DWithBiasSumAndReluAndRequantize,
-            {tester.input.view, r[0], r[1], r[2], r[3], tester.residual.value().view, r[4], r[5]},
-            {tester.weights.view, tester.bias.value().view, r[6], r[7]}, {}, {output.view});
+            {tester.input.view, r[0], r[1], r[2], r[3], view_of(tester.residual), r[4], r[5]},
+            {tester.weights.view, view_of(tester.bias), r[6], r[7]}, {}, {output.view});
       }));
     }
   }
