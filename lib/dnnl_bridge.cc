@@ -1,6 +1,8 @@
 #include "lib/dnnl_bridge.h"
 
+#include <algorithm>
 #include <array>
+#include <atomic>
 #include <new>
 #include <utility>
 
@@ -60,8 +62,20 @@ bool DnnlChoice::is_reference() const {
   return implementation.starts_with("ref") || implementation.find(":ref") != std::string::npos;
 }
 
+/// oneDNN's wrappers of one call's buffers. Making them takes 2 microseconds, so a primitive keeps
+/// a set. They are in the C interface, because the C++ one builds a map on every call.
+struct DnnlPrimitive::Bindings {
+  ~Bindings() {
+    for (int i = 0; i < count; ++i) dnnl_memory_destroy(items[i].memory);
+  }
+
+  std::atomic_flag in_use;
+  std::array<dnnl_exec_arg_t, kMaxArguments + 1> items{};
+  int count = 0;
+};
+
 DnnlPrimitive::DnnlPrimitive(const Executor& executor, DnnlChoice choice)
-    : choice_(std::move(choice)) {
+    : choice_(std::move(choice)), kept_(std::make_shared<Bindings>()) {
   translating_errors([&] {
     scratchpad_ = choice_.descriptor_.scratchpad_desc();
     create_with_threads(executor, choice_.threads_,
@@ -77,22 +91,22 @@ void DnnlPrimitive::label(CacheEntry& entry, std::string_view route) const {
 
 void DnnlPrimitive::run(const Executor& executor, std::span<const DnnlArgument> arguments,
                         std::byte* scratchpad) const try {
-  // The C interface, because the C++ one builds a map and a vector on every call.
-  struct Bound {
-    ~Bound() {
-      for (int i = 0; i < count; ++i) dnnl_memory_destroy(items[i].memory);
-    }
-    std::array<dnnl_exec_arg_t, kMaxArguments + 1> items{};
-    int count = 0;
-  } bound;
+  // A call that finds the kept ones in use makes its own.
+  Bindings own;
+  Bindings& bound = kept_->in_use.test_and_set(std::memory_order_acquire) ? own : *kept_;
+  const auto release = [](Bindings* used) { used->in_use.clear(std::memory_order_release); };
+  const std::unique_ptr<Bindings, decltype(release)> loan(&bound, release);
+  int next = 0;
   const auto bind = [&](const DnnlArgument& argument) {
-    dnnl_exec_arg_t& item = bound.items.at(bound.count);
+    dnnl_exec_arg_t& item = bound.items.at(next);
+    void* data = const_cast<void*>(argument.data);
     item.arg = argument.id;
-    dnnl::error::wrap_c_api(
-        dnnl_memory_create(&item.memory, argument.descriptor->get(), choice_.engine_.get(),
-                           const_cast<void*>(argument.data)),
-        "could not wrap a buffer");
-    ++bound.count;
+    dnnl::error::wrap_c_api(next < bound.count
+                                ? dnnl_memory_set_data_handle(item.memory, data)
+                                : dnnl_memory_create(&item.memory, argument.descriptor->get(),
+                                                     choice_.engine_.get(), data),
+                            "could not wrap a buffer");
+    bound.count = std::max(bound.count, ++next);
   };
   translating_errors([&] {
     for (const DnnlArgument& argument : arguments) bind(argument);

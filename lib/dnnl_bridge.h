@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <optional>
 #include <span>
@@ -61,6 +62,7 @@ class DnnlPrimitive {
   /// Names `entry` "`route` via NAME" and counts this primitive's memory in it.
   void label(CacheEntry& entry, std::string_view route) const;
 
+  /// Every call must pass the same arguments in the same order, with only their data changed.
   void run(const Executor& executor, std::span<const DnnlArgument> arguments,
            std::byte* scratchpad) const;
 
@@ -68,6 +70,8 @@ class DnnlPrimitive {
   DnnlChoice choice_;
   dnnl::memory::desc scratchpad_;
   dnnl::primitive primitive_;
+  struct Bindings;
+  std::shared_ptr<Bindings> kept_;
 };
 
 /// The error of a strict context that would have to run `choice`, a reference kernel.

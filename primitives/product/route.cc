@@ -51,7 +51,8 @@ bool onednn_is_faster(const ContextState& context, const Problem& p) {
   if (context.allow_saturation || std::string_view(highway_target_name()) != "AVX2") return true;
   // Both multiply in 8 bits here. oneDNN has the tighter loop and the slower epilogue, which
   // decides when sums are short and many. It also pads each tap to four channels.
-  const bool short_sums = p.depth() <= 192 && p.group_out_channels() >= p.depth();
+  const bool short_sums =
+      p.depth() <= 192 && p.group_out_channels() >= p.depth() && !p.has_residual;
   return !short_sums && p.group_channels() >= 4;
 }
 

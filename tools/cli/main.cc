@@ -15,17 +15,17 @@ namespace qfuse::cli {
 namespace {
 
 void add_context_options(CLI::App& command, ContextOptions& options) {
-  static const std::map<std::string, Route> kRoutes = {{"auto", Route::kAuto},
-                                                       {"onednn", Route::kOneDnn},
-                                                       {"onednn-matmul", Route::kOneDnnMatMul},
-                                                       {"highway", Route::kHighway}};
+  static const std::map<std::string, Route> routes = {{"auto", Route::kAuto},
+                                                      {"onednn", Route::kOneDnn},
+                                                      {"onednn-matmul", Route::kOneDnnMatMul},
+                                                      {"highway", Route::kHighway}};
   command.add_option("--threads", options.threads, "Threads for each call; 0, the default, is all")
       ->check(CLI::Range(0, limits::kMaxThreads));
   command
       .add_option_function<std::string>(
-          "--route", [&options](const std::string& name) { options.route = kRoutes.at(name); },
+          "--route", [&options](const std::string& name) { options.route = routes.at(name); },
           "The kernels to use")
-      ->check(CLI::IsMember(kRoutes));
+      ->check(CLI::IsMember(routes));
 }
 
 CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
