@@ -19,6 +19,7 @@ using Type = dnnl::memory::data_type;
 struct Precautions {
   bool against_saturation = false;
   bool writes_border = false;
+  bool even_channels = false;
 };
 
 bool contains(const std::string& name, const char* part) {
@@ -33,7 +34,14 @@ bool has_exact_products(const DnnlChoice& choice) {
          contains(name, "avx512_core_fp16");
 }
 
-ChannelPlan plan_channels(const Problem& p, bool against_saturation) {
+// These kernels may join the taps of a window into one row, in an order of their own. An odd
+// channel is then added in 16 bits to one of another tap, and `safe_pairs` does not cover that.
+bool pairs_across_taps(const Problem& p, const ChannelPlan& channels, const DnnlChoice& choice) {
+  return p.groups == 1 && channels.group_channels % 2 == 1 && p.y.window * p.x.window > 1 &&
+         contains(choice.name(), "brg") && !has_exact_products(choice);
+}
+
+ChannelPlan plan_channels(const Problem& p, const Precautions& precautions) {
   if (p.is_depthwise() && p.groups > 1) {
     // oneDNN's depthwise kernels take only one output per input channel.
     return {.repeats = p.group_out_channels(),
@@ -42,15 +50,16 @@ ChannelPlan plan_channels(const Problem& p, bool against_saturation) {
             .group_out_channels = 1};
   }
   // Input that is taken a few bits at a time is too small to saturate.
-  const bool split = against_saturation && !p.safe_pairs && p.exact_input_bits == 8;
+  const bool split = precautions.against_saturation && !p.safe_pairs && p.exact_input_bits == 8;
   const std::int64_t repeats = split ? 2 : 1;
   const std::int64_t step = p.groups > 1 ? 4 : 1;
   // The strided 1x1 kernel copies 16 channels at a time, past the end of a pixel that has fewer.
   const bool strided_1x1 = p.y.window * p.x.window == 1 && p.y.stride * p.x.stride > 1;
+  const std::int64_t input_step = strided_1x1 ? 16 : precautions.even_channels ? 2 : step;
   return {.split_weights = split,
           .repeats = repeats,
           .groups = p.groups,
-          .group_channels = round_up(p.group_channels() * repeats, strided_1x1 ? 16 : step),
+          .group_channels = round_up(p.group_channels() * repeats, input_step),
           .group_out_channels = round_up(p.group_out_channels(), step)};
 }
 
@@ -90,7 +99,7 @@ void describe_tensors(const Problem& p, DnnlProblem& d) {
 
 DnnlProblem restate(const Problem& p, bool as_matmul, const Precautions& precautions) {
   DnnlProblem d;
-  d.channels = plan_channels(p, precautions.against_saturation);
+  d.channels = plan_channels(p, precautions);
   d.as_matmul = as_matmul;
   d.writes_border = precautions.writes_border;
   d.shifts_input =
@@ -177,6 +186,12 @@ std::optional<DnnlPlan> try_plan(const Executor& executor, const Problem& p, boo
   DnnlProblem d = restate(p, as_matmul, precautions);
   const Descriptor any(d.plain_weights.get_dims(), Type::s8, Tag::any);
   std::optional<DnnlChoice> choice = ask(executor, p, d, any);
+  if (choice && pairs_across_taps(p, d.channels, *choice)) {
+    Precautions more = precautions;
+    more.even_channels = true;
+    d = restate(p, as_matmul, more);
+    choice = ask(executor, p, d, Descriptor(d.plain_weights.get_dims(), Type::s8, Tag::any));
+  }
   if (!choice) return std::nullopt;
   if (as_matmul && p.kind == ProductKind::kMatMul) {
     // oneDNN's matmul would choose a layout for each M, and each would cost a copy of the weights.

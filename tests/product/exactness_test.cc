@@ -59,6 +59,16 @@ TEST_P(EachRoute, PairsThatStraddleTwoTapsDoNotSaturate) {
   EXPECT_EQ(sums, Codes(12, 64770));
 }
 
+TEST_P(EachRoute, TapsOfOneChannelDoNotSaturate) {
+  constexpr std::int64_t kOutputs = 19;
+  const std::vector<std::int8_t> weights(kOutputs * 3 * 3, 127);
+  const std::vector<std::uint8_t> input(12 * 6, 255);
+  Codes sums(kOutputs * 10 * 4);
+  convolution(context_, view(input.data(), {1, 12, 6, 1}),
+              view(weights.data(), {3, 3, 1, kOutputs}), view(sums.data(), {1, 10, 4, kOutputs}));
+  EXPECT_EQ(sums, Codes(sums.size(), 9 * 255 * 127));
+}
+
 TEST_P(EachRoute, SignedInputKeepsTheWeightsLowBit) {
   EXPECT_EQ(multiply<std::int32_t>(std::vector<std::int8_t>{-128, 127}, {1, 3}), Codes{253});
 }
