@@ -116,6 +116,8 @@ DnnlProblem restate(const Problem& p, bool as_matmul, const Precautions& precaut
   // oneDNN 3.2 misreads the tail of a binary post-op in its depthwise kernel; 3.11 does not.
   constexpr bool kMisreadsTails = DNNL_VERSION_MAJOR == 3 && DNNL_VERSION_MINOR < 11;
   if (kMisreadsTails && p.has_residual && p.groups > 1 && p.out_channels % 16 != 0) d.fused = false;
+  // Off x86-64, its convolution through gemm gets a binary post-op on a whole tensor wrong.
+  if (!kIsX86 && p.has_residual && p.residual_type != p.output_type) d.fused = false;
   if (d.fused) {
     const bool any_unit = commutes_with_scaling(p.activation());
     d.has_output_scale = p.has_residual || !any_unit;
