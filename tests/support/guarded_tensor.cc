@@ -42,7 +42,8 @@ GuardedTensor::GuardedTensor(DataType type, const Shape& shape, std::int64_t row
   if (mapping == MAP_FAILED) throw std::bad_alloc();
   mapping_.reset(mapping, [total](void* memory) { munmap(memory, total); });
   char* first = static_cast<char*>(mapping) + page;
-  if (mprotect(first, inner, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
+  // QEMU refuses to protect an empty range.
+  if (inner > 0 && mprotect(first, inner, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
   view.data = edge == Edge::kStart ? first : first + inner - bytes_;
   std::memset(view.data, kFill, bytes_);
 }
