@@ -300,7 +300,7 @@ class Refusals(Case):
         options = session_options(1, LIBRARY)
         options.log_severity_level = 4
         session = open_session(model, options)
-        with self.assertRaisesRegex(Exception, r"INVALID_ARGUMENT.*matmul: .*input has 5"):
+        with self.assertRaisesRegex(Exception, r"INVALID_ARGUMENT.*matmul: .*inner dimension 5"):
             session.run(None, {"x": codes(np.uint8, 2, 5)})
         zeros = session.run(None, {"x": np.full((2, 4), 100, np.uint8)})[0]
         np.testing.assert_array_equal(zeros, np.full((2, 3), 120))
