@@ -123,8 +123,10 @@ void Executor::run(int tasks, Task task) const try {
 
 void Executor::in_arena(int size, FunctionRef<void()> work) const {
   const auto isolated = [&] {
-    const DefaultFloatEnvironment environment;
-    tbb::this_task_arena::isolate(work);
+    // As a loop of one task, so that the loops within it are cut off from the host's too.
+    const auto only_task = [&](int /*index*/) { work(); };
+    Task task = only_task;
+    run_in_current_arena(1, task);
   };
   if (arena_ && size == arena_->size) {
     arena_->arena.execute(isolated);

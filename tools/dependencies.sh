@@ -62,7 +62,9 @@ install_onednn_wheels() {
   python3 -m venv "$1" && "$1/bin/pip" install --quiet --no-deps "${onednn_wheels[@]}" patchelf ||
     return 1
   # The library does not say where its compiler's runtime is, and the wheel stores it three times.
-  "$1/bin/patchelf" --force-rpath --set-rpath '$ORIGIN' "$1/lib/libdnnl.so.3.2" &&
+  # That runtime does not say that it needs libm, which crashes a dlopen from a program without it.
+  "$1/bin/patchelf" --add-needed libm.so.6 "$1/lib/libimf.so" &&
+    "$1/bin/patchelf" --force-rpath --set-rpath '$ORIGIN' "$1/lib/libdnnl.so.3.2" &&
     ln -sf libdnnl.so.3.2 "$1/lib/libdnnl.so.3" && ln -sf libdnnl.so.3 "$1/lib/libdnnl.so"
 }
 
