@@ -11,6 +11,7 @@ dependencies:
   - benchmark
   - cli11
   - nlohmann_json
+  - simdjson>=3
   - cmake>=3.25
   - ninja
   - pkg-config

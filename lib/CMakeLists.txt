@@ -1,17 +1,21 @@
 add_library(qfuse
-  cache.cc
-  context.cc
-  cpu.cc
-  dnnl_bridge.cc
-  dnnl_runtime.cc
-  errors.cc
-  executor.cc
-  packed_weights.cc
-  scratch.cc
-  tensor.cc
-  tensor_checks.cc
-  tracer.cc
-  window_geometry.cc)
+  onednn/bridge.cc
+  onednn/kernel_names.cc
+  onednn/threading.cc
+  runtime/cache.cc
+  runtime/context.cc
+  runtime/executor.cc
+  runtime/layer_notes.cc
+  runtime/packed_weights.cc
+  runtime/scratch.cc
+  runtime/trace_file.cc
+  runtime/tracer.cc
+  runtime/tuning.cc
+  support/cpu.cc
+  support/errors.cc
+  tensor/checks.cc
+  tensor/tensor.cc
+  tensor/window_geometry.cc)
 add_library(qfuse::qfuse ALIAS qfuse)
 
 target_compile_features(qfuse PUBLIC cxx_std_20)
@@ -31,6 +35,7 @@ set_target_properties(qfuse PROPERTIES
   SOVERSION ${PROJECT_VERSION_MAJOR})
 
 if(BUILD_SHARED_LIBS AND CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
+  target_sources(qfuse PRIVATE package/released_layouts.cc)
   set(exports ${CMAKE_CURRENT_SOURCE_DIR}/package/exports.map)
   # TBB's workers outlive every call, so dlclose must not unmap the code that they run.
   target_link_options(qfuse PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)

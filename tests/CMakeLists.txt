@@ -7,6 +7,9 @@ endif()
 # Tests spend their time in the library, and optimizing GoogleTest's macros is slow.
 add_compile_options(-O1)
 
+add_library(qfuse_test_poison OBJECT support/poison.cc)
+target_link_libraries(qfuse_test_poison PRIVATE qfuse_warnings)
+
 # qfuse_add_test(NAME SOURCES ... [LIBRARIES ...] [EACH_ISA])
 # One executable, run as one CTest test. With EACH_ISA it also runs under each cap on oneDNN's
 # instruction set, which a process can set only once.
@@ -16,7 +19,7 @@ function(qfuse_add_test name)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
   target_compile_definitions(${name} PRIVATE QFUSE_TESTS_DIR="${PROJECT_SOURCE_DIR}/tests")
   target_link_libraries(${name} PRIVATE
-    qfuse::qfuse qfuse_warnings GTest::gtest_main ${arg_LIBRARIES})
+    qfuse::qfuse qfuse_warnings qfuse_test_poison GTest::gtest_main ${arg_LIBRARIES})
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
   if(arg_EACH_ISA)
     foreach(isa IN LISTS QFUSE_TEST_ISAS)

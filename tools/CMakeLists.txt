@@ -1,5 +1,6 @@
 find_package(nlohmann_json 3.11 CONFIG REQUIRED GLOBAL)
 find_package(CLI11 2.1 CONFIG REQUIRED GLOBAL)
+find_package(simdjson CONFIG REQUIRED GLOBAL)
 if(QFUSE_BUILD_BENCHMARKS)
   find_package(benchmark CONFIG REQUIRED GLOBAL)
 endif()

@@ -156,6 +156,8 @@ typedef struct qfuse_event {
   double duration_us;
   size_t bytes;
   uint64_t thread;
+  const char* post_ops;
+  size_t post_ops_length;
 } qfuse_event;
 
 /// Called on the threads that call qfuse, possibly on several at once.
@@ -178,7 +180,24 @@ typedef struct qfuse_context_options {
   const char* trace_file;
   qfuse_observer observer;
   void* observer_user;
+  /// Here 0 is the default bound. To keep nothing, give 1.
+  size_t scratch_bytes;
+  const char* tuning_file;
+  const char* kernel;
+  int32_t reproducible;
+  int32_t reserved;
 } qfuse_context_options;
+
+/// Later releases may add reasons.
+typedef int32_t qfuse_tuning_state;
+enum {
+  QFUSE_TUNING_NONE = 0,
+  QFUSE_TUNING_IN_USE = 1,
+  QFUSE_TUNING_UNREADABLE = 2,
+  QFUSE_TUNING_DAMAGED = 3,
+  QFUSE_TUNING_STALE = 4,
+  QFUSE_TUNING_FOREIGN = 5
+};
 
 typedef struct qfuse_cache_stats {
   size_t struct_size;
@@ -193,6 +212,10 @@ typedef struct qfuse_cache_stats {
   uint64_t packs;
   uint64_t repacks;
   uint64_t lost_events;
+  size_t scratch_bytes;
+  const char* tuning_report;  ///< Valid while the context is.
+  qfuse_tuning_state tuning;
+  int32_t reserved;
 } qfuse_cache_stats;
 
 /// Valid only during the visitor's call.
@@ -222,6 +245,9 @@ QFUSE_API qfuse_status qfuse_context_clear_cache(const qfuse_context* context, q
 /// Sets both bounds. Here 0 turns the cache off.
 QFUSE_API qfuse_status qfuse_context_resize_cache(const qfuse_context* context, size_t capacity,
                                                   size_t bytes, qfuse_error* error);
+/// `previous` may be NULL.
+QFUSE_API qfuse_status qfuse_set_onednn_cache_capacity(int32_t primitives, int32_t* previous,
+                                                       qfuse_error* error);
 
 // ---- Parts of options ----
 

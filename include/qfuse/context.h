@@ -32,7 +32,7 @@ enum class Route : std::uint8_t {
   kHighway,       ///< Only qfuse's own vector kernels.
 };
 
-struct ContextOptions {
+struct QFUSE_LAYOUT("v2") ContextOptions {
   /// How many threads one call may use. 0 means all that the arena or the machine has.
   int threads = 0;
   /// Most entries in the cache. 0 turns it off.
@@ -50,16 +50,36 @@ struct ContextOptions {
   /// A file to append a trace to. If empty, the environment variable QFUSE_TRACE names it.
   std::string trace_file{};
   Observer observer{};
+  /// Most bytes of scratch memory to keep between calls. A call that needs more allocates its own.
+  std::size_t scratch_bytes = std::size_t{64} << 20;
+  /// Gives every op's output the same bits on any kernel, thread count and instruction set.
+  bool reproducible = false;
+  /// A file that `qfuse tune` wrote. If empty, the environment variable QFUSE_TUNING names it.
+  /// One that cannot be used changes nothing, and CacheStats::tuning says why.
+  std::string tuning_file{};
+  /// The one kernel that every convolution and matmul must run on, by its name in kernels().
+  /// A call that it cannot do exactly fails with kUnsupported.
+  std::string kernel{};
+};
+
+/// What became of a context's tuning file. Later releases may add reasons.
+enum class TuningState : std::uint8_t {
+  kNone,  ///< No file was named.
+  kInUse,
+  kUnreadable,  ///< It is missing, or not a regular file that can be read.
+  kDamaged,     ///< It is cut off, garbled, too large, or no tuning file.
+  kStale,       ///< It is for other versions of qfuse, oneDNN or the format.
+  kForeign,     ///< It is for another CPU or instruction set.
 };
 
 /// Counts since the context was made, and the cache's present state.
-struct CacheStats {
+struct QFUSE_LAYOUT("v2") CacheStats {
   std::uint64_t hits = 0;
   std::uint64_t misses = 0;
   std::uint64_t evictions = 0;
   double build_seconds = 0;
   std::size_t entries = 0;
-  /// An estimate, since oneDNN does not tell the size of its code. Weights are not counted.
+  /// Within a factor of 2, since oneDNN does not tell its sizes. Weights are not counted.
   std::size_t bytes = 0;
   std::size_t capacity = 0;
   std::size_t byte_capacity = 0;
@@ -68,6 +88,10 @@ struct CacheStats {
   std::uint64_t repacks = 0;
   /// Events that the trace file did not take, or on which the observer threw.
   std::uint64_t lost_events = 0;
+  /// The scratch memory that the context keeps for later calls, idle or lent.
+  std::size_t scratch_bytes = 0;
+  /// Context::tuning_report() has the same in words.
+  TuningState tuning = TuningState::kNone;
 };
 
 struct CacheEntryInfo {
@@ -99,6 +123,8 @@ class QFUSE_API Context {
   [[nodiscard]] int threads() const;
 
   [[nodiscard]] CacheStats cache_stats() const;
+  /// One sentence on the tuning file: that it is in use, or why not. Valid while the context is.
+  [[nodiscard]] const std::string& tuning_report() const noexcept;
   /// The most recently used entry comes first.
   [[nodiscard]] std::vector<CacheEntryInfo> cache_entries() const;
   /// Drops every entry, and idle scratch memory. Calls in progress and plans are unaffected.
@@ -112,5 +138,10 @@ class QFUSE_API Context {
   friend struct detail::Access;
   std::shared_ptr<detail::ContextState> state_;
 };
+
+/// Bounds oneDNN's own cache, which lies beneath every context's and keeps primitives alive that
+/// they have evicted. 0 turns it off. It serves the whole process, the host's own use of oneDNN
+/// included, so qfuse never changes it unasked. Returns the previous capacity.
+QFUSE_API int set_onednn_cache_capacity(int primitives);
 
 }  // namespace qfuse

@@ -10,7 +10,7 @@ namespace qfuse {
 
 enum class ErrorCode : std::uint8_t {
   kInvalidArgument,  ///< The call breaks a rule of the op.
-  kUnsupported,      ///< The call is meaningful, but past a limit or ruled out by an option.
+  kUnsupported,      ///< The call is valid, but qfuse lacks it, or a limit or option rules it out.
   kOutOfMemory,      ///< An allocation failed. The context stays usable.
   kBackend,          ///< oneDNN, TBB or the host's parallel-for failed.
 };

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <span>
 #include <string>
+#include <string_view>
 
 #include "qfuse/export.h"
 
@@ -23,5 +25,20 @@ struct SystemInfo {
 };
 
 [[nodiscard]] QFUSE_API SystemInfo system_info();
+
+/// The processor's name as it states it, or "unknown".
+[[nodiscard]] QFUSE_API std::string cpu_name();
+
+/// The names of the kernels of convolution and matmul, as "gemm-bytes". They never change.
+[[nodiscard]] QFUSE_API std::span<const std::string_view> kernels() noexcept;
+
+/// Kernels with equal layouts read the same packed weights. Empty for an unknown kernel.
+[[nodiscard]] QFUSE_API std::string_view weight_layout_of(std::string_view kernel) noexcept;
+
+/// The lines that a tuning file must start with to be used by this process.
+[[nodiscard]] QFUSE_API std::string tuning_header();
+
+/// Whether one of oneDNN's names for an implementation, as "ref:any", is a slow reference kernel's.
+[[nodiscard]] QFUSE_API bool is_onednn_reference(std::string_view name) noexcept;
 
 }  // namespace qfuse

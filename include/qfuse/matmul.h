@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <string_view>
 
 #include "qfuse/activation.h"
 #include "qfuse/context.h"
@@ -70,6 +71,15 @@ QFUSE_API void matmul(const Context& context, const ConstTensorView& input,
 /// The shape that matmul() gives.
 [[nodiscard]] QFUSE_API Shape matmul_output_shape(const Shape& input, const Shape& weights,
                                                   const MatMulOptions& options = {});
+
+/// The name in kernels() of the kernel that matmul() takes for these tensors. This also warms the
+/// cache.
+[[nodiscard]] QFUSE_API std::string_view matmul_kernel(const Context& context,
+                                                       const TensorSpec& input,
+                                                       const TensorSpec& weights,
+                                                       const TensorSpec& output,
+                                                       const MatMulOptions& options = {},
+                                                       const PlanOptions& plan_options = {});
 
 /// The workspace that matmul() needs for these tensors. This also warms the cache.
 [[nodiscard]] QFUSE_API std::size_t matmul_workspace_bytes(const Context& context,

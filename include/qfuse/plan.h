@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "qfuse/export.h"
 #include "qfuse/tensor.h"
@@ -45,6 +46,8 @@ class QFUSE_API Plan {
 
   /// The route and the kernel, as "conv1x1 via jit_uni_int8_1x1:avx2".
   [[nodiscard]] const std::string& implementation() const noexcept;
+  /// The kernel's name in kernels(). Empty if the output is.
+  [[nodiscard]] std::string_view kernel() const noexcept;
   /// Whether the kernel is one of oneDNN's slow reference kernels.
   [[nodiscard]] bool is_reference() const noexcept;
   [[nodiscard]] std::size_t workspace_bytes() const noexcept;

@@ -21,7 +21,15 @@ namespace qfuse {
 enum class DataType : std::uint8_t { kUInt8, kInt8, kInt32, kFloat32 };
 
 [[nodiscard]] constexpr std::size_t size_of(DataType type) noexcept {
-  return type == DataType::kUInt8 || type == DataType::kInt8 ? 1 : 4;
+  switch (type) {
+    case DataType::kUInt8:
+    case DataType::kInt8:
+      return 1;
+    case DataType::kInt32:
+    case DataType::kFloat32:
+      break;
+  }
+  return 4;
 }
 
 template <typename T>

@@ -33,6 +33,8 @@ struct Event {
   std::size_t bytes = 0;
   /// The operating system's id of the calling thread.
   std::uint64_t thread = 0;
+  /// The steps that a oneDNN primitive fuses into its product, as "scales, bias, relu".
+  std::string_view post_ops{};
 };
 
 /// Called on the threads that call qfuse, possibly on several at once, and with no lock held.

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "lib/fail.h"
-#include "lib/guarded.h"
-#include "lib/range_math.h"
+#include "lib/support/fail.h"
+#include "lib/support/guarded.h"
+#include "lib/tensor/range_math.h"
 #include "primitives/add/add_kernel.h"
 #include "primitives/add/broadcast.h"
 #include "primitives/elementwise/call.h"
@@ -114,10 +114,12 @@ void add(const Context& context, const ConstTensorView& a, const ConstTensorView
     const TensorArgument to("output", output);
     const std::array<TensorArgument, 2> inputs{{{"a", a}, {"b", b}}};
     for (const TensorArgument& input : inputs) {
+      check_supported_type(input.name, input.type, kByteTypes);
       check_dense(input, kByteTypes);
       check_per_tensor(input, ScaleUse::kFactor);
     }
     check_shape_is("output", output.shape, broadcast_shape(a.shape, b.shape));
+    check_supported_type(to.name, to.type, kByteTypes);
     check_dense(to, kByteTypes);
     check_per_tensor(to, ScaleUse::kDivisor);
     for (const TensorArgument& input : inputs) check_disjoint_or_same(to, input);

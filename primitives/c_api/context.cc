@@ -12,6 +12,7 @@ namespace {
 
 static_assert(QFUSE_THREADING_HOST_CALLBACK == static_cast<int>(Threading::kHostCallback));
 static_assert(QFUSE_ROUTE_HIGHWAY == static_cast<int>(Route::kHighway));
+static_assert(QFUSE_TUNING_FOREIGN == static_cast<int>(TuningState::kForeign));
 static_assert(QFUSE_EVENT_RESIZE == static_cast<int>(EventKind::kResize));
 
 ParallelFor to_parallel_for(qfuse_parallel_for callback, void* user) {
@@ -38,7 +39,9 @@ Observer to_observer(qfuse_observer callback, void* user) {
                             .time_us = from.time_us,
                             .duration_us = from.duration_us,
                             .bytes = from.bytes,
-                            .thread = from.thread};
+                            .thread = from.thread,
+                            .post_ops = text(from.post_ops),
+                            .post_ops_length = from.post_ops.size()};
     callback(user, &event);
   };
 }
@@ -52,7 +55,11 @@ ContextOptions to_context_options(const qfuse_context_options& from) {
       .strict = from.strict != 0,
       .allow_saturation = from.allow_saturation != 0,
       .trace_file = from.trace_file != nullptr ? from.trace_file : "",
-      .observer = to_observer(from.observer, from.observer_user)};
+      .observer = to_observer(from.observer, from.observer_user),
+      .reproducible = from.reproducible != 0,
+      .tuning_file = from.tuning_file != nullptr ? from.tuning_file : "",
+      .kernel = from.kernel != nullptr ? from.kernel : ""};
+  if (from.scratch_bytes != 0) options.scratch_bytes = from.scratch_bytes;
   if (from.cache_capacity != 0) options.cache_capacity = from.cache_capacity;
   if (from.cache_bytes != 0) options.cache_bytes = from.cache_bytes;
   if (from.disable_cache != 0) options.cache_capacity = 0;
@@ -125,7 +132,11 @@ qfuse_status qfuse_context_cache_stats(const qfuse_context* context, qfuse_cache
                                    .byte_capacity = from.byte_capacity,
                                    .packs = from.packs,
                                    .repacks = from.repacks,
-                                   .lost_events = from.lost_events};
+                                   .lost_events = from.lost_events,
+                                   .scratch_bytes = from.scratch_bytes,
+                                   .tuning_report = context_of(context).tuning_report().c_str(),
+                                   .tuning = static_cast<qfuse_tuning_state>(from.tuning),
+                                   .reserved = 0};
     write_struct("stats", result, stats);
   });
 }
@@ -153,4 +164,13 @@ qfuse_status qfuse_context_clear_cache(const qfuse_context* context, qfuse_error
 qfuse_status qfuse_context_resize_cache(const qfuse_context* context, size_t capacity, size_t bytes,
                                         qfuse_error* error) {
   return run(__func__, error, [&] { context_of(context).resize_cache(capacity, bytes); });
+}
+
+qfuse_status qfuse_set_onednn_cache_capacity(int32_t primitives, int32_t* previous,
+                                             qfuse_error* error) {
+  return run(__func__, error, [&] {
+    int32_t ignored = 0;
+    int32_t& result = previous != nullptr ? required("previous", previous) : ignored;
+    result = set_onednn_cache_capacity(primitives);
+  });
 }

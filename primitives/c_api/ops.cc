@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "lib/context_state.h"
+#include "lib/runtime/context_state.h"
 #include "primitives/c_api/boundary.h"
 #include "qfuse/add.h"
 #include "qfuse/clip.h"

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "lib/function_ref.h"
+#include "lib/support/function_ref.h"
 #include "primitives/elementwise/call.h"
 #include "qfuse/tensor.h"
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "lib/fail.h"
-#include "lib/guarded.h"
-#include "lib/range_math.h"
+#include "lib/support/fail.h"
+#include "lib/support/guarded.h"
+#include "lib/tensor/range_math.h"
 #include "primitives/clip/clamp.h"
 
 namespace qfuse {
@@ -15,6 +15,7 @@ using namespace detail;
 void clip(const Context& context, const ConstTensorView& input, const TensorView& output,
           const ClipOptions& options) {
   guarded("clip", [&] {
+    check_supported_type("input", input.type, kIntegerTypes);
     check_dense({"input", input}, kIntegerTypes);
     check_elementwise_output({"output", output}, {input.type}, {"input", input});
     std::optional<int> axis;
@@ -41,6 +42,7 @@ void clip(const Context& context, const ConstTensorView& input, const TensorView
 void relu_x(const Context& context, const ConstTensorView& input, const TensorView& output,
             float max_value) {
   guarded("relu_x", [&] {
+    check_supported_type("input", input.type, kIntegerTypes);
     check_dense({"input", input}, kIntegerTypes);
     const std::optional<int> axis = check_quantization({"input", input}, ScaleUse::kFactor);
     if (std::isnan(max_value)) fail("max_value", "is {}, expected a number", max_value);

@@ -1,6 +1,6 @@
 #include "qfuse/concat.h"
 
-#include "lib/guarded.h"
+#include "lib/support/guarded.h"
 #include "primitives/concat/join.h"
 
 namespace qfuse {
@@ -33,7 +33,7 @@ void concat(const Context& context, std::span<const ConstTensorView> inputs, int
       const ConstTensorView& input = inputs[index];
       const bool same_codes = input.quantization.scale == output.quantization.scale &&
                               input.quantization.zero_point == output.quantization.zero_point;
-      if (input.type == output.type && (same_codes || input.type == DataType::kFloat32)) {
+      if (input.type == output.type && (same_codes || is_real(input.type))) {
         return std::nullopt;
       }
       return TensorConversion{standard_conversion(input.type, output.type),

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstring>
 
-#include "lib/fail.h"
+#include "lib/support/fail.h"
 
 namespace qfuse::detail {
 namespace {

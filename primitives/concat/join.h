@@ -5,7 +5,7 @@
 #include <span>
 #include <string_view>
 
-#include "lib/function_ref.h"
+#include "lib/support/function_ref.h"
 #include "primitives/elementwise/call.h"
 #include "primitives/quantize/convert.h"
 #include "qfuse/tensor.h"

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "lib/fail.h"
-#include "lib/guarded.h"
+#include "lib/support/fail.h"
+#include "lib/support/guarded.h"
 #include "primitives/convolution/convolution_state.h"
-#include "primitives/product/byte_matrix.h"
+#include "primitives/product/weights/byte_matrix.h"
 
 namespace qfuse {
 namespace detail {
@@ -40,7 +40,8 @@ PlainWeights copy_filter(const Names& names, const ConstTensorView& filter,
                          const ConvolutionOptions& options) {
   const TensorArgument argument(names.weights, filter);
   const FilterAxes axes = axes_of(options.layout);
-  check_rank(names.weights, filter.shape, 4);
+  check_image_rank(names.weights, filter.shape);
+  check_supported_type(names.weights, filter.type, {DataType::kInt8, DataType::kUInt8});
   if (check_dense(argument, {DataType::kInt8, DataType::kUInt8}) == 0) {
     fail(names.weights, "has shape {}, expected no empty dimension", to_string(filter.shape));
   }
@@ -70,8 +71,8 @@ PlainWeights copy_filter(const Names& names, const ConstTensorView& filter,
 ConvolutionState::ConvolutionState(const Context& context, const Names& names,
                                    const ConstTensorView& weights,
                                    const ConvolutionOptions& options, Groups groups)
-    : Product(context, names, copy_filter(names, weights, options), options.activation,
-              options.symmetric),
+    : Product(context, names, copy_filter(names, weights, options),
+              {options.activation, options.symmetric}),
       window_(window_of(weights.shape, options)),
       groups_(groups == Groups::kFromOptions ? std::optional(options.groups) : std::nullopt),
       group_channels_(weights.shape[axes_of(options.layout).input]),

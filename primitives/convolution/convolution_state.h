@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "lib/window_geometry.h"
+#include "lib/tensor/window_geometry.h"
 #include "primitives/product/product.h"
 #include "qfuse/convolution.h"
 

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "lib/cpu.h"
-#include "lib/fail.h"
+#include "lib/support/cpu.h"
+#include "lib/support/fail.h"
 
 namespace qfuse::detail {
 
@@ -15,7 +15,7 @@ void check_elementwise_output(const TensorArgument& output, DataTypes allowed,
 }
 
 void check_spares_quantization(const TensorArgument& output, const TensorArgument& tensor) {
-  if (tensor.type == DataType::kFloat32) return;
+  if (is_real(tensor.type)) return;
   check_spares(output, "scales", tensor.quantization.scales);
   check_spares(output, "zero_points", tensor.quantization.zero_points);
 }

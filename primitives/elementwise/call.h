@@ -10,9 +10,9 @@
 #include <span>
 #include <string_view>
 
-#include "lib/context_state.h"
-#include "lib/function_ref.h"
-#include "lib/tensor_checks.h"
+#include "lib/runtime/context_state.h"
+#include "lib/support/function_ref.h"
+#include "lib/tensor/checks.h"
 
 // What the ops without weights share: checks of their outputs, and their trace events.
 

@@ -1,6 +1,7 @@
 #include "qfuse/matmul.h"
 
-#include "lib/guarded.h"
+#include "lib/support/fail.h"
+#include "lib/support/guarded.h"
 #include "primitives/matmul/matmul_shapes.h"
 #include "primitives/matmul/matmul_state.h"
 
@@ -11,7 +12,10 @@ namespace {
 PlainWeights copy_weights(const Names& names, const ConstTensorView& weights,
                           const MatMulOptions& options) {
   const Matrices matrix{weights.shape, options.transpose_weights};
-  check_rank(names.weights, weights.shape, 2);
+  if (weights.shape.rank() > 2) {
+    unsupported(names.weights, "has shape {}, expected rank 2 for constant weights",
+                to_string(weights.shape));
+  }
   check_matmul_weights(names, matrix);
   check_row_stride(names.weights, weights.shape, weights.row_stride);
   PlainWeights plain({names.weights, weights}, matrix.column_axis(), 1, options.bias);
@@ -22,9 +26,9 @@ PlainWeights copy_weights(const Names& names, const ConstTensorView& weights,
 }  // namespace
 
 MatMulState::MatMulState(const Context& context, const Names& names, const ConstTensorView& weights,
-                         const MatMulOptions& options)
-    : Product(context, names, copy_weights(names, weights, options), options.activation,
-              options.symmetric),
+                         const MatMulOptions& options, bool shifts_input)
+    : Product(context, names, copy_weights(names, weights, options),
+              {options.activation, options.symmetric, shifts_input}),
       weights_shape_(weights.shape),
       transpose_input_(options.transpose_input),
       transpose_weights_(options.transpose_weights) {}

@@ -2,13 +2,15 @@
 
 #include <algorithm>
 
-#include "lib/fail.h"
+#include "lib/support/fail.h"
 #include "qfuse/limits.h"
 
 namespace qfuse::detail {
 namespace {
 
 void check_matrices(std::string_view name, const Shape& shape) {
+  if (shape.rank() == 1)
+    unsupported(name, "has shape {}, expected rank 2 or more", to_string(shape));
   if (shape.rank() < 2) fail(name, "has shape {}, expected rank 2 or more", to_string(shape));
   check_shape(name, shape);
 }
@@ -25,8 +27,8 @@ ByteMatrix Matrices::at(const ConstTensorView& tensor, std::int64_t index) const
 void check_matmul_weights(const Names& names, const Matrices& weights) {
   check_matrices(names.weights, weights.shape);
   if (weights.rows() == 0) {
-    fail(names.weights, "has shape {}, expected an inner dimension above 0",
-         to_string(weights.shape));
+    unsupported(names.weights, "has shape {}, expected an inner dimension above 0",
+                to_string(weights.shape));
   }
   if (weights.columns() > limits::kMaxChannels) {
     unsupported(names.weights, "has {} columns, the limit is {}", weights.columns(),
@@ -65,7 +67,7 @@ Shape shape_matmul(const Names& names, const Matrices& input, const Matrices& we
 
   problem.channels = weights.rows();
   problem.out_channels = weights.columns();
-  if (input.transposed) problem.transposed_rows = input_count * input.rows();
+  problem.transposed_input = input.transposed;
   // With one matrix of weights the whole batch is one tall matrix.
   problem.x.input = problem.x.output = input.rows() * (shares_weights ? input_count : 1);
   for (int axis = 0; axis < rank - 2 && !shares_weights; ++axis) problem.batch *= output[axis];

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "primitives/product/byte_matrix.h"
 #include "primitives/product/call.h"
+#include "primitives/product/weights/byte_matrix.h"
 #include "qfuse/tensor.h"
 
 namespace qfuse::detail {

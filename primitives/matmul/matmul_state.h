@@ -8,7 +8,7 @@ namespace qfuse::detail {
 class MatMulState final : public Product {
  public:
   MatMulState(const Context& context, const Names& names, const ConstTensorView& weights,
-              const MatMulOptions& options);
+              const MatMulOptions& options, bool shifts_input = false);
 
  private:
   Shape shape_problem(const Shape& input, Problem& problem) const override;

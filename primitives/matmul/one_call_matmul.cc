@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <limits>
 
-#include "lib/fail.h"
-#include "lib/guarded.h"
+#include "lib/support/fail.h"
+#include "lib/support/guarded.h"
 #include "primitives/matmul/matmul_shapes.h"
 #include "primitives/product/call.h"
+#include "primitives/product/weights/plain.h"
 #include "qfuse/matmul.h"
 
 namespace qfuse {
@@ -29,16 +30,16 @@ std::int64_t check_depth(std::int64_t depth, std::int64_t largest_weight) {
 Problem problem_for(const ContextState& context, const CallSpecs& specs, const SpecRef& weights,
                     const MatMulOptions& options) {
   const Matrices matrices{weights.shape, options.transpose_weights};
-  check_type(kNames.weights, weights.type, {DataType::kUInt8, DataType::kInt8});
+  check_supported_type(kNames.weights, weights.type, {DataType::kUInt8, DataType::kInt8});
   check_matmul_weights(kNames, matrices);
   check_row_stride(kNames.weights, weights.shape, weights.row_stride);
   Problem problem{.kind = ProductKind::kOneCallMatMul};
   const Shape output =
       shape_matmul(kNames, {specs.input.shape, options.transpose_input}, matrices, problem);
-  const OpTraits traits{.activation = check_activation(options.activation),
-                        .symmetric = options.symmetric,
-                        .largest_sum = check_depth(problem.channels, 128)};
-  complete_problem(context, kNames, traits, specs, output, problem);
+  problem.transposed_weights = options.transpose_weights;
+  const OpTraits traits{check_activation(options.activation), options.symmetric};
+  const ChannelTerms worst{.facts = {.largest_sum = check_depth(problem.channels, 128)}};
+  complete_problem(context, kNames, traits, worst, specs, output, problem);
   return problem;
 }
 
@@ -81,9 +82,18 @@ void run(ContextState& context, const Operands& operands, const ConstTensorView&
     return BatchItem{broadcast_index({operands.input.shape}, output, index),
                      matrices.at(weights, broadcast_index(matrices, output, index))};
   };
-  const CallWeights call_weights{item, flip, zero_point};
-  run_kernel(context, *kernel_for(context, problem),
-             {.terms = terms, .call_weights = &call_weights}, operands, workspace);
+  const FunctionRef<BatchItem(std::int64_t)> items = item;
+  run_schedule(
+      context, Schedule(context, problem),
+      {.terms = terms, .weights = {.items = &items, .flip = flip, .zero_point = zero_point}},
+      operands, workspace);
+}
+
+Schedule schedule_for(const Context& context, const CallSpecs& specs, const TensorSpec& weights,
+                      const MatMulOptions& options) {
+  return guarded(kNames.op, [&] {
+    return Schedule(state_of(context), problem_for(state_of(context), specs, weights, options));
+  });
 }
 
 }  // namespace
@@ -110,12 +120,15 @@ Shape matmul_output_shape(const Shape& input, const Shape& weights, const MatMul
 std::size_t matmul_workspace_bytes(const Context& context, const TensorSpec& input,
                                    const TensorSpec& weights, const TensorSpec& output,
                                    const MatMulOptions& options, const PlanOptions& plan_options) {
-  return detail::guarded(detail::kNames.op, [&] {
-    detail::ContextState& state = detail::state_of(context);
-    const detail::CallSpecs specs = detail::specs_of(input, output, plan_options);
-    return detail::kernel_for(state, detail::problem_for(state, specs, weights, options))
-        ->workspace_bytes();
-  });
+  const detail::CallSpecs specs = detail::specs_of(input, output, plan_options);
+  return detail::schedule_for(context, specs, weights, options).workspace_bytes();
+}
+
+std::string_view matmul_kernel(const Context& context, const TensorSpec& input,
+                               const TensorSpec& weights, const TensorSpec& output,
+                               const MatMulOptions& options, const PlanOptions& plan_options) {
+  const detail::CallSpecs specs = detail::specs_of(input, output, plan_options);
+  return detail::schedule_for(context, specs, weights, options).main_kernel().name;
 }
 
 }  // namespace qfuse

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <string_view>
 
-#include "lib/context_state.h"
-#include "lib/window_geometry.h"
+#include "lib/runtime/context_state.h"
+#include "lib/tensor/window_geometry.h"
 #include "qfuse/pooling.h"
 #include "qfuse/tensor.h"
 

@@ -2,12 +2,13 @@
 #include <array>
 #include <cstring>
 
-#include "lib/integers.h"
+#include "lib/support/integers.h"
+#include "lib/tensor/types.h"
 #include "primitives/elementwise/call.h"
 #include "primitives/pooling/pool.h"
 
 // clang-format off
-#include "lib/simd.h"
+#include "lib/support/simd.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "primitives/pooling/pool_kernel.cc"
 #include <hwy/foreach_target.h>

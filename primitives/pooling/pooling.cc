@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "lib/fail.h"
-#include "lib/guarded.h"
+#include "lib/support/fail.h"
+#include "lib/support/guarded.h"
 #include "primitives/elementwise/call.h"
 #include "primitives/pooling/pool.h"
 #include "qfuse/limits.h"
@@ -21,8 +21,8 @@ PoolProblem detail::place_pool(PoolKind kind, const Shape& input, const PoolOpti
   const auto& [y, x] = geometry;
   for (const AxisGeometry& axis : {y, x}) {
     if (std::max(axis.before, axis.after) >= axis.window) {
-      fail("padding", "has the size {}, expected less than {} (the window)",
-           std::max(axis.before, axis.after), axis.window);
+      unsupported("padding", "has the size {}, expected less than {} (the window)",
+                  std::max(axis.before, axis.after), axis.window);
     }
   }
   const std::int64_t pixels = std::min(y.window, y.input) * std::min(x.window, x.input);
@@ -46,6 +46,8 @@ void run_checked(const Context& context, PoolProblem problem, const ConstTensorV
                  const TensorView& output) {
   const TensorArgument from("input", input);
   const TensorArgument to("output", output);
+  check_supported_type(from.name, from.type, kByteTypes);
+  check_supported_type(to.name, to.type, kByteTypes);
   check_dense(from, kByteTypes);
   check_dense(to, kByteTypes);
   check_disjoint(to, from);

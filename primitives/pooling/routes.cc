@@ -6,9 +6,9 @@
 #include <limits>
 #include <optional>
 
-#include "lib/cpu.h"
-#include "lib/dnnl_bridge.h"
-#include "lib/integers.h"
+#include "lib/onednn/bridge.h"
+#include "lib/support/cpu.h"
+#include "lib/support/integers.h"
 #include "primitives/pooling/pool.h"
 
 namespace qfuse::detail {
@@ -90,15 +90,15 @@ std::shared_ptr<const PoolEntry> build_entry(const Executor& executor, const Poo
   const dnnl::algorithm algorithm = static_cast<PoolKind>(key.kind) == PoolKind::kMax
                                         ? dnnl::algorithm::pooling_max
                                         : dnnl::algorithm::pooling_avg_exclude_padding;
-  std::optional<DnnlChoice> choice =
+  const std::optional<DnnlChoice> choice =
       DnnlChoice::make(executor, static_cast<int>(key.threads), [&](const dnnl::engine& engine) {
         return dnnl::pooling_forward::primitive_desc(
             engine, dnnl::prop_kind::forward_inference, algorithm, entry->input, entry->output,
             {y.stride, x.stride}, {y.window, x.window}, {0, 0}, {y.before, x.before},
             {y.after, x.after}, dnnl_attributes(), /*allow_empty=*/true);
       });
-  if (choice && !choice->is_reference()) {
-    entry->primitive.emplace(executor, std::move(*choice)).label(*entry, "pool");
+  if (choice && !choice->kind().is_reference()) {
+    entry->primitive.emplace(executor, *choice).label(*entry, "pool", 0);
   } else {
     entry->implementation = highway_implementation();
   }

@@ -1,22 +1,17 @@
 #include "primitives/product/call.h"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
-#include "lib/fail.h"
-#include "primitives/product/weight_facts.h"
-#include "qfuse/limits.h"
+#include "lib/support/fail.h"
+#include "primitives/product/weights/facts.h"
 
 namespace qfuse::detail {
 namespace {
 
 std::int64_t check_stride(std::string_view name, const SpecRef& spec, const Problem& problem) {
-  const std::int64_t stride = check_row_stride(name, spec.shape, spec.row_stride);
-  if (problem.kind == ProductKind::kConvolution && stride != spec.shape[3]) {
-    fail(name, "has the row stride {}, expected 0 (this op takes dense tensors)", spec.row_stride);
-  }
-  return stride;
+  if (problem.kind == ProductKind::kConvolution) check_no_gaps(name, spec.shape, spec.row_stride);
+  return check_row_stride(name, spec.shape, spec.row_stride);
 }
 
 void check_no_zero_point(const TensorArgument& tensor) {
@@ -31,10 +26,10 @@ void check_no_zero_point(const TensorArgument& tensor) {
 }
 
 void check_output_quantization(const TensorArgument& output, const Problem& problem) {
-  if (size_of(output.type) != 1) return;
+  if (!is_byte_code(output.type)) return;
   const std::optional<int> axis = check_quantization(output, ScaleUse::kDivisor);
   if (axis && *axis != output.shape.rank() - 1) {
-    fail(output.name, "is quantized along axis {}, expected the last", *axis);
+    unsupported(output.name, "is quantized along axis {}, expected the last", *axis);
   }
   if (axis && !problem.per_channel_output) {
     fail(output.name, "is quantized per channel, expected a plan made with per_channel_output");
@@ -42,23 +37,59 @@ void check_output_quantization(const TensorArgument& output, const Problem& prob
   if (problem.symmetric) check_no_zero_point(output);
 }
 
-void transpose_input(const Executor& executor, const Problem& problem, const ConstTensorView& input,
-                     std::uint8_t* transposed) {
-  constexpr std::int64_t kBytesPerTask = 64 << 10;
-  // Matrices that share their weights were merged in the problem, but are transposed singly.
-  const std::int64_t rows = input.shape[input.shape.rank() - 1];
-  const std::int64_t stride = input.row_stride != 0 ? input.row_stride : rows;
-  const std::int64_t depth = problem.channels;
-  const auto* data = static_cast<const std::uint8_t*>(input.data);
-  executor.for_ranges(
-      problem.transposed_rows, kBytesPerTask / depth, [&](std::int64_t row, std::int64_t end) {
-        while (row < end) {
-          const std::int64_t count = std::min(end - row, rows - row % rows);
-          const ByteMatrix matrix{data + row / rows * depth * stride, 1, stride};
-          copy_dense(matrix.from(row % rows, 0), count, depth, transposed + row * depth);
-          row += count;
-        }
-      });
+// Fills in what follows from the values of the weights and the bias.
+void add_facts(const OpTraits& traits, const ChannelTerms& terms, Problem& p) {
+  p.safe_pairs = terms.facts.safe_pairs;
+  // Signed input is multiplied as unsigned with a zero point.
+  const bool has_zero_point =
+      !p.symmetric || traits.shifts_input || p.input_type == DataType::kInt8;
+  const bool always_exact = is_wide_code(p.output_type) || p.kind == ProductKind::kOneCallMatMul;
+  p.cancels = !always_exact &&
+              (bias_cancels(terms, p.output_type) || (has_zero_point && zero_point_cancels(terms)));
+  if (always_exact || p.cancels || p.reproducible) {
+    p.exact_input_bits = exact_input_bits(terms.facts.largest_sum);
+  }
+}
+
+KernelCall call_for(const Problem& problem, const Operands& operands) {
+  const ConstTensorView& input = operands.input;
+  const Region region({"", input});
+  KernelCall call{.input = static_cast<const std::uint8_t*>(input.data)};
+  call.input_end = call.input + (region.count - 1) * region.stride + region.length;
+  call.input_flip = input.type == DataType::kInt8 ? kSignBit : 0;
+  call.input_zero_point = input.quantization.zero_point + call.input_flip;
+  if (problem.transposed_input) {
+    const std::int64_t rows = input.shape[input.shape.rank() - 1];
+    call.transposed = {rows, input.row_stride != 0 ? input.row_stride : rows};
+  }
+  if (operands.residual) {
+    call.epilogue.residual = {operands.residual->data, problem.residual_type,
+                              problem.residual_stride};
+  }
+  call.epilogue.output = {operands.output.data, problem.output_type, problem.output_stride};
+  return call;
+}
+
+void skip_rows(const Problem& problem, std::int64_t rows, KernelCall& call) {
+  if (problem.transposed_input) {
+    call.transposed.first_row += rows;
+  } else {
+    call.input += rows * problem.input_stride;
+  }
+  call.epilogue.residual = call.epilogue.residual.from(rows);
+  call.epilogue.output = call.epilogue.output.from(rows);
+}
+
+EpilogueParameters parameters_for(const Kernel& kernel, const CallConstants& constants,
+                                  const Operands& operands, std::byte* workspace) {
+  const EpilogueRequest request(kernel.epilogue_kind, kernel.problem, operands);
+  std::byte* arrays = kernel.epilogue_arrays.in(workspace);
+  const bool per_channel = kernel.problem.per_channel_output;
+  if (constants.memo != nullptr && !per_channel) {
+    return constants.memo->get(request, constants.terms, arrays);
+  }
+  return make_epilogue(request, constants.terms,
+                       per_channel ? &operands.output.quantization : nullptr, arrays);
 }
 
 }  // namespace
@@ -74,36 +105,6 @@ CallSpecs specs_of(const TensorSpec& input, const TensorSpec& output, const Plan
   return {input, output,
           options.residual ? std::optional<SpecRef>(*options.residual) : std::nullopt,
           options.per_channel_output};
-}
-
-ChannelTerms check_channel_terms(const TensorArgument& weights, int channel_axis,
-                                 const std::optional<ConstTensorView>& bias) {
-  const std::int64_t channels = weights.shape[channel_axis];
-  const std::optional<int> axis = check_quantization(weights, ScaleUse::kFactor, channel_axis);
-  if (axis && *axis != channel_axis) {
-    fail(weights.name, "is quantized along axis {}, expected {} (its output channels)", *axis,
-         channel_axis);
-  }
-  ChannelTerms terms{.scale = weights.quantization.scale, .scales = weights.quantization.scales};
-  terms.largest_scale = terms.scales.empty() ? terms.scale : std::ranges::max(terms.scales);
-  if (!bias) return terms;
-
-  check_rank("bias", bias->shape, 1);
-  if (bias->shape[0] != channels) {
-    fail("bias", "has {} elements, expected {} (one per output channel)", bias->shape[0], channels);
-  }
-  const auto count = static_cast<std::size_t>(
-      check_dense({"bias", *bias}, {DataType::kFloat32, DataType::kInt32}));
-  if (bias->type == DataType::kInt32) {
-    terms.code_bias = {static_cast<const std::int32_t*>(bias->data), count};
-    return terms;
-  }
-  terms.real_bias = {static_cast<const float*>(bias->data), count};
-  for (const float value : terms.real_bias) {
-    if (!std::isfinite(value)) fail("bias", "has the value {}, expected finite ones", value);
-    terms.largest_real_bias = std::max(terms.largest_real_bias, std::abs(value));
-  }
-  return terms;
 }
 
 Activation check_activation(const Activation& activation) {
@@ -125,19 +126,20 @@ Activation check_activation(const Activation& activation) {
 }
 
 void complete_problem(const ContextState& context, const Names& names, const OpTraits& traits,
-                      const CallSpecs& specs, const Shape& output_shape, Problem& problem) {
+                      const ChannelTerms& terms, const CallSpecs& specs, const Shape& output_shape,
+                      Problem& problem) {
   using enum DataType;
-  check_type(names.input, specs.input.type, {kUInt8, kInt8});
-  check_type(names.output, specs.output.type, {kUInt8, kInt8, kInt32, kFloat32});
+  check_supported_type(names.input, specs.input.type, {kUInt8, kInt8});
+  check_supported_type(names.output, specs.output.type, {kUInt8, kInt8, kInt32, kFloat32});
   check_shape_is(names.output, specs.output.shape, output_shape);
   const std::int64_t input_stride = check_stride(names.input, specs.input, problem);
-  problem.input_stride = problem.transposed_rows > 0 ? problem.channels : input_stride;
+  problem.input_stride = problem.transposed_input ? problem.channels : input_stride;
   problem.output_stride = check_stride(names.output, specs.output, problem);
   problem.input_type = specs.input.type;
   problem.output_type = specs.output.type;
-  problem.per_channel_output = specs.per_channel_output && size_of(specs.output.type) == 1;
+  problem.per_channel_output = specs.per_channel_output && is_byte_code(specs.output.type);
   if (specs.residual) {
-    check_type(names.residual, specs.residual->type, {kUInt8, kInt8, kFloat32});
+    check_supported_type(names.residual, specs.residual->type, {kUInt8, kInt8, kFloat32});
     check_shape_is(names.residual, specs.residual->shape, output_shape);
     problem.has_residual = true;
     problem.residual_type = specs.residual->type;
@@ -145,9 +147,10 @@ void complete_problem(const ContextState& context, const Names& names, const OpT
   }
   problem.set_activation(traits.activation);
   problem.symmetric = traits.symmetric;
-  problem.safe_pairs = traits.safe_pairs || context.allow_saturation;
-  if (problem.output_type == kInt32)
-    problem.exact_input_bits = exact_input_bits(traits.largest_sum);
+  problem.allows_saturation = context.allow_saturation;
+  problem.reproducible = context.reproducible;
+  add_facts(traits, terms, problem);
+  problem.kernel = context.kernel;
   problem.route = context.route;
   problem.threads = context.executor.concurrency();
 }
@@ -179,55 +182,38 @@ void check_operands(const Names& names, const Problem& problem, const ChannelTer
   check_scale_ratios(terms, operands, names.scales);
 }
 
-std::shared_ptr<const Kernel> kernel_for(ContextState& context, const Problem& problem) {
-  return context.cache.get<Kernel>(problem, [&] { return build_kernel(context, problem); });
+EventSubject describe_kernel(const Problem& problem, const Kernel& kernel, std::size_t bytes) {
+  return {problem.describe(), kernel.implementation, kernel.reference, bytes, kernel.post_ops};
 }
 
-EventSubject describe_kernel(const Kernel& kernel) {
-  return {kernel.problem.describe(), kernel.implementation, kernel.reference,
-          kernel.workspace_bytes()};
-}
-
-void run_kernel(ContextState& context, const Kernel& kernel, const CallConstants& constants,
-                const Operands& operands, std::span<std::byte> workspace) {
-  if (!workspace.empty() && workspace.size() < kernel.workspace_bytes()) {
+void run_schedule(ContextState& context, const Schedule& schedule, const CallConstants& constants,
+                  const Operands& operands, std::span<std::byte> workspace) {
+  if (!workspace.empty() && workspace.size() < schedule.workspace_bytes()) {
     fail("workspace", "has {} bytes, expected at least {}", workspace.size(),
-         kernel.workspace_bytes());
+         schedule.workspace_bytes());
   }
-  const ScratchPool::Loan loan(context.scratch, workspace.empty() ? kernel.scratch.bytes() : 0);
+  const ScratchPool::Loan loan(context.scratch, workspace.empty() ? schedule.scratch_bytes() : 0);
   const auto misalignment = -reinterpret_cast<std::uintptr_t>(workspace.data()) % kCacheLine;
-  KernelCall call{.packed_weights = constants.packed_weights,
-                  .call_weights = constants.call_weights};
-  call.workspace = workspace.empty() ? loan.data() : workspace.data() + misalignment;
-
+  const Problem& problem = schedule.problem;
   const auto run = [&] {
-    const Problem& problem = kernel.problem;
     if (problem.rows() == 0 || problem.out_channels == 0) return;
-    const ConstTensorView& input = operands.input;
-    if (problem.transposed_rows > 0) {
-      std::uint8_t* transposed = kernel.transposed_input.in(call.workspace);
-      transpose_input(context.executor, problem, input, transposed);
-      call.input = transposed;
-      call.input_end = transposed + problem.transposed_rows * problem.channels;
-    } else {
-      const Region region({"", input});
-      call.input = static_cast<const std::uint8_t*>(input.data);
-      call.input_end = call.input + (region.count - 1) * region.stride + region.length;
+    KernelCall call = call_for(problem, operands);
+    call.workspace = workspace.empty() ? loan.data() : workspace.data() + misalignment;
+    call.weights = constants.weights;
+    for (const Piece& piece : schedule.pieces()) {
+      const Kernel& kernel = *piece.kernel;
+      call.weights.packed = piece.packed_weights;
+      call.epilogue.parameters = parameters_for(kernel, constants, operands, call.workspace);
+      for (std::int64_t left = piece.rows; left > 0; left -= call.rows) {
+        if (call.rows > 0) skip_rows(problem, call.rows, call);
+        call.rows = std::min(left, kernel.problem.rows());
+        kernel.run(context.executor, call);
+      }
     }
-    call.input_flip = input.type == DataType::kInt8 ? kSignBit : 0;
-    call.input_zero_point = input.quantization.zero_point + call.input_flip;
-    const auto make_epilogue = kernel.fuses_epilogue ? fused_epilogue : own_epilogue;
-    const auto make = [&](std::byte* arrays) {
-      return make_epilogue(problem, constants.terms, operands, arrays);
-    };
-    std::byte* arrays = kernel.epilogue_arrays.in(call.workspace);
-    call.epilogue =
-        constants.memo ? constants.memo->get(problem, kernel.fuses_epilogue, operands, make, arrays)
-                       : make(arrays);
-    attach_tensors(problem, operands, call.epilogue);
-    kernel.run(context.executor, call);
   };
-  context.tracer.run(run, [&] { return describe_kernel(kernel); });
+  context.tracer.run(run, [&] {
+    return describe_kernel(problem, schedule.main_kernel(), schedule.workspace_bytes());
+  });
 }
 
 }  // namespace qfuse::detail

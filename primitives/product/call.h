@@ -7,16 +7,17 @@
 #include <span>
 #include <string_view>
 
-#include "lib/context_state.h"
-#include "lib/tensor_checks.h"
-#include "primitives/product/epilogue_memo.h"
+#include "lib/runtime/context_state.h"
+#include "lib/tensor/checks.h"
+#include "primitives/product/epilogue/memo.h"
+#include "primitives/product/epilogue/scaling.h"
 #include "primitives/product/kernel.h"
 #include "primitives/product/problem.h"
-#include "primitives/product/scaling.h"
+#include "primitives/product/schedule.h"
 #include "qfuse/plan.h"
 
-// The steps of one call of a product, in order: make the key, check the operands, get the kernel,
-// run it. Everything is checked before the cache is touched.
+// The steps of one call of a product, in order: make the key, check the operands, get the kernels,
+// run them. Everything is checked before the cache is touched.
 
 namespace qfuse::detail {
 
@@ -56,10 +57,6 @@ struct CallSpecs {
 CallSpecs specs_of(const Operands& operands);
 CallSpecs specs_of(const TensorSpec& input, const TensorSpec& output, const PlanOptions& options);
 
-/// Checks the parts of an op that have one value per output channel, and borrows them.
-ChannelTerms check_channel_terms(const TensorArgument& weights, int channel_axis,
-                                 const std::optional<ConstTensorView>& bias);
-
 /// Refuses an unknown kind and bounds that are NaN or reversed. Returns it in its one normal form.
 Activation check_activation(const Activation& activation);
 
@@ -67,32 +64,29 @@ Activation check_activation(const Activation& activation);
 struct OpTraits {
   Activation activation{};
   bool symmetric = false;
-  bool safe_pairs = false;
-  /// No sum has a larger magnitude.
-  std::int64_t largest_sum = 0;
+  /// Whether calls may have an Operands::input_shift.
+  bool shifts_input = false;
 };
 
 /// Checks the specs, and fills in all of `problem` but its kind and its shape.
 void complete_problem(const ContextState& context, const Names& names, const OpTraits& traits,
-                      const CallSpecs& specs, const Shape& output_shape, Problem& problem);
+                      const ChannelTerms& terms, const CallSpecs& specs, const Shape& output_shape,
+                      Problem& problem);
 
 /// Checks pointers, overlaps and quantization. The specs must have been checked.
 void check_operands(const Names& names, const Problem& problem, const ChannelTerms& terms,
                     const Operands& operands, std::span<std::byte> workspace);
 
-std::shared_ptr<const Kernel> kernel_for(ContextState& context, const Problem& problem);
+EventSubject describe_kernel(const Problem& problem, const Kernel& kernel, std::size_t bytes);
 
-EventSubject describe_kernel(const Kernel& kernel);
-
-/// What a call takes from the op. One of the two kinds of weights is set.
+/// What a call takes from the op. Constant weights are those of the schedule's pieces.
 struct CallConstants {
   const ChannelTerms& terms;
-  const std::byte* packed_weights = nullptr;
-  const CallWeights* call_weights = nullptr;
+  WeightSource weights{};
   EpilogueMemo* memo = nullptr;
 };
 
-void run_kernel(ContextState& context, const Kernel& kernel, const CallConstants& constants,
-                const Operands& operands, std::span<std::byte> workspace);
+void run_schedule(ContextState& context, const Schedule& schedule, const CallConstants& constants,
+                  const Operands& operands, std::span<std::byte> workspace);
 
 }  // namespace qfuse::detail

@@ -1,35 +1,32 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string_view>
 
-#include "lib/cache.h"
-#include "lib/context_state.h"
-#include "lib/function_ref.h"
-#include "lib/packed_weights.h"
-#include "lib/scratch.h"
-#include "primitives/product/byte_matrix.h"
-#include "primitives/product/epilogue.h"
+#include "lib/runtime/cache.h"
+#include "lib/runtime/context_state.h"
+#include "lib/runtime/packed_weights.h"
+#include "lib/runtime/scratch.h"
+#include "lib/support/cpu.h"
+#include "primitives/product/epilogue/epilogue.h"
+#include "primitives/product/epilogue/scaling.h"
 #include "primitives/product/problem.h"
-#include "primitives/product/scaling.h"
+#include "primitives/product/weights/source.h"
 
 namespace qfuse::detail {
 
-/// One item of a one-call matmul's batch.
-struct BatchItem {
-  /// Which matrix of the input it takes.
-  std::int64_t input_index = 0;
-  /// `[K, N]`.
-  ByteMatrix weights{};
-};
+/// Where the rows of a transposed input are: a stack of `[K, rows]` matrices.
+struct TransposedRows {
+  /// Writes `count` dense rows of `depth` codes, from the call's row `first` on.
+  void copy(const std::uint8_t* input, std::int64_t depth, std::int64_t first, std::int64_t count,
+            std::uint8_t* dense) const;
 
-/// The weights of a one-call matmul. `(byte ^ flip)` as int8, less `zero_point`, is their value.
-struct CallWeights {
-  FunctionRef<BatchItem(std::int64_t)> item;
-  std::uint8_t flip = 0;
-  std::int32_t zero_point = 0;
+  std::int64_t matrix_rows = 0;
+  std::int64_t stride = 0;
+  /// Which row of the whole stack is the call's first.
+  std::int64_t first_row = 0;
 };
 
 /// One run of a kernel, with everything checked.
@@ -39,48 +36,64 @@ struct KernelCall {
   const std::uint8_t* input_end = nullptr;
   std::uint8_t input_flip = 0;
   std::int32_t input_zero_point = 0;
-  /// One of these two is set.
-  const std::byte* packed_weights = nullptr;
-  const CallWeights* call_weights = nullptr;
+  TransposedRows transposed{};
+  /// The rows of the output. A flat problem of up to kMostPaddedRows may be run on fewer than it
+  /// has.
+  std::int64_t rows = 0;
+  WeightSource weights{};
   Epilogue epilogue{};
   std::byte* workspace = nullptr;
 };
 
-/// The cache entry of a product: one route, made ready for one problem.
+inline constexpr std::int64_t kMostPaddedRows = 64;
+
+/// The cache entry of a product: one row of the table of kernels, made ready for one problem.
 class Kernel : public CacheEntry {
  public:
   explicit Kernel(const Problem& for_problem)
       : problem(for_problem),
-        epilogue_arrays(scratch.add<std::byte>(epilogue_bytes(problem.out_channels))),
-        transposed_input(scratch.add<std::uint8_t>(problem.transposed_rows * problem.channels)) {
+        epilogue_arrays(scratch.add<std::byte>(epilogue_bytes(problem.out_channels))) {
     extra_bytes = sizeof(Problem);
   }
 
   virtual void run(const Executor& executor, const KernelCall& call) const = 0;
 
-  /// Includes room to align a host's buffer.
-  [[nodiscard]] std::size_t workspace_bytes() const { return scratch.bytes() + kCacheLine; }
-
   const Problem problem;
   ScratchLayout scratch;
   const ScratchPart<std::byte> epilogue_arrays;
-  const ScratchPart<std::uint8_t> transposed_input;
+  /// Its row's.
+  std::string_view name;
   /// How it wants constant weights. Null if it needs none.
   std::shared_ptr<const WeightLayout> layout;
-  /// Whether it takes fused_epilogue() rather than own_epilogue().
-  bool fuses_epilogue = false;
+  /// Not 0 if another shape of the same layer might want another layout. Equal for equal layouts.
+  std::uint32_t layout_id = 0;
+  EpilogueKind epilogue_kind = EpilogueKind::kOwn;
 };
 
-/// How many threads the problem keeps busy for longer than it takes to wake them.
-int useful_threads(const Problem& problem);
+/// A row of the table of kernels. All but `make` are pure functions, and cheap.
+struct KernelRow {
+  enum class Backend : std::uint8_t { kOneDnn, kHighway };
 
-/// Picks a route and builds its kernel.
-std::shared_ptr<const Kernel> build_kernel(const ContextState& context, const Problem& problem);
+  /// Tuning files and hosts use it, so it never changes.
+  std::string_view name;
+  Backend backend;
+  /// Rows that agree in this read the same packed weights.
+  std::string_view layout;
+  /// Whether it can run the problem at all.
+  bool (*able)(const Problem&, const Cpu&);
+  /// Whether its sums are then exact.
+  bool (*exact)(const Problem&);
+  /// Its rough time for one product, where multiplying in 16 bits takes 1. Only the order matters.
+  /// For constant weights, that of two layouts must not depend on the input's size.
+  float (*cost)(const Problem&, const Cpu&);
+  /// May return null, since only oneDNN knows what it has a kernel for.
+  std::shared_ptr<Kernel> (*make)(const ContextState&, const Problem&);
+};
 
-/// The routes. Ours take any problem of their kind; oneDNN's returns null if it declines.
-std::shared_ptr<const Kernel> make_depthwise_kernel(const Problem& problem);
-std::shared_ptr<const Kernel> make_gemm_kernel(const Problem& problem);
-std::shared_ptr<const Kernel> make_onednn_kernel(const ContextState& context,
-                                                 const Problem& problem);
+inline bool always_exact(const Problem& /*problem*/) { return true; }
+
+/// How many threads the problem keeps busy for longer than it takes to wake them, if its products
+/// are done `speed` times as fast as in 16 bits on AVX2.
+int useful_threads(const Problem& problem, std::int64_t speed = 1);
 
 }  // namespace qfuse::detail

@@ -4,6 +4,9 @@
 
 #include <array>
 
+#include "lib/support/integers.h"
+#include "qfuse/info.h"
+
 namespace qfuse::detail {
 namespace {
 
@@ -34,6 +37,32 @@ std::string describe_activation(const Activation& activation) {
 
 }  // namespace
 
+Problem Problem::with_rows(std::int64_t count) const {
+  Problem flat = *this;
+  flat.batch = 1;
+  flat.y = {};
+  flat.x = {.input = count, .output = count};
+  return flat;
+}
+
+Problem Problem::layer() const {
+  Problem layer = *this;
+  layer.batch = 0;
+  for (AxisGeometry* axis : {&layer.y, &layer.x}) {
+    axis->input = axis->output = axis->before = axis->after = 0;
+  }
+  layer.weights_layout = 0;
+  return layer;
+}
+
+std::uint32_t Problem::hash_of_size() const {
+  std::uint64_t hash = 0;
+  for (const std::int64_t size : {batch, y.input, x.input, std::int64_t{threads}}) {
+    hash = mix_into_hash(hash, size);
+  }
+  return static_cast<std::uint32_t>(hash >> 32);
+}
+
 std::string Problem::describe() const {
   constexpr std::array kRoutes = {"auto", "onednn", "onednn-matmul", "highway"};
   std::string text = describe_shape(*this);
@@ -46,11 +75,17 @@ std::string Problem::describe() const {
   add_if(input_stride != channels, "src_stride", input_stride);
   add_if(output_stride != out_channels, "dst_stride", output_stride);
   add_if(has_residual && residual_stride != out_channels, "residual_stride", residual_stride);
-  add_if(transposed_rows != 0, "transposed_rows", transposed_rows);
+  add_if(transposed_input, "src_order", "transposed");
+  add_if(transposed_weights, "weights_order", "transposed");
   add_if(per_channel_output, "dst_scales", "per_channel");
   add_if(symmetric, "zero_points", "none");
   add_if(safe_pairs, "pairs", "safe");
+  add_if(allows_saturation, "saturation", "allowed");
+  add_if(reproducible, "bits", "reproducible");
+  add_if(cancels, "cancels", "yes");
   add_if(exact_input_bits != 8, "exact_bits", exact_input_bits);
+  add_if(weights_layout != 0, "weights_layout", weights_layout);
+  if (kernel != 0) text += fmt::format(" on={}", kernels()[kernel - 1]);
   return text + fmt::format(" route={} threads={}", kRoutes[static_cast<int>(route)], threads);
 }
 

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cstdint>
 #include <string>
 
-#include "lib/window_geometry.h"
+#include "lib/tensor/window_geometry.h"
 #include "qfuse/activation.h"
 #include "qfuse/context.h"
 #include "qfuse/tensor.h"
@@ -34,16 +35,18 @@ struct Problem {
   std::int64_t input_stride = 0;
   std::int64_t output_stride = 0;
   std::int64_t residual_stride = 0;
-  /// How many rows a transposed input has. It is turned round in the workspace first.
-  std::int64_t transposed_rows = 0;
 
   /// The bits of the activation's bounds, which oneDNN compiles into its code.
   std::uint32_t clip_low = 0;
   std::uint32_t clip_high = 0;
   std::int32_t threads = 1;
+  /// If not 0, the Kernel::layout_id in which the op holds its weights already.
+  std::uint32_t weights_layout = 0;
 
   ProductKind kind = ProductKind::kConvolution;
   Route route = Route::kAuto;
+  /// If not 0, the position in the table of kernels plus 1 of the one that must run it.
+  std::uint8_t kernel = 0;
   DataType input_type = DataType::kUInt8;
   DataType output_type = DataType::kUInt8;
   DataType residual_type = DataType::kUInt8;
@@ -51,12 +54,23 @@ struct Problem {
   bool has_residual = false;
   bool per_channel_output = false;
   bool symmetric = false;
-  /// No two neighbouring products can overflow 16 bits, or the host does not mind.
+  bool transposed_input = false;
+  /// Only for weights that come with the call.
+  bool transposed_weights = false;
+
+  // What the host permits or demands.
+  bool allows_saturation = false;
+  bool reproducible = false;
+
+  // Facts about the weights and the bias.
+  /// No two neighbouring products can overflow 16 bits.
   bool safe_pairs = false;
-  /// oneDNN passes sums through float32. For an int32 output, this is how many bits of the input
-  /// it can take at a time without a sum reaching 2^24.
+  /// A bias or a zero point takes so much off a sum that float32 would lose what is left.
+  bool cancels = false;
+  /// Where sums must be exact: how many bits of the input a kernel that passes them through float32
+  /// can take at a time without a sum reaching 2^24.
   std::uint8_t exact_input_bits = 8;
-  std::uint8_t unused = 0;
+  std::array<std::uint8_t, 7> unused{};
 
   [[nodiscard]] std::int64_t rows() const { return batch * y.output * x.output; }
   [[nodiscard]] std::int64_t group_channels() const { return channels / groups; }
@@ -66,6 +80,21 @@ struct Problem {
   [[nodiscard]] bool is_depthwise() const {
     return kind == ProductKind::kConvolution && channels == groups;
   }
+  /// Whether it is one matrix product whose rows do not depend on each other, as a matmul is, or a
+  /// 1x1 convolution without stride, padding or groups.
+  [[nodiscard]] bool is_flat() const {
+    if (kind != ProductKind::kConvolution) return batch == 1;
+    return groups == 1 && channels > 1 && y.is_pointwise() && x.is_pointwise();
+  }
+  /// Whether its products may be added in pairs in 16 bits, by fact or by permission.
+  [[nodiscard]] bool may_add_pairs() const { return safe_pairs || allows_saturation; }
+
+  /// The same as one row of `count` pixels. It must be flat, or a batch of matmuls.
+  [[nodiscard]] Problem with_rows(std::int64_t count) const;
+  /// The same without what follows from the input's size.
+  [[nodiscard]] Problem layer() const;
+  /// Of the input's size and the threads.
+  [[nodiscard]] std::uint32_t hash_of_size() const;
 
   [[nodiscard]] Activation activation() const {
     return {activation_kind, std::bit_cast<float>(clip_low), std::bit_cast<float>(clip_high)};

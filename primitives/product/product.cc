@@ -1,19 +1,15 @@
 #include "primitives/product/product.h"
 
-#include <limits>
 #include <utility>
 
-#include "lib/fail.h"
-#include "lib/guarded.h"
-#include "primitives/product/weight_facts.h"
-#include "qfuse/limits.h"
+#include "lib/support/fail.h"
+#include "lib/support/guarded.h"
 
 namespace qfuse::detail {
 
 struct PlanState {
   std::shared_ptr<const Product> product;
-  std::shared_ptr<const Kernel> kernel;
-  const std::byte* packed_weights;
+  Schedule schedule;
   TensorSpec input;
   TensorSpec output;
   std::optional<TensorSpec> residual;
@@ -34,68 +30,18 @@ void check_as_planned(std::string_view name, const SpecRef& given, const TensorS
 
 }  // namespace
 
-PlainWeights::PlainWeights(const TensorArgument& weights, int channel_axis,
-                           std::int64_t window_taps, const std::optional<ConstTensorView>& bias)
-    : taps(window_taps),
-      columns(weights.shape[channel_axis]),
-      flip(weights.type == DataType::kUInt8 ? kSignBit : 0) {
-  check_type(weights.name, weights.type, {DataType::kInt8, DataType::kUInt8});
-  std::int64_t depth = 1;
-  for (int axis = 0; axis < weights.shape.rank(); ++axis) {
-    if (axis != channel_axis) depth *= weights.shape[axis];
-  }
-  if (std::max(depth, columns) > limits::kMaxChannels ||
-      depth * columns > limits::kMaxBufferBytes) {
-    unsupported(weights.name,
-                "has shape {}; the limits are {} output channels, as many products in a sum, and "
-                "{} bytes",
-                to_string(weights.shape), limits::kMaxChannels, limits::kMaxBufferBytes);
-  }
-  check_pointer(weights);
-  terms = check_channel_terms(weights, channel_axis, bias);
-  for (std::int64_t column = 0; column < columns; ++column) {
-    if (const std::int32_t point = zero_point_at(weights.quantization, column); point != flip) {
-      fail(weights.name, "has the zero point {}, expected {} for constant {} weights", point, flip,
-           to_string(weights.type));
-    }
-  }
-  channels = depth / taps;
-  data = Buffer(depth * columns);
-}
-
 Product::Product(const Context& context, const Names& names, PlainWeights weights,
-                 const Activation& activation, bool symmetric)
+                 const OpTraits& traits)
+    : Product(context, names, weights, weights.normalize_and_study(), traits) {}
+
+Product::Product(const Context& context, const Names& names, PlainWeights& weights,
+                 WeightStudy study, const OpTraits& traits)
     : context_(Access::state(context)),
       names_(names),
-      traits_{.activation = check_activation(activation), .symmetric = symmetric},
-      scales_(weights.terms.scales.begin(), weights.terms.scales.end()),
-      real_bias_(weights.terms.real_bias.begin(), weights.terms.real_bias.end()),
-      code_bias_(weights.terms.code_bias.begin(), weights.terms.code_bias.end()),
-      terms_(weights.terms),
+      traits_{check_activation(traits.activation), traits.symmetric, traits.shifts_input},
+      terms_(weights.terms, std::move(study)),
       memo_(weights.columns),
-      weights_(study(weights)) {
-  terms_.scales = scales_;
-  terms_.real_bias = real_bias_;
-  terms_.code_bias = code_bias_;
-  terms_.column_sums = column_sums_;
-}
-
-Buffer Product::study(PlainWeights& weights) {
-  if (const std::uint8_t flip = weights.flip; flip != 0) {
-    for (std::uint8_t& code : std::span(weights.data.data<std::uint8_t>(), weights.data.size()))
-      code ^= flip;
-  }
-  WeightFacts facts = study_weights(weights.data.data<std::int8_t>(), weights.taps,
-                                    weights.channels, weights.columns);
-  if (facts.largest_sum >= std::numeric_limits<std::int32_t>::max()) {
-    unsupported(names_.weights, "could give a sum of magnitude {}, the limit is that of int32",
-                facts.largest_sum);
-  }
-  traits_.safe_pairs = facts.safe_pairs;
-  traits_.largest_sum = facts.largest_sum;
-  column_sums_ = std::move(facts.column_sums);
-  return std::move(weights.data);
-}
+      weights_(std::move(weights.data)) {}
 
 Shape Product::output_shape(const Shape& input) const {
   Problem problem;
@@ -105,29 +51,47 @@ Shape Product::output_shape(const Shape& input) const {
 Problem Product::problem_for(const CallSpecs& specs) const {
   Problem problem;
   const Shape output = shape_problem(specs.input.shape, problem);
-  complete_problem(*context_, names_, traits_, specs, output, problem);
+  complete_problem(*context_, names_, traits_, terms_.get(), specs, output, problem);
   return problem;
 }
 
-const std::byte* Product::packed_for(const Kernel& kernel) const {
-  if (!kernel.layout) return nullptr;
-  return weights_.get(*context_, kernel.layout, [&] { return describe_kernel(kernel); });
+Schedule Product::prepare(Problem problem) const {
+  // The first shape gets the layout that suits it best, and later ones are asked to share it.
+  FirstLayout first = first_layout_.load(std::memory_order_relaxed);
+  if (first.id != 0 && first.size != problem.hash_of_size()) problem.weights_layout = first.id;
+  Schedule schedule(*context_, problem);
+  for (Piece& piece : schedule.pieces()) {
+    const Kernel& kernel = *piece.kernel;
+    if (!kernel.layout) continue;
+    piece.packed_weights = weights_.get(*context_, kernel.layout,
+                                        [&] { return describe_kernel(kernel.problem, kernel, 0); });
+  }
+  if (const std::uint32_t id = schedule.main_kernel().layout_id; first.id == 0 && id != 0) {
+    first_layout_.compare_exchange_strong(first, {id, problem.hash_of_size()});
+  }
+  return schedule;
+}
+
+void Product::run_prepared(const Schedule& schedule, const Operands& operands,
+                           std::span<std::byte> workspace) const {
+  const ChannelTerms& terms = terms_.get();
+  run_schedule(
+      *context_, schedule,
+      {.terms = terms, .weights = {.column_sums = terms.column_sums.data()}, .memo = &memo_},
+      operands, workspace);
 }
 
 void Product::run(const Operands& operands, std::span<std::byte> workspace) const {
   const Problem problem = problem_for(specs_of(operands));
-  check_operands(names_, problem, terms_, operands, workspace);
-  const std::shared_ptr<const Kernel> kernel = kernel_for(*context_, problem);
-  run_kernel(*context_, *kernel,
-             {.terms = terms_, .packed_weights = packed_for(*kernel), .memo = &memo_}, operands,
-             workspace);
+  check_operands(names_, problem, terms_.get(), operands, workspace);
+  run_prepared(prepare(problem), operands, workspace);
 }
 
 Plan Product::plan(const TensorSpec& input, const TensorSpec& output,
                    const PlanOptions& options) const {
-  const auto kernel = kernel_for(*context_, problem_for(specs_of(input, output, options)));
   return Access::make_plan(std::make_shared<const PlanState>(
-      PlanState{shared_from_this(), kernel, packed_for(*kernel), input, output, options.residual}));
+      PlanState{shared_from_this(), prepare(problem_for(specs_of(input, output, options))), input,
+                output, options.residual}));
 }
 
 void Product::run_planned(const PlanState& plan, const Operands& operands,
@@ -140,21 +104,23 @@ void Product::run_planned(const PlanState& plan, const Operands& operands,
     fail(names_.residual, "is {}, but the plan was made {} one",
          plan.residual ? "missing" : "given", plan.residual ? "with" : "without");
   }
-  check_operands(names_, plan.kernel->problem, terms_, operands, workspace);
-  run_kernel(*context_, *plan.kernel,
-             {.terms = terms_, .packed_weights = plan.packed_weights, .memo = &memo_}, operands,
-             workspace);
+  check_operands(names_, plan.schedule.problem, terms_.get(), operands, workspace);
+  run_prepared(plan.schedule, operands, workspace);
 }
 
 }  // namespace qfuse::detail
 
 namespace qfuse {
 
-const std::string& Plan::implementation() const noexcept { return state_->kernel->implementation; }
+const std::string& Plan::implementation() const noexcept {
+  return state_->schedule.main_kernel().implementation;
+}
 
-bool Plan::is_reference() const noexcept { return state_->kernel->reference; }
+std::string_view Plan::kernel() const noexcept { return state_->schedule.main_kernel().name; }
 
-std::size_t Plan::workspace_bytes() const noexcept { return state_->kernel->workspace_bytes(); }
+bool Plan::is_reference() const noexcept { return state_->schedule.main_kernel().reference; }
+
+std::size_t Plan::workspace_bytes() const noexcept { return state_->schedule.workspace_bytes(); }
 
 void Plan::run(const ConstTensorView& input, const TensorView& output,
                const RunOptions& options) const {

@@ -1,34 +1,20 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
-#include <vector>
 
-#include "lib/buffer.h"
-#include "lib/context_state.h"
-#include "lib/packed_weights.h"
+#include "lib/runtime/context_state.h"
+#include "lib/runtime/packed_weights.h"
+#include "lib/support/buffer.h"
 #include "primitives/product/call.h"
+#include "primitives/product/weights/plain.h"
 #include "qfuse/plan.h"
 
 namespace qfuse::detail {
-
-/// Checked constant weights, copied into the one plain order `[taps, channels, columns]`.
-struct PlainWeights {
-  /// Checks all but the shape's meaning, and makes room. The caller fills in `data`.
-  PlainWeights(const TensorArgument& weights, int channel_axis, std::int64_t window_taps,
-               const std::optional<ConstTensorView>& bias);
-
-  ChannelTerms terms;
-  std::int64_t taps;
-  std::int64_t channels = 0;
-  std::int64_t columns;
-  /// What turns the bytes of `data` into int8 values.
-  std::uint8_t flip;
-  Buffer data;
-};
 
 /// A convolution or matmul with constant weights. It never changes but for packing them, so
 /// threads may share it. Its methods leave guarded() to their callers.
@@ -49,27 +35,33 @@ class Product : public std::enable_shared_from_this<Product> {
                    std::span<std::byte> workspace) const;
 
  protected:
-  Product(const Context& context, const Names& names, PlainWeights weights,
-          const Activation& activation, bool symmetric);
+  Product(const Context& context, const Names& names, PlainWeights weights, const OpTraits& traits);
 
   /// Checks the input's shape, sets the kind and the shape of `problem`, and returns the output's.
   virtual Shape shape_problem(const Shape& input, Problem& problem) const = 0;
 
  private:
+  Product(const Context& context, const Names& names, PlainWeights& weights, WeightStudy study,
+          const OpTraits& traits);
+
   [[nodiscard]] Problem problem_for(const CallSpecs& specs) const;
-  [[nodiscard]] const std::byte* packed_for(const Kernel& kernel) const;
-  Buffer study(PlainWeights& weights);
+  /// Gets the kernels, and the weights in their layouts.
+  [[nodiscard]] Schedule prepare(Problem problem) const;
+  void run_prepared(const Schedule& schedule, const Operands& operands,
+                    std::span<std::byte> workspace) const;
 
   std::shared_ptr<ContextState> context_;
   Names names_;
   OpTraits traits_;
-  std::vector<float> scales_;
-  std::vector<float> real_bias_;
-  std::vector<std::int32_t> code_bias_;
-  std::vector<float> column_sums_;
-  ChannelTerms terms_;  // Borrows the vectors above.
+  OwnedTerms terms_;
   mutable EpilogueMemo memo_;
   mutable PackedWeights weights_;
+  /// If the first kernel had a Kernel::layout_id: that, and a hash of the size that it was for.
+  struct alignas(8) FirstLayout {
+    std::uint32_t id = 0;
+    std::uint32_t size = 0;
+  };
+  mutable std::atomic<FirstLayout> first_layout_;
 };
 
 }  // namespace qfuse::detail

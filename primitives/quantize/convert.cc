@@ -53,18 +53,18 @@ void convert_run_in(const TensorConversion& conversion, const void* input, void*
 }  // namespace
 
 Conversion standard_conversion(DataType from, DataType to) {
-  return {.from = from, .to = to, .divide = from == DataType::kFloat32};
+  return {.from = from, .to = to, .divide = is_real(from)};
 }
 
 Affine standard_affine(const TensorArgument& input, const TensorArgument& output,
                        std::int64_t channel) {
-  if (input.type == DataType::kFloat32) {
+  if (is_real(input.type)) {
     return {.factor = scale_at(output.quantization, channel),
             .offset = static_cast<double>(zero_point_at(output.quantization, channel))};
   }
   Affine affine{.shift = -static_cast<double>(zero_point_at(input.quantization, channel)),
                 .factor = scale_at(input.quantization, channel)};
-  if (output.type != DataType::kFloat32) {
+  if (is_code(output.type)) {
     affine.factor /= scale_at(output.quantization, channel);
     affine.offset = zero_point_at(output.quantization, channel);
   }

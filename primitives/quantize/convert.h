@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <limits>
 
-#include "lib/function_ref.h"
-#include "lib/range_math.h"
+#include "lib/support/function_ref.h"
+#include "lib/tensor/range_math.h"
 #include "primitives/elementwise/call.h"
 #include "primitives/elementwise/channel_walk.h"
 #include "qfuse/tensor.h"

@@ -5,7 +5,8 @@
 #include "primitives/quantize/convert.h"
 
 // clang-format off
-#include "lib/simd.h"
+#include "lib/tensor/types.h"
+#include "lib/support/simd.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "primitives/quantize/convert_kernel.cc"
 #include <hwy/foreach_target.h>
@@ -159,9 +160,9 @@ auto kernel_for(const ChannelBlock<Real, 3>& block) {
 void convert_in_float32(const Conversion& conversion, const ChannelBlock<float, 3>& block,
                         const void* input, void* output) {
   auto kernel = kernel_for<Byte, Byte>(block);
-  if (conversion.from == DataType::kFloat32) kernel = kernel_for<float, Byte>(block);
+  if (is_real(conversion.from)) kernel = kernel_for<float, Byte>(block);
   if (conversion.from == DataType::kInt32) kernel = kernel_for<std::int32_t, Byte>(block);
-  if (conversion.to == DataType::kFloat32) kernel = kernel_for<Byte, float>(block);
+  if (is_real(conversion.to)) kernel = kernel_for<Byte, float>(block);
   kernel(conversion, block, input, output);
 }
 
@@ -173,8 +174,8 @@ void convert_in_float64(const Conversion& conversion, const ChannelBlock<double,
   if (conversion.to == DataType::kInt32) {
     kernel = from_int ? kernel_for<Int, Int>(block) : kernel_for<Byte, Int>(block);
   }
-  if (conversion.from == DataType::kFloat32) kernel = kernel_for<float, Int>(block);
-  if (conversion.to == DataType::kFloat32) kernel = kernel_for<Int, float>(block);
+  if (is_real(conversion.from)) kernel = kernel_for<float, Int>(block);
+  if (is_real(conversion.to)) kernel = kernel_for<Int, float>(block);
   kernel(conversion, block, input, output);
 }
 

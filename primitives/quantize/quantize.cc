@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "lib/fail.h"
-#include "lib/guarded.h"
+#include "lib/support/fail.h"
+#include "lib/support/guarded.h"
 #include "primitives/quantize/convert.h"
 #include "primitives/range/scan.h"
 
@@ -23,8 +23,8 @@ void convert_checked(const Context& context, std::string_view op, const ConstTen
     const std::optional<int> input_axis = check_quantization(from, ScaleUse::kFactor);
     const std::optional<int> output_axis = check_quantization(to, ScaleUse::kDivisor);
     if (input_axis && output_axis && *input_axis != *output_axis) {
-      fail("output", "is quantized along axis {}, expected the input's axis {}", *output_axis,
-           *input_axis);
+      unsupported("output", "is quantized along axis {}, expected the input's axis {}",
+                  *output_axis, *input_axis);
     }
     check_spares_quantization(to, from);
     check_spares_quantization(to, to);

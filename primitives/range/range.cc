@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "lib/fail.h"
-#include "lib/guarded.h"
+#include "lib/support/fail.h"
+#include "lib/support/guarded.h"
 #include "primitives/elementwise/call.h"
 #include "primitives/range/scan.h"
 
@@ -29,9 +29,8 @@ Range value_range(const Context& context, const ConstTensorView& input) {
     };
     Extremes found;
     call.run("scan", {"input", input}, [&] {
-      found = input.type == DataType::kFloat32
-                  ? scan(call.state.executor, input)
-                  : scan(call.state.executor, input, call.axis, scales);
+      found = is_real(input.type) ? scan(call.state.executor, input)
+                                  : scan(call.state.executor, input, call.axis, scales);
     });
     if (found.min > found.max) fail("input", "has only NaNs, expected at least one number");
     return Range{static_cast<float>(found.min), static_cast<float>(found.max)};

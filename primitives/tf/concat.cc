@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "lib/guarded.h"
+#include "lib/support/guarded.h"
 #include "primitives/concat/join.h"
 #include "primitives/tf/inputs.h"
 

@@ -4,8 +4,9 @@
 #include <array>
 #include <vector>
 
-#include "lib/guarded.h"
+#include "lib/support/guarded.h"
 #include "primitives/convolution/convolution_state.h"
+#include "primitives/tf/prepared.h"
 #include "primitives/tf/product_ranges.h"
 
 namespace qfuse::tf {
@@ -66,14 +67,6 @@ constexpr std::array<Variant, 11> kVariants{{
      .summand = kInt8},
 }};
 
-const Variant& variant_of(ConvOp op) {
-  const auto index = static_cast<std::size_t>(op);
-  return guarded("quantized_conv", [&]() -> const Variant& {
-    if (index >= kVariants.size()) fail("op", "is {}, expected a value of ConvOp", index);
-    return kVariants[index];
-  });
-}
-
 void check_given(std::string_view name, bool given, bool taken) {
   if (given && !taken) fail(name, "is given, but this op has none");
   if (!given && taken) fail(name, "is missing, and this op needs it");
@@ -111,15 +104,16 @@ std::vector<float> filter_steps(const ConvWeights& weights, std::int64_t out_cha
 
 class ConvState {
  public:
-  ConvState(const Context& context, const Variant& of_variant, const ConvWeights& weights,
+  ConvState(const Variant& of_variant, const Context& context, const ConvWeights& weights,
             const ConvAttributes& attributes)
       : variant(of_variant) {
     const Shape& shape = weights.filter.shape;
     check_rank("filter", shape, 4);
+    check_supported_type("filter", weights.filter.type, {kInt8});
     check_dense({"filter", weights.filter}, {kInt8});
     check_given("bias", weights.bias.has_value(), variant.bias);
     if (weights.bias && variant.output == kInt32)
-      check_type("bias", weights.bias->type, {kFloat32});
+      check_supported_type("bias", weights.bias->type, {kFloat32});
 
     // [KH, KW, C, M] is the same memory as C groups of one channel, with M outputs each.
     ConstTensorView filter{
@@ -153,9 +147,9 @@ class ConvState {
 
   [[nodiscard]] Range run(const ConvInputs& inputs, const ConvOutputs& outputs) const {
     const DataType input_type = inputs.input.type;
-    check_type("input", input_type,
-               variant.signed_input ? DataTypes{kUInt8, kInt8} : DataTypes{kUInt8});
-    check_type("out_type", outputs.output.type, {variant.output});
+    check_supported_type("input", input_type,
+                         variant.signed_input ? DataTypes{kUInt8, kInt8} : DataTypes{kUInt8});
+    check_supported_type("out_type", outputs.output.type, {variant.output});
     const float input_step = symmetric_step(
         finite_range("min_input", inputs.min_input, "max_input", inputs.max_input), input_type);
     const bool requantizes = variant.output != kInt32;
@@ -212,12 +206,9 @@ class ConvState {
 }  // namespace detail
 
 PreparedConv::PreparedConv(const Context& context, ConvOp op, const ConvWeights& weights,
-                           const ConvAttributes& attributes) {
-  const auto& variant = detail::variant_of(op);
-  state_ = detail::guarded(variant.name, [&] {
-    return std::make_shared<detail::ConvState>(context, variant, weights, attributes);
-  });
-}
+                           const ConvAttributes& attributes)
+    : state_(detail::prepare<detail::ConvState>("quantized_conv", detail::kVariants, op, "ConvOp",
+                                                context, weights, attributes)) {}
 
 TensorSpec PreparedConv::output_spec(const Shape& input) const {
   return detail::guarded(state_->variant.name, [&] {

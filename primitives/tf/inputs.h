@@ -5,9 +5,9 @@
 #include <span>
 #include <string_view>
 
-#include "lib/fail.h"
-#include "lib/range_math.h"
-#include "lib/tensor_checks.h"
+#include "lib/support/fail.h"
+#include "lib/tensor/checks.h"
+#include "lib/tensor/range_math.h"
 #include "qfuse/tf/types.h"
 #include "qfuse/window.h"
 

@@ -2,8 +2,9 @@
 
 #include <array>
 
-#include "lib/guarded.h"
+#include "lib/support/guarded.h"
 #include "primitives/matmul/matmul_state.h"
+#include "primitives/tf/prepared.h"
 #include "primitives/tf/product_ranges.h"
 
 namespace qfuse::tf {
@@ -28,14 +29,6 @@ constexpr std::array<Variant, 5> kVariants{{
     {"QuantizedMatMulWithBiasAndDequantize", kFloat32, false},
 }};
 
-const Variant& variant_of(MatMulOp op) {
-  const auto index = static_cast<std::size_t>(op);
-  return guarded("quantized_matmul", [&]() -> const Variant& {
-    if (index >= kVariants.size()) fail("op", "is {}, expected a value of MatMulOp", index);
-    return kVariants[index];
-  });
-}
-
 // The op that dequantizes takes the freezed range and never looks at its values.
 void check_unused_scalar(std::string_view name, const Floats& input) {
   if (input.given()) check_shape_is(name, input.tensor().shape, {});
@@ -43,10 +36,11 @@ void check_unused_scalar(std::string_view name, const Floats& input) {
 
 }  // namespace
 
-class MatMulState {
+/// A matmul whose quantization comes as ranges.
+class RangedMatMul {
  public:
-  MatMulState(const Context& context, const Variant& of_variant, const MatMulWeights& weights,
-              const MatMulAttributes& attributes)
+  RangedMatMul(const Variant& of_variant, const Context& context, const MatMulWeights& weights,
+               const MatMulAttributes& attributes)
       : variant(of_variant),
         min_first_(attributes.input_quant_mode == InputQuantMode::kMinFirst),
         real_bias_(weights.bias.type == kFloat32),
@@ -56,21 +50,24 @@ class MatMulState {
       fail("input_quant_mode", "is {}, expected a value of InputQuantMode",
            static_cast<int>(attributes.input_quant_mode));
     }
-    if (variant.output == kInt32 && variant.relu) check_type("bias", weights.bias.type, {kFloat32});
-    check_type("b", weights.b.type, {kInt8});
+    if (variant.output == kInt32 && variant.relu)
+      check_supported_type("bias", weights.bias.type, {kFloat32});
+    check_supported_type("b", weights.b.type, {kInt8});
+    check_rank("b", weights.b.shape, 2);
     const Names names{.op = variant.name,
                       .input = "a",
                       .weights = "b",
                       .output = "out",
                       .blamed_for_depth = "b",
                       .scales = {"max_a", "max_freezed_output"}};
-    matmul_ = std::make_shared<qfuse::detail::MatMulState>(
+    matmul_ = std::make_shared<MatMulState>(
         context, names, with_scale(weights.b, weight_step_),
         MatMulOptions{.bias = weights.bias,
                       .activation = variant.relu ? Activation::relu() : Activation::none(),
                       .transpose_input = attributes.transpose_a,
                       .transpose_weights = attributes.transpose_b,
-                      .symmetric = true});
+                      .symmetric = true},
+        min_first_ && real_bias_);
   }
 
   [[nodiscard]] TensorSpec output_spec(const Shape& a) const {
@@ -80,8 +77,8 @@ class MatMulState {
 
   [[nodiscard]] Range run(const MatMulInputs& inputs, const TensorView& out) const {
     check_rank("a", inputs.a.shape, 2);
-    check_type("a", inputs.a.type, {kUInt8});
-    check_type("Toutput", out.type, {variant.output});
+    check_supported_type("a", inputs.a.type, {kUInt8});
+    check_supported_type("Toutput", out.type, {variant.output});
     const Range a = finite_range("min_a", inputs.min_a, "max_a", inputs.max_a);
     float step = symmetric_step(a, kUInt8);
     double shift = 0;
@@ -122,12 +119,9 @@ class MatMulState {
 }  // namespace detail
 
 PreparedMatMul::PreparedMatMul(const Context& context, MatMulOp op, const MatMulWeights& weights,
-                               const MatMulAttributes& attributes) {
-  const auto& variant = detail::variant_of(op);
-  state_ = detail::guarded(variant.name, [&] {
-    return std::make_shared<detail::MatMulState>(context, variant, weights, attributes);
-  });
-}
+                               const MatMulAttributes& attributes)
+    : state_(detail::prepare<detail::RangedMatMul>("quantized_matmul", detail::kVariants, op,
+                                                   "MatMulOp", context, weights, attributes)) {}
 
 TensorSpec PreparedMatMul::output_spec(const Shape& a) const {
   return detail::guarded(state_->variant.name, [&] { return state_->output_spec(a); });

@@ -1,6 +1,6 @@
 #include "qfuse/tf/pooling.h"
 
-#include "lib/guarded.h"
+#include "lib/support/guarded.h"
 #include "primitives/elementwise/call.h"
 #include "primitives/pooling/pool.h"
 #include "primitives/tf/inputs.h"

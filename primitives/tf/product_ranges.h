@@ -2,8 +2,9 @@
 
 #include <string_view>
 
-#include "lib/fail.h"
-#include "lib/integers.h"
+#include "lib/support/fail.h"
+#include "lib/support/integers.h"
+#include "lib/tensor/types.h"
 #include "primitives/tf/inputs.h"
 #include "qfuse/tensor.h"
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <optional>
 
-#include "lib/guarded.h"
+#include "lib/support/guarded.h"
 #include "primitives/clip/clamp.h"
 #include "primitives/tf/inputs.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "lib/guarded.h"
+#include "lib/support/guarded.h"
 #include "primitives/quantize/convert.h"
 #include "primitives/range/scan.h"
 #include "primitives/tf/inputs.h"

@@ -189,6 +189,8 @@ class Demo(ProgramTest):
         shown = self.call("--trace", trace, program="qfuse-demo").stdout
         for op in ("Depthwise", "AndDequantize", "RangePerChannel", "ClipByValue", "ReluX"):
             self.assertIn(op, shown)
+        self.assertRegex(shown, r"via (?!highway).*\n  post-ops +scales, bias, relu")
+        self.assertRegex(shown, r"via (?!highway).*\n  post-ops +scales, bias, dequantize\n  time")
         report = strict_json(self.call("profile", "--json", trace).stdout)
         self.assertIn(f"{report['hits']} hits, {report['misses']} misses", shown)
 

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <limits>
 
-#include "lib/range_math.h"
+#include "lib/tensor/range_math.h"
 #include "tests/elementwise/cases.h"
 
 // The references here are the formulas of docs/tensorflow.md, step by step.

@@ -31,3 +31,7 @@ qfuse_add_fuzzer(trace qfuse_profile_checks)
 qfuse_add_fuzzer(case qfuse_cases)
 qfuse_add_fuzzer(op qfuse_elementwise_cases qfuse_product_tester)
 target_sources(op_fuzzer PRIVATE product_choices.cc)
+qfuse_add_fuzzer(tuning qfuse_tune qfuse_profile fmt::fmt)
+# The library does not export its parser.
+target_sources(tuning_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/lib/runtime/tuning.cc
+                                     ${PROJECT_SOURCE_DIR}/lib/support/errors.cc)

@@ -2,7 +2,7 @@
 
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/profile_checks.h"
-#include "tools/profile/onednn_parser.h"
+#include "tools/profile/read/onednn_parser.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace qfuse;

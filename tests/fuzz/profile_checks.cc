@@ -6,7 +6,7 @@
 
 #include "tests/fuzz/fuzz.h"
 #include "tools/profile/profile.h"
-#include "tools/profile/render.h"
+#include "tools/profile/render/render.h"
 
 namespace qfuse::test {
 namespace {

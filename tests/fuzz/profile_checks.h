@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "tools/profile/event.h"
+#include "tools/profile/read/event.h"
 
 namespace qfuse::test {
 

@@ -4,7 +4,7 @@
 
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/profile_checks.h"
-#include "tools/profile/trace_parser.h"
+#include "tools/profile/read/trace_parser.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace qfuse;

@@ -108,6 +108,24 @@ TEST_F(Trace, ThreadsAndContextsShareAFileWithoutMixingLines) {
   EXPECT_EQ(found.misses.count, static_cast<std::int64_t>(first.misses + second.misses));
 }
 
+TEST_F(Trace, AThousandContextsShareOneDescriptor) {
+  const auto descriptors = [] {
+    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+  };
+  const auto before = descriptors();
+  std::vector<Context> contexts;
+  for (int i = 0; i < 1100; ++i) {
+    const std::string spelling = i % 2 == 0 ? path_ : "/." + path_;
+    contexts.emplace_back(ContextOptions{.threads = 1, .trace_file = spelling});
+  }
+  EXPECT_EQ(descriptors(), before + 1);
+  contexts.erase(contexts.begin(), contexts.end() - 1);
+  EXPECT_TRUE(workload_.is_right_on(contexts[0]));
+  EXPECT_EQ(report().runs.count, 1);
+  contexts.clear();
+  EXPECT_EQ(descriptors(), before);
+}
+
 TEST_F(Trace, ALineThatACrashCutOffSpoilsNoOther) {
   EXPECT_TRUE(workload_.is_right_on(Context({.trace_file = path_})));
   std::filesystem::resize_file(path_, text().size() - 20);

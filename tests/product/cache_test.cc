@@ -150,7 +150,8 @@ class Lru : public testing::Test {
     return rows;
   }
 
-  Context context_{{.cache_capacity = 3}};
+  // Our own kernels have one entry for each number of rows, and all of one size.
+  Context context_{{.cache_capacity = 3, .route = Route::kHighway}};
 };
 
 TEST_F(Lru, EvictsTheLeastRecentlyUsed) {

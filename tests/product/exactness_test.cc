@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <cmath>
 #include <limits>
 #include <utility>
 #include <vector>
@@ -98,6 +99,147 @@ TEST_P(EachRoute, Int32BiasIsExactAndSaturates) {
             (Codes{kMax, kMin}));
 }
 
+TEST_P(EachRoute, AWindowThatStepsOverTheImageSumsToZero) {
+  const std::vector<std::int8_t> weights(2 * 2 * 4 * 16, 1);
+  const auto check = [&]<typename T>(T code) {
+    const std::vector<T> input(2 * 4, code);
+    const ConvolutionOptions options{.dilations = {1, 2}, .padding = {0, 1, 1, 1}};
+    Codes sums(2 * 16, -1);
+    std::vector<float> reals(2 * 16, -1);
+    for (const TensorView& output :
+         {view(sums.data(), {1, 2, 1, 16}), view(reals.data(), {1, 2, 1, 16})}) {
+      convolution(context_, view(input.data(), {1, 2, 1, 4}, {.zero_point = 10}),
+                  view(weights.data(), {2, 2, 4, 16}), output, options);
+    }
+    EXPECT_EQ(sums, Codes(2 * 16, 0));
+    EXPECT_EQ(reals, std::vector<float>(2 * 16, 0));
+  };
+  check(std::uint8_t{11});
+  check(std::int8_t{11});
+}
+
+TEST_P(EachRoute, ARowOfWindowsAboveTheImageSumsToZero) {
+  for (const DataType type : {DataType::kInt32, DataType::kFloat32}) {
+    Tester tester({.input = {1, 4, 12, 1},
+                   .weights = {3, 3, 1, 16},
+                   .output_type = type,
+                   .bias = std::nullopt,
+                   .padding = {3, 0, 1, 1}},
+                  0);
+    tester.input.view.quantization.zero_point = 77;
+    tester.update();
+    EXPECT_TRUE(tester.check_in_own_workspace(context_));
+  }
+}
+
+// On AVX-512 oneDNN does this one as a matmul, under another name.
+TEST_P(EachRoute, AWindowAsLargeAsItsImageDoesNotSaturate) {
+  const std::vector<std::int8_t> weights(8 * 8 * 64, 127);
+  const std::vector<std::uint8_t> input(4 * 8 * 8, 255);
+  std::vector<float> sums(4 * 64);
+  convolution(context_, view(input.data(), {4, 8, 8, 1}), view(weights.data(), {8, 8, 1, 64}),
+              view(sums.data(), {4, 1, 1, 64}), {.symmetric = true});
+  EXPECT_EQ(sums, std::vector<float>(sums.size(), 64 * 255 * 127));
+}
+
+TEST_P(EachRoute, ZeroPointsComeOffBeforeASumIsRounded) {
+  constexpr std::int64_t kDepth = 33000;
+  std::vector<std::uint8_t> weights(kDepth, 1);
+  weights[0] = 2;
+  // From 256 rows on, the default with VNNI is oneDNN too.
+  const std::int64_t rows = GetParam() == Route::kAuto ? 256 : 1;
+  const std::vector<std::uint8_t> input(rows * kDepth, 255);
+  std::vector<float> sums(rows);
+  matmul(context_, view(input.data(), {rows, kDepth}),
+         view(weights.data(), {kDepth, 1}, {.zero_point = 1}), view(sums.data(), {rows, 1}));
+  EXPECT_EQ(sums, std::vector<float>(rows, 255));
+
+  std::vector<std::uint8_t> row(kDepth, 254);
+  row[0] = 255;
+  const std::vector<std::int8_t> constant(kDepth, 127);
+  EXPECT_EQ(multiply<float>(row, constant, {}, {.zero_point = 254}), std::vector<float>{127});
+  EXPECT_EQ(multiply<std::uint8_t>(row, constant, {}, {.zero_point = 254}),
+            std::vector<std::uint8_t>{127});
+  std::vector<std::int8_t> signed_row(kDepth, 0);
+  signed_row[0] = 1;
+  EXPECT_EQ(multiply<float>(signed_row, constant, {.symmetric = true}), std::vector<float>{127});
+}
+
+TEST_P(EachRoute, AnInt32BiasCancelsASumBeforeItIsRounded) {
+  for (const int depth : {41, 601, 16385, 66001}) {
+    const std::vector<std::uint8_t> row(depth, 255);
+    const std::vector<std::int8_t> weights(depth, 127);
+    const std::int32_t bias = 10 - depth * 127 * 255;
+    const MatMulOptions options{.bias = view(&bias, {1})};
+    EXPECT_EQ(multiply<std::uint8_t>(row, weights, options), std::vector<std::uint8_t>{10});
+    EXPECT_EQ(multiply<std::int8_t>(row, weights, options, {.scale = 7.3F}),
+              std::vector<std::int8_t>{73});
+    EXPECT_EQ(multiply<float>(row, weights, options, {.scale = 0.37F}),
+              std::vector<float>{10 * 0.37F});
+    float pixel = 0;
+    convolution(context_, view(row.data(), {1, 1, 1, depth}),
+                view(weights.data(), {1, 1, depth, 1}), view(&pixel, {1, 1, 1, 1}),
+                {.bias = options.bias});
+    EXPECT_EQ(pixel, 10);
+  }
+  // Together these pass the range of int32.
+  const std::vector<std::uint8_t> row(66001, 255);
+  const std::int32_t bias = kMax;
+  EXPECT_EQ(multiply<float>(row, std::vector<std::int8_t>(66001, 127), {.bias = view(&bias, {1})}),
+            std::vector<float>{static_cast<float>(66001.0 * 255 * 127 + kMax)});
+}
+
+TEST_P(EachRoute, TensorFlowsMinimumComesOffBeforeASumIsRounded) {
+  constexpr std::int64_t kDepth = 33000;
+  std::vector<std::uint8_t> a(kDepth, 200);
+  a[0] = 201;
+  const std::vector<std::int8_t> b(kDepth, 127);
+  const float bias = 0;
+  float out = 0;
+  tf::quantized_matmul_with_bias_and_dequantize(
+      context_, {view(a.data(), {1, kDepth}), -200.F, 55.F},
+      {view(b.data(), {kDepth, 1}), view(&bias, {1}), -127.F, 127.F}, {}, view(&out, {1, 1}));
+  EXPECT_EQ(out, 127);
+}
+
+TEST_P(EachRoute, ANanStaysOneOrBecomesTheZeroPointAndInfinityIsALimit) {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  const std::array<float, 3> residual{std::nanf(""), -kInfinity, kInfinity};
+  struct Expected {
+    Activation activation;
+    float low;
+    float high;
+  };
+  for (const auto& [activation, low, high] : {Expected{Activation::none(), -kInfinity, kInfinity},
+                                              {Activation::relu(), 0, kInfinity},
+                                              {Activation::clip(1, 6), 1, 6},
+                                              {Activation::gelu(), 0, kInfinity},
+                                              {Activation::hard_swish(), 0, kInfinity}}) {
+    const std::uint8_t input = 1;
+    const std::array<std::int8_t, 3> weights{1, 1, 1};
+    const MatMul op(context_, view(weights.data(), {1, 3}), {.activation = activation});
+    const auto run = [&]<typename T>(T /*type*/, const Quantization& quantization) {
+      std::array<T, 3> output{};
+      op.run(view(&input, {1, 1}), view(output.data(), {1, 3}, quantization),
+             {.residual = view(residual.data(), {1, 3})});
+      return std::vector<double>(output.begin(), output.end());
+    };
+    const auto codes = [&, lowest = double{low}, highest = double{high}](double zero, double min,
+                                                                         double max) {
+      return std::vector{zero, std::clamp(lowest + zero, min, max),
+                         std::clamp(highest + zero, min, max)};
+    };
+    const std::vector<double> reals = run(0.F, {});
+    EXPECT_TRUE(std::isnan(reals[0]));
+    EXPECT_EQ(reals[1], low);
+    EXPECT_EQ(reals[2], high);
+    const std::array<std::int32_t, 3> points{-9, -9, -9};
+    EXPECT_EQ(run(std::uint8_t{}, {.zero_point = 37}), codes(37, 0, 255));
+    EXPECT_EQ(run(std::int8_t{}, {.zero_points = points}), codes(-9, -128, 127));
+    EXPECT_EQ(run(std::int32_t{}, {}), codes(0, kMin, kMax));
+  }
+}
+
 TEST_P(EachRoute, TiesRoundToEven) {
   const std::vector<std::uint8_t> one{1};
   EXPECT_EQ(multiply<std::int8_t>(one, {1, 3, 5, -1, -3}, {}, {}, {.scale = 2}),
@@ -171,6 +313,14 @@ TEST(Saturation, IsAnOptionThatOnlyMattersWithoutDotProducts) {
 #if defined(__x86_64__)
   EXPECT_EQ(saturates, !system_info().dot_products) << name;
 #endif
+}
+
+TEST(Saturation, IsNeverCalledSafe) {
+  const Context context({.allow_saturation = true});
+  (void)Tester({.form = Form::kMatMul, .input = {4, 64}, .weights = {64, 16}}, 0).plan(context);
+  const std::string key = context.cache_entries().at(0).key;
+  EXPECT_NE(key.find(" saturation=allowed "), std::string::npos) << key;
+  EXPECT_EQ(key.find("safe"), std::string::npos) << key;
 }
 
 TEST(Strict, RefusesExactlyTheReferenceKernels) {

@@ -11,7 +11,7 @@ namespace {
 void check_on_every_target(const Tester& tester) {
   for_each_highway_target([&] {
     for (const Context& context : contexts_on_1_2_and_5_threads({.route = Route::kHighway})) {
-      EXPECT_TRUE(tester.check(context));
+      EXPECT_TRUE(tester.check_in_own_workspace(context));
       EXPECT_TRUE(context.cache_entries().at(0).implementation.ends_with(
           "via highway:" + system_info().highway_target));
     }
@@ -19,10 +19,7 @@ void check_on_every_target(const Tester& tester) {
 }
 
 void check_random(Case (*generate)(Random&), int count) {
-  for (int seed = 0; seed < count; ++seed) {
-    Random random(seed);
-    check_on_every_target(Tester(generate(random), seed));
-  }
+  for_random_cases(generate, count, check_on_every_target);
 }
 
 TEST(HighwayRoute, RandomConvolutions) { check_random(random_convolution, 300); }

@@ -174,6 +174,48 @@ TEST(Refusals, OfAMatMul) {
   // clang-format on
 }
 
+TEST(Refusals, OfValidCallsLetAHostFallBack) {
+  const Context context;
+  const std::array<std::uint8_t, 64> codes{};
+  const std::array<std::int8_t, 64> weights{};
+  const std::array<float, 64> reals{};
+  const std::array<float, 2> scales{1, 2};
+  const std::array<std::int32_t, 2> points{0, 1};
+  std::array<std::uint8_t, 64> out{};
+  const ConstTensorView matrix = view(codes.data(), {2, 2});
+  const ConstTensorView image = view(codes.data(), {1, 2, 2, 2});
+  const ConstTensorView filter = view(weights.data(), {1, 1, 2, 2});
+  const TensorView result = view(out.data(), {2, 2});
+  const TensorView out_image = view(out.data(), {1, 2, 2, 2});
+  const Quantization per_row{.scales = scales, .axis = 0};
+  const MatMul op(context, view(weights.data(), {2, 2}));
+  // clang-format off
+  const std::vector<std::pair<const char*, std::function<void()>>> calls = {
+      {"weights", [&] { MatMul(context, view(weights.data(), {2, 2}, {.zero_point = 3})); }},
+      {"weights", [&] { MatMul(context, view(weights.data(), {2, 2}, {.zero_points = points})); }},
+      {"weights", [&] { Convolution(context, view(codes.data(), {1, 1, 1, 1}, {.zero_point = 255})); }},
+      {"weights", [&] { MatMul(context, view(weights.data(), {2, 2}, per_row)); }},
+      {"weights", [&] { MatMul(context, view(weights.data(), {2, 2, 2})); }},
+      {"weights", [&] { MatMul(context, view(weights.data(), {2})); }},
+      {"weights", [&] { MatMul(context, view(weights.data(), {0, 2})); }},
+      {"weights", [&] { MatMul(context, view(reals.data(), {2, 2})); }},
+      {"weights", [&] { Convolution(context, view(weights.data(), {1, 2, 2})); }},
+      {"weights", [&] { Convolution(context, view(weights.data(), {1, 1, 1, 2, 2})); }},
+      {"input", [&] { op.run(view(codes.data(), {2, 2}, per_row), result); }},
+      {"input", [&] { op.run(view(reals.data(), {2, 2}), result); }},
+      {"input", [&] { convolution(context, {codes.data(), kUInt8, {1, 2, 2, 2}, {}, 3}, filter, out_image); }},
+      {"output", [&] { op.run(matrix, view(out.data(), {2, 2}, per_row)); }},
+      {"residual", [&] { op.run(matrix, result, {.residual = view(codes.data(), {2, 2}, {.scales = scales})}); }},
+      {"a", [&] { add(context, view(codes.data(), {2, 2}, per_row), matrix, result); }},
+      {"b", [&] { add(context, matrix, view(reals.data(), {2, 2}), result); }},
+      {"input", [&] { max_pool(context, view(reals.data(), {1, 2, 2, 2}), out_image, {}); }},
+      {"padding", [&] { (void)pool_output_shape(image.shape, {.padding = {1, 1, 1, 1}}); }},
+      {"output", [&] { requantize(context, view(codes.data(), {2, 2}, per_row), view(out.data(), {2, 2}, {.scales = scales})); }},
+  };
+  // clang-format on
+  for (const auto& [argument, call] : calls) EXPECT_TRUE(is_unsupported(argument, call));
+}
+
 TEST(Refusals, OfSumsThatCouldOverflow) {
   const Context context;
   const std::vector<std::int8_t> weights(65794, -128);

@@ -70,6 +70,14 @@ Shape matmul_shape(const Case& c) {
   return shape;
 }
 
+testing::AssertionResult with_last_kernel(const Context& context, testing::AssertionResult result) {
+  if (!result && context.cache_stats().entries > 0) {
+    const CacheEntryInfo last = context.cache_entries().front();
+    result << "\n  " << last.key << "\n  " << last.implementation;
+  }
+  return result;
+}
+
 }  // namespace
 
 Case random_convolution(Random& random) {
@@ -121,9 +129,9 @@ Case random_matmul(Random& random) {
   return c;
 }
 
-Tester::Tester(const Case& of_case, std::uint64_t seed)
+Tester::Tester(const Case& of_case, std::uint64_t seed, Seeding seeding)
     : spec(of_case),
-      random(seed),
+      random(seed, seeding),
       input(kUInt8, {}),
       weights(kInt8, {}),
       output_shape(spec.form == Form::kConvolution
@@ -244,30 +252,72 @@ testing::AssertionResult Tester::check(
   return testing::AssertionSuccess();
 }
 
-testing::AssertionResult Tester::check(const Context& context) const {
-  testing::AssertionResult result = check([&](const TensorView& output, const RunOptions& options) {
-    if (spec.form == Form::kConvolution) {
-      convolution(context, input.view, weights.view, output, convolution_options(), options);
-    } else if (spec.form == Form::kMatMul) {
-      MatMul(context, weights.view, matmul_options()).run(input.view, output, options);
-    } else {
-      matmul(context, input.view, weights.view, output, matmul_options(), options);
-    }
-  });
-  if (!result && context.cache_stats().entries > 0) {
-    const CacheEntryInfo last = context.cache_entries().front();
-    result << "\n  " << last.key << "\n  " << last.implementation;
+void Tester::run(const Context& context, const TensorView& output,
+                 const RunOptions& options) const {
+  if (spec.form == Form::kConvolution) {
+    convolution(context, input.view, weights.view, output, convolution_options(), options);
+  } else if (spec.form == Form::kMatMul) {
+    MatMul(context, weights.view, matmul_options()).run(input.view, output, options);
+  } else {
+    matmul(context, input.view, weights.view, output, matmul_options(), options);
   }
-  return result;
+}
+
+testing::AssertionResult Tester::check(const Context& context) const {
+  return with_last_kernel(context, check([&](const TensorView& output, const RunOptions& options) {
+                            run(context, output, options);
+                          }));
+}
+
+TensorSpec Tester::output_spec() const {
+  const int64_t row = output_shape[output_shape.rank() - 1];
+  return {spec.output_type, output_shape, spec.output_gap == 0 ? 0 : row + spec.output_gap};
+}
+
+PlanOptions Tester::plan_options() const {
+  PlanOptions options{.per_channel_output = spec.per_channel_output};
+  if (residual) options.residual = spec.residual_in_place ? output_spec() : residual->view.spec();
+  return options;
+}
+
+Plan Tester::plan(const Context& context) const {
+  if (spec.form == Form::kConvolution) {
+    return Convolution(context, weights.view, convolution_options())
+        .plan(input.view.spec(), output_spec(), plan_options());
+  }
+  return MatMul(context, weights.view, matmul_options())
+      .plan(input.view.spec(), output_spec(), plan_options());
+}
+
+testing::AssertionResult Tester::check_in_own_workspace(const Context& context) const {
+  const auto run_in_workspace = [&](const TensorView& output, RunOptions options) {
+    const std::optional<Plan> planned =
+        spec.form == Form::kOneCallMatMul ? std::nullopt : std::optional(plan(context));
+    const std::size_t bytes =
+        planned ? planned->workspace_bytes()
+                : matmul_workspace_bytes(context, input.view.spec(), weights.view.spec(),
+                                         output_spec(), matmul_options(), plan_options());
+    const GuardedTensor memory(kUInt8, {static_cast<int64_t>(bytes)});
+    options.workspace = {static_cast<std::byte*>(memory.view.data), bytes};
+    planned ? planned->run(input.view, output, options) : run(context, output, options);
+  };
+  return with_last_kernel(context, check(run_in_workspace));
+}
+
+void for_random_cases(Case (*generate)(Random&), int count,
+                      const std::function<void(const Tester&)>& visit) {
+  for (int seed = 0; seed < count; ++seed) {
+    if (!is_selected(seed)) continue;
+    Random random(seed);
+    visit(Tester(generate(random), seed));
+  }
 }
 
 void check_random_cases(Case (*generate)(Random&), int count,
                         const std::vector<Context>& contexts) {
-  for (int seed = 0; seed < count; ++seed) {
-    Random random(seed);
-    const Tester tester(generate(random), seed);
-    for (const Context& context : contexts) EXPECT_TRUE(tester.check(context));
-  }
+  for_random_cases(generate, count, [&](const Tester& tester) {
+    for (const Context& context : contexts) EXPECT_TRUE(tester.check_in_own_workspace(context));
+  });
 }
 
 }  // namespace qfuse::test

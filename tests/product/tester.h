@@ -56,7 +56,7 @@ Case random_matmul(Random& random);
 /// A case with full-range data between guard pages, and the reference's result.
 class Tester {
  public:
-  Tester(const Case& of_case, std::uint64_t seed);
+  Tester(const Case& of_case, std::uint64_t seed, Seeding seeding = Seeding::kVaries);
   Tester(const Tester&) = delete;
   Tester& operator=(const Tester&) = delete;
 
@@ -71,6 +71,12 @@ class Tester {
       const std::function<void(const TensorView&, const RunOptions&)>& run) const;
   /// The same with a new op on `context`.
   [[nodiscard]] testing::AssertionResult check(const Context& context) const;
+  /// The same in a poisoned workspace of exactly the size asked for, between guard pages.
+  [[nodiscard]] testing::AssertionResult check_in_own_workspace(const Context& context) const;
+  /// The plan of a new op. Not for a one-call matmul.
+  [[nodiscard]] Plan plan(const Context& context) const;
+  /// Runs a new op.
+  void run(const Context& context, const TensorView& output, const RunOptions& options) const;
 
   const Case spec;
   Random random;
@@ -83,6 +89,8 @@ class Tester {
 
  private:
   [[nodiscard]] GuardedTensor make(DataType type, const Shape& shape, std::int64_t gap) const;
+  [[nodiscard]] TensorSpec output_spec() const;
+  [[nodiscard]] PlanOptions plan_options() const;
   void choose_quantization(GuardedTensor& tensor, double scale);
 
   std::uint64_t seed_;
@@ -92,7 +100,11 @@ class Tester {
   std::vector<Interval> allowed_;
 };
 
-/// Checks `count` cases from `generate` on each of the contexts.
+/// Calls `visit` on those of `count` cases from `generate` that are selected.
+void for_random_cases(Case (*generate)(Random&), int count,
+                      const std::function<void(const Tester&)>& visit);
+
+/// Checks those cases on each of the contexts.
 void check_random_cases(Case (*generate)(Random&), int count, const std::vector<Context>& contexts);
 
 }  // namespace qfuse::test

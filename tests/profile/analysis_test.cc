@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "tests/profile/samples.h"
-#include "tools/profile/onednn_key.h"
+#include "tools/profile/analyse/onednn_key.h"
 #include "tools/profile/profile.h"
 
 namespace qfuse::profile {

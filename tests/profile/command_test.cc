@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "tests/profile/samples.h"
-#include "tools/profile/progress.h"
+#include "tools/profile/read/progress.h"
 #include "tools/profile/text.h"
 
 namespace qfuse::profile {

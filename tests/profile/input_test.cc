@@ -3,7 +3,7 @@
 
 #include "tests/profile/samples.h"
 #include "tools/profile/profile.h"
-#include "tools/profile/render.h"
+#include "tools/profile/render/render.h"
 #include "tools/profile/text.h"
 
 namespace qfuse::profile {
@@ -165,6 +165,19 @@ TEST(TraceInput, TakesAnySpellingAndIgnoresWhatItDoesNotKnow) {
   EXPECT_EQ(report.curve.at(1).misses, 1);
   EXPECT_TRUE(contains(report.notes.at(0), "Ignored 1 event"));
   EXPECT_EQ(report.skipped_lines, 0);
+}
+
+TEST(TraceInput, TakesLinesThatAreNotQuiteJson) {
+  const std::string start =
+      R"({"event":"run","context":"a","time_us":"1","duration_us":007,"bytes":0,)";
+  const Report report = profile_memory(start + "\"new\":NaN,\"key\":\"op \xff\x1b\"}\n" + start +
+                                       "\t\"reference\":true ,\"key\":\"op \xff\x1b\"} \n" + start +
+                                       R"("key":"x"} and more})");
+  ASSERT_EQ(report.keys.size(), 1U);
+  EXPECT_EQ(report.keys[0].key, R"(op \xff\x1b)");
+  EXPECT_EQ(report.runs.count, 2);
+  EXPECT_EQ(report.reference_runs.count, 1);
+  EXPECT_EQ(report.skipped_lines, 1);
 }
 
 TEST(TraceInput, SkipsImpossibleNumbers) {

@@ -19,7 +19,8 @@ class RecordedWorkload : public testing::Test {
   void TearDown() override { static_cast<void>(std::remove(trace_.c_str())); }
 
   /// Two layers on requests of varying length, with the cache cleared once on the way.
-  CacheStats serve(const ContextOptions& options) {
+  CacheStats serve(ContextOptions options) {
+    options.route = Route::kHighway;  // It has an entry for each length.
     const Context context(options);
     const MatMul wide(context, view(weights_.data(), {kDepth, 32}));
     const MatMul narrow(context, view(weights_.data(), {kDepth, 16}));

@@ -14,10 +14,23 @@ inline std::uint64_t base_seed() {
   return text != nullptr ? std::strtoull(text, nullptr, 10) : 0;
 }
 
+/// An emulator is too slow for every case. QFUSE_TEST_ONE_IN=N keeps one in N, and the seed says
+/// which. `index` counts the cases of one test.
+inline bool is_selected(std::uint64_t index) {
+  const char* text = std::getenv("QFUSE_TEST_ONE_IN");
+  const std::uint64_t one_in = text != nullptr ? std::strtoull(text, nullptr, 10) : 1;
+  // Each run of N cases has one, at a place of its own, so that no inner loop aliases with N.
+  return one_in <= 1 || index % one_in == std::mt19937_64(index / one_in + base_seed())() % one_in;
+}
+
+/// Whether QFUSE_TEST_SEED changes the values.
+enum class Seeding : std::uint8_t { kVaries, kFixed };
+
 /// Seeded values that are the same with every standard library.
 class Random {
  public:
-  explicit Random(std::uint64_t seed) : engine_(seed + (base_seed() << 20)) {}
+  explicit Random(std::uint64_t seed, Seeding seeding = Seeding::kVaries)
+      : engine_(seed + (seeding == Seeding::kVaries ? base_seed() << 20 : 0)) {}
 
   /// Both ends are included.
   std::int64_t integer(std::int64_t low, std::int64_t high) {

@@ -24,4 +24,17 @@ inline testing::AssertionResult refused(std::string_view argument, std::string_v
   return testing::AssertionFailure() << "the call was accepted";
 }
 
+/// Whether `call` throws the Error that lets a host fall back, and blames `argument`.
+inline testing::AssertionResult is_unsupported(std::string_view argument,
+                                               const std::function<void()>& call) {
+  return refused(argument, "", [&] {
+    try {
+      call();
+    } catch (const Error& error) {
+      EXPECT_EQ(error.code(), ErrorCode::kUnsupported) << error.what();
+      throw;
+    }
+  });
+}
+
 }  // namespace qfuse::test

@@ -4,7 +4,7 @@
 
 #include <thread>
 
-#include "lib/simd.h"
+#include "lib/support/simd.h"
 #include "qfuse/info.h"
 
 namespace qfuse::test {

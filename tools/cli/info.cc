@@ -1,6 +1,7 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
-#include <fstream>
+#include <array>
 #include <ostream>
 #include <string_view>
 #include <utility>
@@ -9,21 +10,13 @@
 #include "qfuse/tf.h"
 #include "tools/cases/runner.h"
 #include "tools/cli/commands.h"
+#include "tools/profile/text.h"
 
 namespace qfuse::cli {
 namespace {
 
 using cases::json_string;
 using Routes = std::vector<std::pair<std::string_view, std::string>>;
-
-std::string cpu_name() {
-  std::ifstream cpuinfo("/proc/cpuinfo");
-  for (std::string line; std::getline(cpuinfo, line);) {
-    const std::size_t colon = line.find(": ");
-    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
-  }
-  return "unknown";
-}
 
 /// Runs a small, typical call of each op family, and notes the kernel that served it.
 Routes find_routes(cases::Runner& runner) {
@@ -99,6 +92,7 @@ int info_command(const InfoArguments& arguments, std::ostream& out) {
   const SystemInfo system = system_info();
   const Routes routes = find_routes(runner);
   const int threads = runner.context().threads();
+  const std::string& tuning = runner.context().tuning_report();
   if (arguments.json) {
     out << fmt::format(
         R"({{"version":{},"cpu":{},"onednn_version":{},"onednn_runtime":{},"onednn_isa":{},)"
@@ -110,14 +104,22 @@ int info_command(const InfoArguments& arguments, std::ostream& out) {
     for (const auto& [family, route] : routes) {
       out << std::exchange(separator, ",") << json_string(family) << ':' << json_string(route);
     }
-    out << "}}\n";
+    // In the order of TuningState.
+    constexpr std::array kStates = {"none", "in_use", "unreadable", "damaged", "stale", "foreign"};
+    out << fmt::format(R"(}},"kernels":["{}"],"tuning":{{"state":"{}","report":{}}}}})",
+                       fmt::join(kernels(), R"(",")"),
+                       kStates.at(static_cast<std::size_t>(runner.context().cache_stats().tuning)),
+                       json_string(tuning))
+        << '\n';
     return kSuccess;
   }
   out << fmt::format(
       "qfuse    {}\nCPU      {} ({} VNNI or AMX)\noneDNN   {}, {} runtime, up to {}\n"
-      "Highway  {}\nTBB      {}\nThreads  {}\n\nRoutes of typical calls\n",
+      "Highway  {}\nTBB      {}\nThreads  {}\nKernels  {}\nTuning   {}\n\nRoutes of typical "
+      "calls\n",
       version(), cpu_name(), system.dot_products ? "with" : "without", system.onednn_version,
-      system.onednn_runtime, system.onednn_isa, system.highway_target, system.tbb_version, threads);
+      system.onednn_runtime, system.onednn_isa, system.highway_target, system.tbb_version, threads,
+      fmt::join(kernels(), ", "), profile::printable_path(tuning));
   for (const auto& [family, route] : routes) out << fmt::format("  {:<13} {}\n", family, route);
   return kSuccess;
 }

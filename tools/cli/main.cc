@@ -10,6 +10,7 @@
 #include "tools/cli/commands.h"
 #include "tools/profile/command.h"
 #include "tools/profile/text.h"
+#include "tools/tune/command.h"
 
 namespace qfuse::cli {
 namespace {
@@ -26,6 +27,10 @@ void add_context_options(CLI::App& command, ContextOptions& options) {
           "--route", [&options](const std::string& name) { options.route = routes.at(name); },
           "The kernels to use")
       ->check(CLI::IsMember(routes));
+  command
+      .add_option("--tuning", options.tuning_file,
+                  "A file from qfuse tune, instead of QFUSE_TUNING")
+      ->type_name("FILE");
 }
 
 CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
@@ -36,6 +41,12 @@ CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
   add_context_options(*command, arguments.context);
   command->add_flag("--strict", arguments.context.strict,
                     "Refuse a call rather than run a oneDNN reference kernel");
+  command->add_flag("--reproducible", arguments.context.reproducible,
+                    "Give the same bits on every kernel, thread count and instruction set");
+  command
+      ->add_option("--kernel", arguments.context.kernel,
+                   "The one kernel for convolution and matmul, as qfuse info lists them")
+      ->type_name("NAME");
   command->add_option("--trace", arguments.context.trace_file, "Write a trace for qfuse profile")
       ->type_name("FILE");
   std::string ops = "Ops:";
@@ -68,6 +79,19 @@ void add_profile(CLI::App& app, profile::Options& options) {
                     "Exit with 1 if a reference kernel ran");
 }
 
+CLI::App* add_tune(CLI::App& app, tune::Options& options) {
+  CLI::App* command =
+      app.add_subcommand("tune", "Find the fastest kernel for each layer on this CPU");
+  command->add_option("TRACE", options.trace,
+                      "A qfuse trace; without one, common layers are timed");
+  command->add_option("--output", options.output, "The tuning file to write")
+      ->required()
+      ->type_name("FILE");
+  command->add_option("--seconds", options.seconds, "The most time to take; 60 by default");
+  command->add_flag("--json", options.json, "Print one JSON object");
+  return command;
+}
+
 int dispatch(int argc, char** argv) {
   CLI::App app("Exact, fused int8 operators for CPU inference engines.", "qfuse");
   app.set_version_flag("--version", std::string("qfuse ") + version());
@@ -78,6 +102,8 @@ int dispatch(int argc, char** argv) {
   const CLI::App* run = add_run(app, run_arguments);
   const CLI::App* info = add_info(app, info_arguments);
   add_profile(app, profile_options);
+  tune::Options tune_options;
+  const CLI::App* tune = add_tune(app, tune_options);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
@@ -92,6 +118,7 @@ int dispatch(int argc, char** argv) {
   }
   if (run->parsed()) return run_command(run_arguments, std::cout, std::cerr);
   if (info->parsed()) return info_command(info_arguments, std::cout);
+  if (tune->parsed()) return tune::run_command(tune_options, std::cout, std::cerr);
   return profile::run_command(profile_options, std::cout, std::cerr);
 }
 

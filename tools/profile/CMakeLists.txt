@@ -1,9 +1,11 @@
 add_library(qfuse_profile STATIC
-  analysis.cc byte_source.cc charts.cc churn.cc command.cc line_reader.cc onednn_key.cc
-  onednn_parser.cc phrases.cc profile.cc progress.cc render_html.cc render_json.cc render_text.cc
-  report.cc reuse.cc text.cc trace_parser.cc)
+  analyse/analysis.cc analyse/churn.cc analyse/onednn_key.cc analyse/report.cc analyse/reuse.cc
+  read/byte_source.cc read/line_reader.cc read/onednn_parser.cc read/progress.cc read/trace_parser.cc
+  render/charts.cc render/html.cc render/json.cc render/phrases.cc render/summary.cc
+  command.cc profile.cc text.cc)
 target_include_directories(qfuse_profile PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(qfuse_profile PRIVATE fmt::fmt nlohmann_json::nlohmann_json qfuse_warnings)
+target_link_libraries(qfuse_profile
+  PRIVATE qfuse::qfuse fmt::fmt nlohmann_json::nlohmann_json simdjson::simdjson qfuse_warnings)
 
 # glibc has iconv, but a conda environment's <iconv.h> hides glibc's and needs its own library.
 # FindIconv does not notice that.

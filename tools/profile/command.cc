@@ -13,8 +13,8 @@
 #include <system_error>
 
 #include "tools/profile/profile.h"
-#include "tools/profile/progress.h"
-#include "tools/profile/render.h"
+#include "tools/profile/read/progress.h"
+#include "tools/profile/render/render.h"
 #include "tools/profile/text.h"
 
 namespace qfuse::profile {
@@ -58,29 +58,6 @@ struct CloseFile {
   void operator()(std::FILE* file) const { static_cast<void>(std::fclose(file)); }
 };
 
-Report read_report(const std::string& path, std::ostream& err) {
-  std::unique_ptr<std::FILE, CloseFile> opened;
-  std::uintmax_t size = 0;
-  if (path != "-") {
-    opened.reset(std::fopen(path.c_str(), "rb"));
-    if (!opened) throw_file_error("open", path);
-    std::error_code unknown;
-    size = std::filesystem::file_size(path, unknown);
-    if (unknown) size = 0;
-  }
-  std::FILE* const file = opened ? opened.get() : stdin;
-  std::optional<Progress> progress;
-  if (&err == &std::cerr && isatty(STDERR_FILENO) != 0) {
-    progress.emplace(err, size, std::chrono::milliseconds(250));
-  }
-  return profile([&](std::span<char> buffer) {
-    const std::size_t count = std::fread(buffer.data(), 1, buffer.size(), file);
-    if (std::ferror(file) != 0) throw_file_error("read", path);
-    if (progress) progress->advance(count);
-    return count;
-  });
-}
-
 void write_file(const std::string& path, const std::string& text) {
   std::ofstream file(path, std::ios::binary);
   file << text;
@@ -109,6 +86,29 @@ bool passes_checks(const Report& report, const Options& options, std::ostream& e
 }
 
 }  // namespace
+
+Report read_report(const std::string& path, std::ostream& err) {
+  std::unique_ptr<std::FILE, CloseFile> opened;
+  std::uintmax_t size = 0;
+  if (path != "-") {
+    opened.reset(std::fopen(path.c_str(), "rb"));
+    if (!opened) throw_file_error("open", path);
+    std::error_code unknown;
+    size = std::filesystem::file_size(path, unknown);
+    if (unknown) size = 0;
+  }
+  std::FILE* const file = opened ? opened.get() : stdin;
+  std::optional<Progress> progress;
+  if (&err == &std::cerr && isatty(STDERR_FILENO) != 0) {
+    progress.emplace(err, size, std::chrono::milliseconds(250));
+  }
+  return profile([&](std::span<char> buffer) {
+    const std::size_t count = std::fread(buffer.data(), 1, buffer.size(), file);
+    if (std::ferror(file) != 0) throw_file_error("read", path);
+    if (progress) progress->advance(count);
+    return count;
+  });
+}
 
 int run_command(const Options& options, std::ostream& out, std::ostream& err) {
   const std::string name = options.file == "-" ? "standard input" : printable_path(options.file);

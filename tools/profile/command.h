@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "tools/profile/analyse/report.h"
+
 namespace qfuse::profile {
 
 /// The arguments of `qfuse profile`.
@@ -21,5 +23,9 @@ struct Options {
 /// Runs `qfuse profile`. Returns 0 for success, 1 when a requested check failed, and 2 for a bad
 /// option or an unreadable file.
 int run_command(const Options& options, std::ostream& out, std::ostream& err);
+
+/// Reads a file, or for "-" standard input, and shows its progress on a terminal. Throws InputError
+/// for what is in it, and another std::runtime_error if it cannot be read.
+Report read_report(const std::string& path, std::ostream& err);
 
 }  // namespace qfuse::profile

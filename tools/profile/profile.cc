@@ -6,11 +6,11 @@
 #include <string>
 #include <utility>
 
-#include "tools/profile/analysis.h"
-#include "tools/profile/line_reader.h"
-#include "tools/profile/onednn_parser.h"
+#include "tools/profile/analyse/analysis.h"
+#include "tools/profile/read/line_reader.h"
+#include "tools/profile/read/onednn_parser.h"
+#include "tools/profile/read/trace_parser.h"
 #include "tools/profile/text.h"
-#include "tools/profile/trace_parser.h"
 
 namespace qfuse::profile {
 namespace {

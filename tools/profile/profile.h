@@ -2,9 +2,9 @@
 
 #include <string_view>
 
-#include "tools/profile/byte_source.h"
-#include "tools/profile/input_limits.h"
-#include "tools/profile/report.h"
+#include "tools/profile/analyse/report.h"
+#include "tools/profile/read/byte_source.h"
+#include "tools/profile/read/input_limits.h"
 
 namespace qfuse::profile {
 

@@ -4,7 +4,7 @@
 
 #include <charconv>
 
-#include "tools/profile/event.h"
+#include "tools/profile/read/event.h"
 
 namespace qfuse::profile {
 namespace {
@@ -34,23 +34,6 @@ std::optional<Number> parse(std::string_view text) {
   const bool in_range = value >= 0 && value <= static_cast<Number>(kMaxNumber);
   if (error != std::errc{} || stop != text.data() + text.size() || !in_range) return std::nullopt;
   return value;
-}
-
-/// Digits with at most one point, as nearly every time in a log is. Several times faster than
-/// from_chars, and equal to it up to 15 digits.
-std::optional<double> parse_plain_decimal(std::string_view text) {
-  constexpr std::size_t kMaxDigits = 19;  // What 64 bits hold.
-  std::uint64_t digits = 0;
-  std::uint64_t divisor = 1;
-  std::size_t at = 0;
-  const auto at_digit = [&] { return at < text.size() && text[at] >= '0' && text[at] <= '9'; };
-  for (; at_digit(); ++at) digits = digits * 10 + (text[at] - '0');
-  const bool point = at > 0 && at < text.size() && text[at] == '.';
-  if (point) {
-    for (++at; at_digit(); ++at, divisor *= 10) digits = digits * 10 + (text[at] - '0');
-  }
-  if (at == 0 || at != text.size() || at - (point ? 1 : 0) > kMaxDigits) return std::nullopt;
-  return static_cast<double>(digits) / static_cast<double>(divisor);
 }
 
 std::string three_digits(double value, std::string_view unit) {
@@ -83,10 +66,7 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
 
 std::optional<std::int64_t> parse_count(std::string_view text) { return parse<std::int64_t>(text); }
 
-std::optional<double> parse_number(std::string_view text) {
-  const std::optional<double> plain = parse_plain_decimal(text);
-  return plain && *plain <= kMaxNumber ? plain : parse<double>(text);
-}
+std::optional<double> parse_number(std::string_view text) { return parse<double>(text); }
 
 std::string counted(std::int64_t count, std::string_view noun) {
   if (count == 1) return fmt::format("1 {}", noun);

@@ -1,5 +1,5 @@
 if(QFUSE_BUILD_BENCHMARKS AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
-  add_executable(qfuse-soak large.cc main.cc shapes.cc)
+  add_executable(qfuse-soak entries.cc large.cc main.cc shapes.cc)
   target_include_directories(qfuse-soak PRIVATE ${PROJECT_SOURCE_DIR})
   target_compile_options(qfuse-soak PRIVATE -O1)
   target_link_libraries(qfuse-soak PRIVATE qfuse::qfuse fmt::fmt qfuse_warnings)

@@ -45,7 +45,7 @@ struct MatMulAttributes {
 };
 
 namespace detail {
-class MatMulState;
+class RangedMatMul;
 }
 
 /// The prepared form of the matmul ops: it copies the weights and packs them once.
@@ -65,7 +65,7 @@ class QFUSE_API PreparedMatMul {
   Range run(const MatMulInputs& inputs, const TensorView& out) const;
 
  private:
-  std::shared_ptr<const detail::MatMulState> state_;
+  std::shared_ptr<const detail::RangedMatMul> state_;
 };
 
 /// The one-call form of the matmul ops. It packs `b` on every call.

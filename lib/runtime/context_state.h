@@ -1,0 +1,61 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "lib/runtime/cache.h"
+#include "lib/runtime/executor.h"
+#include "lib/runtime/layer_notes.h"
+#include "lib/runtime/scratch.h"
+#include "lib/runtime/tracer.h"
+#include "lib/runtime/tuning.h"
+#include "lib/support/cpu.h"
+#include "qfuse/context.h"
+#include "qfuse/plan.h"
+
+namespace qfuse::detail {
+
+/// What the copies of a Context, and its ops and plans, share.
+class ContextState {
+ public:
+  explicit ContextState(const ContextOptions& options);
+
+  /// Asked at the first convolution or matmul, and of oneDNN only if the route may use it.
+  [[nodiscard]] Cpu cpu() const;
+
+  const Route route;
+  const bool strict;
+  const bool allow_saturation;
+  const bool reproducible;
+  /// The one kernel to use, as its position in kernels() plus 1. 0 leaves the choice open.
+  const std::uint8_t kernel;
+  const Tuning tuning;
+  const Executor executor;
+  const Tracer tracer;
+  Cache cache;
+  std::atomic<std::uint64_t> packs = 0;
+  std::atomic<std::uint64_t> repacks = 0;
+  ScratchPool scratch;
+  LayerNotes layers;
+
+ private:
+  struct alignas(4) KnownCpu {
+    Cpu cpu{};
+    bool known = false;
+  };
+  mutable std::atomic<KnownCpu> cpu_;
+};
+
+/// The library's way into the public handles.
+struct Access {
+  static const std::shared_ptr<ContextState>& state(const Context& context) {
+    return context.state_;
+  }
+  static Plan make_plan(std::shared_ptr<const PlanState> state) { return Plan(std::move(state)); }
+};
+
+inline ContextState& state_of(const Context& context) { return *Access::state(context); }
+
+}  // namespace qfuse::detail

@@ -1,0 +1,65 @@
+#include "lib/support/cpu.h"
+
+#include <fmt/format.h>
+#include <oneapi/dnnl/dnnl.h>
+#include <oneapi/dnnl/dnnl_debug.h>
+#include <oneapi/tbb/version.h>
+
+#include <fstream>
+#include <string>
+#include <string_view>
+
+#include "lib/onednn/threading.h"
+#include "lib/support/guarded.h"
+#include "lib/support/simd.h"
+#include "qfuse/info.h"
+
+namespace qfuse {
+
+detail::DotProducts detail::dnnl_dot_products() {
+  if (!kIsX86) return DotProducts::kNone;
+  // Each value is a bit mask that contains those of the sets it extends.
+  const unsigned isa = dnnl_get_effective_cpu_isa();
+  const auto has = [isa](unsigned set) { return (isa & set) == set; };
+  if (has(dnnl_cpu_isa_avx512_core_amx)) return DotProducts::kAmx;
+  if (has(dnnl_cpu_isa_avx512_core_vnni)) return DotProducts::kAvx512Vnni;
+  return has(dnnl_cpu_isa_avx2_vnni) ? DotProducts::kAvxVnni : DotProducts::kNone;
+}
+
+const char* detail::highway_target_name() {
+  const std::int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
+  // The lowest bit is the best target.
+  return hwy::TargetName(usable == 0 ? HWY_STATIC_TARGET : usable & -usable);
+}
+
+const char* version() noexcept { return QFUSE_VERSION; }
+
+std::string cpu_name() {
+  return detail::guarded("cpu_name", []() -> std::string {
+    std::ifstream cpuinfo("/proc/cpuinfo");
+    for (std::string line; std::getline(cpuinfo, line) && !line.empty();) {
+      const std::size_t colon = line.find(": ");
+      if (line.starts_with("model name") && colon != std::string::npos) {
+        return line.substr(colon + 2, line.find_last_not_of(' ') - colon - 1);
+      }
+    }
+    return "unknown";
+  });
+}
+
+SystemInfo system_info() {
+  return detail::guarded("system_info", [] {
+    const dnnl_version_t& dnnl = *dnnl_version();
+    const std::string_view isa = dnnl_cpu_isa2str(dnnl_get_effective_cpu_isa());
+    constexpr std::string_view kPrefix = "cpu_isa_";
+    return SystemInfo{
+        .onednn_version = fmt::format("{}.{}.{}", dnnl.major, dnnl.minor, dnnl.patch),
+        .onednn_runtime = detail::dnnl_runtime_name(),
+        .onednn_isa = std::string(isa.substr(isa.starts_with(kPrefix) ? kPrefix.size() : 0)),
+        .dot_products = detail::dnnl_dot_products() != detail::DotProducts::kNone,
+        .highway_target = detail::highway_target_name(),
+        .tbb_version = TBB_runtime_version()};
+  });
+}
+
+}  // namespace qfuse

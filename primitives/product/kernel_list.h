@@ -1,0 +1,10 @@
+// Every kernel of convolution and matmul, a line each. The argument names a KernelRow that the
+// kernel's own folder defines. Among equal costs, the earlier line wins.
+
+QFUSE_KERNEL(kOneDnnMatMul)
+QFUSE_KERNEL(kOneDnnConvolution)
+QFUSE_KERNEL(kDepthwise)
+QFUSE_KERNEL(kGemmPacked)
+QFUSE_KERNEL(kGemmWidened)
+QFUSE_KERNEL(kGemmInnerSums)
+QFUSE_KERNEL(kGemmBytes)

@@ -1,0 +1,114 @@
+#include "primitives/product/kernel_table.h"
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <string_view>
+
+#include "lib/support/fail.h"
+#include "qfuse/info.h"
+
+namespace qfuse {
+namespace detail {
+namespace {
+
+constexpr std::array kTable{
+#define QFUSE_KERNEL(row) &(row),
+#include "primitives/product/kernel_list.h"
+#undef QFUSE_KERNEL
+};
+static_assert(kTable.size() <= RowSet().size());
+
+class EmptyKernel final : public Kernel {
+ public:
+  explicit EmptyKernel(const Problem& p) : Kernel(p) { implementation = "empty"; }
+  void run(const Executor& /*executor*/, const KernelCall& /*call*/) const override {}
+};
+
+bool is_on_route(const KernelRow& row, Route route) {
+  return route == Route::kAuto ||
+         (route == Route::kHighway) == (row.backend == KernelRow::Backend::kHighway);
+}
+
+std::string_view tuned_kernel(ContextState& context, const Problem& p) {
+  if (context.tuning.empty()) return {};
+  const Measurements* measured = context.layers.measurements(
+      hash_of_layer(p), [&] { return context.tuning.find(p.describe()); });
+  if (measured == nullptr) return {};
+  return nearest(*measured, static_cast<double>(p.batch * p.y.input * p.x.input), p.threads).kernel;
+}
+
+}  // namespace
+
+const KernelRow& kernel_row(int position) { return *kTable.at(position); }
+
+std::size_t hash_of_layer(const Problem& problem) {
+  const Problem layer = problem.layer();
+  return std::hash<std::string_view>()({reinterpret_cast<const char*>(&layer), sizeof(layer)});
+}
+
+std::optional<int> choose_row(const Problem& problem, const Cpu& cpu, std::string_view tuned,
+                              const RowSet& declined) {
+  std::optional<int> best;
+  float least = 0;
+  for (int position = 0; position < std::ssize(kTable); ++position) {
+    const KernelRow& row = *kTable[position];
+    if (declined[position] || (problem.kernel != 0 && problem.kernel != position + 1)) continue;
+    if (!is_on_route(row, problem.route) || !row.able(problem, cpu)) continue;
+    if (!problem.allows_saturation && !row.exact(problem)) continue;
+    if (row.name == tuned) return position;
+    if (const float cost = row.cost(problem, cpu); !best || cost < least) {
+      best = position;
+      least = cost;
+    }
+  }
+  return best;
+}
+
+std::optional<int> choose_row(ContextState& context, const Problem& problem,
+                              const RowSet& declined) {
+  return choose_row(problem, context.cpu(), tuned_kernel(context, problem), declined);
+}
+
+std::shared_ptr<const Kernel> build_kernel(ContextState& context, const Problem& problem) {
+  if (problem.rows() == 0 || problem.out_channels == 0) {
+    return std::make_shared<EmptyKernel>(problem);
+  }
+  Problem wish = problem;
+  RowSet declined;
+  while (const std::optional<int> position = choose_row(context, wish, declined)) {
+    const KernelRow& row = kernel_row(*position);
+    if (const std::shared_ptr<Kernel> kernel = row.make(context, problem)) {
+      kernel->name = row.name;
+      return kernel;
+    }
+    declined.set(*position);
+    wish.kernel = context.kernel;  // Only the host's demand is binding.
+  }
+  if (context.kernel != 0) {
+    unsupported("kernel",
+                "is {}, which cannot run this call exactly and fast on this CPU and route",
+                kernel_row(context.kernel - 1).name);
+  }
+  unsupported("route",
+              "allows only oneDNN, which has no kernel for this call; its limits are 2^29 elements "
+              "per tensor, and 4096 pixels per window, stride and padding");
+}
+
+}  // namespace detail
+
+std::span<const std::string_view> kernels() noexcept {
+  static const auto names = [] {
+    std::array<std::string_view, detail::kTable.size()> all;
+    std::ranges::transform(detail::kTable, all.begin(), &detail::KernelRow::name);
+    return all;
+  }();
+  return names;
+}
+
+std::string_view weight_layout_of(std::string_view kernel) noexcept {
+  const auto* found = std::ranges::find(detail::kTable, kernel, &detail::KernelRow::name);
+  return found == detail::kTable.end() ? "" : (*found)->layout;
+}
+
+}  // namespace qfuse

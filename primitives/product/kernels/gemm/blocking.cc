@@ -1,0 +1,82 @@
+#include "primitives/product/kernels/gemm/blocking.h"
+
+#include <algorithm>
+
+#include "lib/support/integers.h"
+#include "primitives/product/kernel.h"
+#include "primitives/product/weights/panel_layout.h"
+
+namespace qfuse::detail {
+namespace {
+
+// Sized for 32 KiB of first-level and 512 KiB of second-level cache, the least that x86 has had
+// for some years. All are counts of elements.
+constexpr std::int64_t kWidenedWeights = 6144;
+constexpr std::int64_t kStripSums = 2048;
+constexpr std::int64_t kBlockInputs = 131072;
+constexpr std::int64_t kLongestPass = kWidenedWeights / kChunk;
+constexpr std::int64_t kWidestPass = 8 * kChunk;
+
+// Blocks are whole tiles on every target.
+constexpr std::int64_t kRowStep = 8;
+// Fewer rows than this do not repay widening the weights once more.
+constexpr std::int64_t kLeastBlockRows = 64;
+constexpr std::int64_t kMostBlockRows = 256;
+// Enough for a task that starts late to find work left, and for all to end together.
+constexpr std::int64_t kItemsPerTask = 8;
+// The widest vector, in 16-bit values, which rows start on. In bytes, a row's last store may reach
+// that far past its end.
+constexpr std::int64_t kRowAlignment = 32;
+constexpr std::int64_t kRowSlack = 64;
+
+}  // namespace
+
+GemmBlocking::GemmBlocking(const Problem& problem, Method of_method)
+    : method(of_method),
+      tasks(useful_threads(problem)),
+      depth(round_up(problem.depth(), 4)),
+      matrices(problem.kind == ProductKind::kOneCallMatMul ? problem.batch : 1),
+      matrix_rows(problem.rows() / matrices),
+      input_stride(round_up(depth, kRowAlignment) + kRowSlack) {
+  const std::int64_t columns = problem.group_out_channels();
+  const std::int64_t wanted_items = tasks == 1 ? 1 : tasks * kItemsPerTask;
+  const std::int64_t products = matrices * problem.groups;
+  std::int64_t most_rows = std::clamp(kBlockInputs / depth, kLeastBlockRows, kMostBlockRows);
+  // Tasks that share a block each gather its rows, so a narrow product is better cut into rows.
+  const std::int64_t share = divide_up(matrix_rows * products, wanted_items);
+  if (share * 4 >= kLeastBlockRows || columns <= 4 * kChunk) {
+    most_rows = std::min(most_rows, std::max(share, kLeastBlockRows));
+  }
+  block_rows = std::min(matrix_rows, balanced(matrix_rows, most_rows, kRowStep));
+  row_blocks = divide_up(matrix_rows, block_rows);
+
+  const std::int64_t ranges = divide_up(wanted_items, products * row_blocks);
+  item_columns = round_up(divide_up(columns, ranges), matrix_rows == 1 ? kWidestPass / 2 : kChunk);
+  column_ranges = divide_up(columns, item_columns);
+
+  pass_depth = method == Method::kPacked ? depth : balanced(depth, kLongestPass, 8);
+  pass_depth = std::min(pass_depth, depth);
+  if (pass_depth < depth) {
+    pass_columns = kChunk;
+    strip_rows = block_rows;
+  } else if (method == Method::kPacked) {
+    pass_columns = std::min(item_columns, kWidestPass);
+    strip_rows = block_rows;
+  } else {
+    const std::int64_t fitting = kWidenedWeights / depth / kChunk * kChunk;
+    pass_columns = balanced(item_columns, std::min(fitting, kWidestPass), kChunk);
+    strip_rows = round_up(kStripSums / pass_columns, kRowStep);
+  }
+
+  if (problem.transposed_input) turned_rows = scratch.add<std::uint8_t>(block_rows * depth);
+  inputs = scratch.add<std::int16_t>(block_rows * input_stride);
+  row_terms = scratch.add<std::int32_t>(block_rows);
+  if (problem.kind == ProductKind::kOneCallMatMul) {
+    packed_weights = scratch.add<std::int8_t>(depth * pass_columns + PanelLayout::kSlack);
+  }
+  if (method != Method::kPacked) weights = scratch.add<std::int16_t>(pass_depth * pass_columns);
+  column_terms = scratch.add<std::int32_t>(pass_columns);
+  sums = scratch.add<std::int32_t>(strip_rows * pass_columns);
+}
+
+}  // namespace qfuse::detail

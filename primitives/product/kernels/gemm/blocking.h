@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+
+#include "lib/runtime/scratch.h"
+#include "primitives/product/problem.h"
+
+namespace qfuse::detail {
+
+/// How our matrix kernel cuts a problem into items of work, and an item into pieces that fit the
+/// caches. An item is a block of rows by a range of columns, of one group of one matrix.
+struct GemmBlocking {
+  enum class Method : std::uint8_t {
+    kPacked,     ///< Widens weights as it reads them. For a few rows, which read them only once.
+    kWidened,    ///< Widens a stretch of weights into the first-level cache, for all rows to share.
+    kInnerSums,  ///< The same with half the multiplications; see tile-inl.h.
+    kBytes,      ///< Multiplies in 8 bits, for weights that cannot saturate; see bytes-inl.h.
+  };
+
+  GemmBlocking(const Problem& problem, Method of_method);
+
+  Method method;
+  int tasks = 1;
+
+  /// The depth of a sum, padded with zeros to whole steps of the tile.
+  std::int64_t depth = 0;
+  std::int64_t matrices = 1;
+  std::int64_t matrix_rows = 0;
+
+  std::int64_t block_rows = 0;
+  std::int64_t row_blocks = 0;
+  std::int64_t item_columns = 0;
+  std::int64_t column_ranges = 0;
+  /// The weights that are widened at once.
+  std::int64_t pass_depth = 0;
+  std::int64_t pass_columns = 0;
+  /// The rows whose sums are finished at once.
+  std::int64_t strip_rows = 0;
+  std::int64_t input_stride = 0;
+
+  /// The scratch memory of one task.
+  ScratchLayout scratch;
+  ScratchPart<std::uint8_t> turned_rows;
+  ScratchPart<std::int16_t> inputs;
+  ScratchPart<std::int32_t> row_terms;
+  ScratchPart<std::int8_t> packed_weights;
+  ScratchPart<std::int16_t> weights;
+  ScratchPart<std::int32_t> column_terms;
+  ScratchPart<std::int32_t> sums;
+};
+
+}  // namespace qfuse::detail

@@ -1,0 +1,174 @@
+#include "primitives/product/kernels/onednn/bands.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "lib/support/integers.h"
+#include "primitives/product/kernel.h"
+#include "primitives/product/kernels/onednn/weights.h"
+
+namespace qfuse::detail {
+namespace {
+
+// A band that takes this much stays in a core's second-level cache from one step to the next.
+constexpr std::int64_t kBytesPerThread = 1 << 20;
+// Each band reads all the weights, which fewer pixels do not repay.
+constexpr std::int64_t kLeastPixels = 64;
+// Weights that come with the call are packed for each band.
+constexpr std::int64_t kLeastRowsForPacking = 256;
+
+// Estimates from the peak rates of the instructions, since none of them could be measured.
+std::int64_t speed_of(DotProducts dot_products, const Problem& p) {
+  if (dot_products == DotProducts::kNone || p.is_depthwise()) return 1;
+  if (dot_products == DotProducts::kAmx) return 16;
+  return dot_products == DotProducts::kAvx512Vnni ? 4 : 2;
+}
+
+// The part of a workspace that grows with the band.
+std::int64_t band_bytes(const Solution& solution, bool can_overhang) {
+  const Statement& s = solution.statement;
+  const auto input = static_cast<std::int64_t>(s.input.get_size());
+  const auto output = static_cast<std::int64_t>(s.output.get_size());
+  std::int64_t bytes = solution.choice.scratchpad_bytes();
+  if (s.rewrites_input() || can_overhang) bytes += input;
+  if (s.problem.transposed_input) bytes += s.problem.rows() * s.problem.channels;
+  if (!s.fusion || can_overhang) bytes += output * (s.form.digit_bits < 8 ? 2 : 1);
+  return bytes;
+}
+
+std::optional<DnnlPlan> plan_shared_bands(const Executor& executor, int threads, const Bands& bands,
+                                          DnnlOp op) {
+  std::optional<Solution> solution = solve(executor, threads, bands.part(), op);
+  if (!solution) return std::nullopt;
+  return DnnlPlan{bands, std::move(*solution), false, threads};
+}
+
+// Shrinks the bands until one fits a thread's share, and there are enough for all threads.
+std::optional<DnnlPlan> plan_band_per_task(const Problem& p, int threads, DnnlOp op) {
+  const std::int64_t least =
+      p.kind == ProductKind::kOneCallMatMul ? kLeastRowsForPacking : kLeastPixels;
+  Bands bands(p, std::max(least, divide_up(p.rows(), threads)));
+  while (true) {
+    std::optional<Solution> solution = solve(Executor::serial(), 1, bands.part(), op);
+    if (!solution) return std::nullopt;
+    const std::int64_t pixels = bands.part().rows();
+    const std::int64_t parts = divide_up(band_bytes(*solution, true), kBytesPerThread);
+    const Bands smaller(p, std::max(least, pixels / parts));
+    if (parts == 1 || smaller.part().rows() >= pixels) {
+      const auto tasks = static_cast<int>(std::min<std::int64_t>(threads, bands.count(p.rows())));
+      return DnnlPlan{bands, std::move(*solution), true, tasks};
+    }
+    bands = smaller;
+  }
+}
+
+std::optional<DnnlPlan> plan_within_memory(const Executor& executor, const Problem& p, int threads,
+                                           DnnlOp op) {
+  const Bands whole(p, p.rows());
+  // A batch of matrices is done in one loop over threads, rather than in several for each.
+  if (threads > 1 && whole.count(p.rows()) >= threads) return plan_band_per_task(p, threads, op);
+  std::optional<DnnlPlan> plan = plan_shared_bands(executor, threads, whole, op);
+  if (!plan) return plan;
+  const std::int64_t bytes = band_bytes(plan->solution, false);
+  if (bytes <= threads * kBytesPerThread) return plan;
+  std::optional<DnnlPlan> cut = plan_band_per_task(p, threads, op);
+  if (!cut || (cut->solution.choice.kind().is_slow() && !plan->solution.choice.kind().is_slow())) {
+    return plan;
+  }
+  // Leaving threads idle must at least save much memory.
+  const bool saves = bytes > 2 * cut->tasks * band_bytes(cut->solution, true);
+  return cut->tasks == threads || saves ? std::move(cut) : std::move(plan);
+}
+
+// oneDNN's convolution takes no layout but the one that it picks from the image's size and its
+// threads. So this looks for bands for which it picks the op's. They may be made for more threads
+// than run them.
+std::optional<DnnlPlan> plan_for_layout(const Problem& p, const DnnlPlan& unconstrained) {
+  const int threads = unconstrained.tasks;
+  const std::int64_t most_bytes =
+      2 * std::max(kBytesPerThread, band_bytes(unconstrained.solution, true));
+  const auto made_for_amx = [](const Solution& s) { return s.choice.kind().amx; };
+  std::int64_t pixels = divide_up(p.rows(), threads);
+  if (unconstrained.band_per_task) pixels = unconstrained.bands.part().rows();
+  for (Bands bands(p, pixels); true; bands = Bands(p, pixels / 2)) {
+    pixels = bands.part().rows();
+    const auto tasks = static_cast<int>(std::min<std::int64_t>(threads, bands.count(p.rows())));
+    for (const int made_for : {1, 4, 32}) {
+      for (const bool border : {false, true}) {
+        if (2 * tasks < threads || (border && !has_padding(bands.part()))) continue;
+        std::optional<Solution> solution =
+            solve(Executor::serial(), made_for, bands.part(), DnnlOp::kConvolution, border);
+        if (solution && layout_id(*solution) == p.weights_layout &&
+            made_for_amx(*solution) == made_for_amx(unconstrained.solution) &&
+            band_bytes(*solution, true) <= most_bytes) {
+          return DnnlPlan{bands, std::move(*solution), true, tasks};
+        }
+      }
+    }
+    if (pixels < 2 * kLeastPixels || Bands(p, pixels / 2).part().rows() >= pixels) return {};
+  }
+}
+
+}  // namespace
+
+Bands::Bands(const Problem& whole, std::int64_t pixels)
+    : whole_rows_(whole.rows()), top_(whole.y.before), part_(whole) {
+  const std::int64_t image = whole.y.output * whole.x.output;
+  if (whole.is_flat() || whole.kind == ProductKind::kOneCallMatMul) {
+    if (!whole.is_flat()) stretches_ = whole.batch;
+    const std::int64_t rows = whole.rows() / stretches_;
+    if (pixels < rows) {
+      part_ = whole.with_rows(std::min(rows, balanced(rows, pixels, 16)));
+    } else if (stretches_ > 1) {
+      part_ = whole.with_rows(rows);
+    }
+  } else if (pixels >= image) {
+    cut_ = Cut::kImages;
+    part_.batch = balanced(whole.batch, pixels / image, 1);
+  } else {
+    cut_ = Cut::kImageRows;
+    stretches_ = whole.batch;
+    part_.batch = 1;
+    AxisGeometry& y = part_.y;
+    y.output = balanced(y.output, std::max<std::int64_t>(pixels / whole.x.output, 1), 1);
+    y.input = (y.output - 1) * y.stride + y.span();
+    y.before = y.after = 0;
+  }
+}
+
+bool Bands::can_overhang() const {
+  if (cut_ == Cut::kImageRows || whole_rows_ / stretches_ % part_.rows() != 0) return true;
+  return cut_ == Cut::kMatrixRows && whole_rows_ <= kMostPaddedRows;
+}
+
+std::int64_t Bands::count(std::int64_t rows) const {
+  return stretches_ * divide_up(rows / stretches_, part_.rows());
+}
+
+Band Bands::at(std::int64_t index, std::int64_t rows) const {
+  const std::int64_t length = rows / stretches_;
+  const std::int64_t per_stretch = divide_up(length, part_.rows());
+  const std::int64_t stretch = index / per_stretch;
+  const std::int64_t start = index % per_stretch * part_.rows();
+  Band band{stretch * length + start, std::min(part_.rows(), length - start), stretch, start};
+  if (cut_ == Cut::kImages) {
+    band.image = index * part_.batch;
+    band.input_row = 0;
+  } else if (cut_ == Cut::kImageRows) {
+    band.input_row = start / part_.x.output * part_.y.stride - top_;
+  }
+  return band;
+}
+
+std::optional<DnnlPlan> plan_for_onednn(const ContextState& context, const Problem& problem,
+                                        DnnlOp op) {
+  const int threads = useful_threads(problem, speed_of(context.cpu().dot_products, problem));
+  std::optional<DnnlPlan> plan = plan_within_memory(context.executor, problem, threads, op);
+  if (plan && problem.weights_layout != 0 && op == DnnlOp::kConvolution &&
+      layout_id(plan->solution) != problem.weights_layout) {
+    if (std::optional<DnnlPlan> fitted = plan_for_layout(problem, *plan)) return fitted;
+  }
+  return plan;
+}
+
+}  // namespace qfuse::detail

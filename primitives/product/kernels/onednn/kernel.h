@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "primitives/product/kernel.h"
+#include "primitives/product/kernels/onednn/bands.h"
+
+namespace qfuse::detail {
+
+/// Generates the plan's code.
+std::shared_ptr<Kernel> make_onednn_kernel(const Executor& executor, const Problem& problem,
+                                           const DnnlPlan& plan);
+
+}  // namespace qfuse::detail

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "primitives/product/kernel.h"
+
+namespace qfuse::detail {
+
+/// A kernel, and how many of a call's rows it takes. It runs as often as they need.
+struct Piece {
+  std::shared_ptr<const Kernel> kernel;
+  std::int64_t rows = 0;
+  const std::byte* packed_weights = nullptr;
+};
+
+/// The kernels of one call. That is usually one. But oneDNN generates code for each number of rows,
+/// so a flat problem's are cut into pieces of a few standard sizes, which all its calls share.
+class Schedule {
+ public:
+  /// Takes the kernels from the cache, which builds those that it lacks.
+  Schedule(ContextState& context, const Problem& of_problem);
+
+  [[nodiscard]] std::span<Piece> pieces() { return {pieces_.data(), count_}; }
+  [[nodiscard]] std::span<const Piece> pieces() const { return {pieces_.data(), count_}; }
+  /// The kernel that does the most rows.
+  [[nodiscard]] const Kernel& main_kernel() const { return *pieces_[0].kernel; }
+  [[nodiscard]] std::size_t scratch_bytes() const { return scratch_bytes_; }
+  /// Includes room to align a host's buffer.
+  [[nodiscard]] std::size_t workspace_bytes() const { return scratch_bytes_ + kCacheLine; }
+
+  const Problem problem;
+
+ private:
+  void add(ContextState& context, const Problem& key, std::int64_t rows);
+
+  /// Seven powers of two, a size between two of the smaller ones, and a padded rest.
+  std::array<Piece, 9> pieces_;
+  std::size_t count_ = 0;
+  std::size_t scratch_bytes_ = 0;
+};
+
+}  // namespace qfuse::detail

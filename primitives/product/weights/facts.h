@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace qfuse::detail {
+
+/// What the choice of a kernel needs to know about weights.
+struct WeightFacts {
+  /// No sum has a larger magnitude, whatever the input and its zero point.
+  std::int64_t largest_sum = 0;
+  /// The largest magnitude that the weights of one output channel add up to, over any set of taps.
+  /// A zero point takes that many times itself off a sum.
+  std::int64_t largest_total = 0;
+  /// No pair of products that a CPU without VNNI adds in 16 bits can overflow.
+  bool safe_pairs = false;
+};
+
+struct WeightStudy {
+  WeightFacts facts;
+  /// Per output channel the sum of its weights, and then kChunk zeros.
+  std::vector<std::int32_t> column_sums;
+};
+
+/// `plain` is `[taps, channels, columns]`, where `channels` are those of one group.
+WeightStudy study_weights(const std::int8_t* plain, std::int64_t taps, std::int64_t channels,
+                          std::int64_t columns);
+
+/// Problem::exact_input_bits for sums of up to this magnitude.
+std::uint8_t exact_input_bits(std::int64_t largest_sum);
+
+}  // namespace qfuse::detail

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+
+#include "qfuse/activation.h"
+#include "qfuse/context.h"
+#include "qfuse/export.h"
+#include "qfuse/plan.h"
+#include "qfuse/tensor.h"
+
+namespace qfuse {
+
+struct MatMulOptions {
+  /// One value per column: float32 in real units, or int32 in accumulator units.
+  std::optional<ConstTensorView> bias{};
+  Activation activation{};
+  /// The input is `[..., K, M]` instead of `[..., M, K]`.
+  bool transpose_input = false;
+  /// The weights are `[N, K]` instead of `[K, N]`.
+  bool transpose_weights = false;
+  /// A promise that the input's and the output's zero points are 0 in every call. It saves
+  /// oneDNN's kernels some work.
+  bool symmetric = false;
+};
+
+namespace detail {
+class MatMulState;
+}
+
+/// `[..., M, K]` times constant weights `[K, N]`, giving `[..., M, N]`.
+///
+/// Types, quantization and arithmetic are those of Convolution, with columns as output channels.
+/// Any matrix may have a row stride. A vector `[K]` gives a vector `[N]`.
+///
+/// The op copies what it is given. Threads may share it, and copies share the packed weights.
+class QFUSE_API MatMul {
+ public:
+  MatMul(const Context& context, const ConstTensorView& weights, const MatMulOptions& options = {});
+  MatMul(const MatMul&) = default;
+  MatMul& operator=(const MatMul&) = default;
+  ~MatMul() = default;
+
+  [[nodiscard]] Shape output_shape(const Shape& input) const;
+
+  /// Takes the kernel for these shapes from the cache, or builds it, and runs it.
+  void run(const ConstTensorView& input, const TensorView& output,
+           const RunOptions& options = {}) const;
+
+  /// Does everything but run, so that the first call is as fast as the rest.
+  [[nodiscard]] Plan plan(const TensorSpec& input, const TensorSpec& output,
+                          const PlanOptions& options = {}) const;
+
+  /// The memory that the op's weights take now, in all their layouts.
+  [[nodiscard]] std::size_t weight_bytes() const;
+
+ private:
+  std::shared_ptr<const detail::MatMulState> state_;
+};
+
+/// The one-call form, for a second operand that is not constant, as in attention.
+///
+/// Here `weights` may have any one zero point, and leading dimensions, which
+/// broadcast against the input's as in NumPy. Nothing of it is kept.
+QFUSE_API void matmul(const Context& context, const ConstTensorView& input,
+                      const ConstTensorView& weights, const TensorView& output,
+                      const MatMulOptions& options = {}, const RunOptions& run_options = {});
+
+/// The shape that matmul() gives.
+[[nodiscard]] QFUSE_API Shape matmul_output_shape(const Shape& input, const Shape& weights,
+                                                  const MatMulOptions& options = {});
+
+/// The workspace that matmul() needs for these tensors. This also warms the cache.
+[[nodiscard]] QFUSE_API std::size_t matmul_workspace_bytes(const Context& context,
+                                                           const TensorSpec& input,
+                                                           const TensorSpec& weights,
+                                                           const TensorSpec& output,
+                                                           const MatMulOptions& options = {},
+                                                           const PlanOptions& plan_options = {});
+
+}  // namespace qfuse

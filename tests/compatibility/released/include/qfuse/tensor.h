@@ -1,0 +1,142 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "qfuse/export.h"
+
+namespace qfuse {
+
+/// TensorFlow's quint8, qint8 and qint32 are the three integer types.
+enum class DataType : std::uint8_t { kUInt8, kInt8, kInt32, kFloat32 };
+
+[[nodiscard]] constexpr std::size_t size_of(DataType type) noexcept {
+  return type == DataType::kUInt8 || type == DataType::kInt8 ? 1 : 4;
+}
+
+template <typename T>
+concept Element = std::same_as<T, std::uint8_t> || std::same_as<T, std::int8_t> ||
+                  std::same_as<T, std::int32_t> || std::same_as<T, float>;
+
+template <Element T>
+inline constexpr DataType kDataTypeOf = std::same_as<T, std::uint8_t>   ? DataType::kUInt8
+                                        : std::same_as<T, std::int8_t>  ? DataType::kInt8
+                                        : std::same_as<T, std::int32_t> ? DataType::kInt32
+                                                                        : DataType::kFloat32;
+
+/// Dimensions, outermost first. A scalar has none. Up to rank 8 a shape allocates nothing.
+class Shape {
+ public:
+  Shape() = default;
+  Shape(std::initializer_list<std::int64_t> dims) : Shape(std::span(dims.begin(), dims.size())) {}
+  explicit Shape(std::span<const std::int64_t> dims) {
+    if (dims.size() > few_.size()) {
+      many_.assign(dims.begin(), dims.end());
+    } else {
+      few_count_ = dims.size();
+      std::copy(dims.begin(), dims.end(), few_.begin());
+    }
+  }
+
+  [[nodiscard]] int rank() const noexcept { return static_cast<int>(end() - begin()); }
+  [[nodiscard]] const std::int64_t* begin() const noexcept {
+    return many_.empty() ? few_.data() : many_.data();
+  }
+  [[nodiscard]] const std::int64_t* end() const noexcept {
+    return begin() + (many_.empty() ? few_count_ : many_.size());
+  }
+  std::int64_t operator[](int axis) const noexcept { return begin()[axis]; }
+  std::int64_t& operator[](int axis) noexcept {
+    return (many_.empty() ? few_.data() : many_.data())[axis];
+  }
+  /// The product of the dimensions. Meaningful for shapes within qfuse/limits.h.
+  [[nodiscard]] std::int64_t elements() const noexcept {
+    std::uint64_t product = 1;
+    for (const std::int64_t dim : *this) product *= static_cast<std::uint64_t>(dim);
+    return static_cast<std::int64_t>(product);
+  }
+  friend bool operator==(const Shape& a, const Shape& b) noexcept {
+    return std::equal(a.begin(), a.end(), b.begin(), b.end());
+  }
+
+ private:
+  std::array<std::int64_t, 8> few_{};
+  std::size_t few_count_ = 0;
+  std::vector<std::int64_t> many_;
+};
+
+/// Code q stands for `scale * (q - zero_point)`. Float tensors ignore this.
+struct Quantization {
+  float scale = 1;
+  std::int32_t zero_point = 0;
+  /// One value per index along `axis`, borrowed. Each replaces its scalar when it is not empty.
+  std::span<const float> scales{};
+  std::span<const std::int32_t> zero_points{};
+  /// Negative values count from the end. The default is the output channels of weights, and the
+  /// last axis of any other tensor.
+  std::optional<int> axis{};
+};
+
+/// What a plan is made for: a tensor without its data and its quantization.
+struct TensorSpec {
+  DataType type = DataType::kFloat32;
+  Shape shape{};
+  std::int64_t row_stride = 0;
+
+  friend bool operator==(const TensorSpec&, const TensorSpec&) = default;
+};
+
+/// A borrowed row-major tensor, aligned to its element size. Images are NHWC.
+template <typename Void>
+struct BasicTensorView {
+  Void* data = nullptr;
+  DataType type = DataType::kFloat32;
+  Shape shape{};
+  Quantization quantization{};
+  /// Elements from the start of one row (the last axis) to the next; 0 means dense. Only matmul
+  /// takes rows with gaps.
+  std::int64_t row_stride = 0;
+
+  [[nodiscard]] TensorSpec spec() const { return {type, shape, row_stride}; }
+
+  template <std::same_as<const void> Const>
+  operator BasicTensorView<Const>() const {
+    return {data, type, shape, quantization, row_stride};
+  }
+};
+
+using TensorView = BasicTensorView<void>;
+using ConstTensorView = BasicTensorView<const void>;
+
+/// A view of `data`, typed by the pointer.
+template <typename T>
+  requires Element<std::remove_const_t<T>>
+[[nodiscard]] auto view(T* data, Shape shape, const Quantization& quantization = {}) {
+  using View = std::conditional_t<std::is_const_v<T>, ConstTensorView, TensorView>;
+  return View{data, kDataTypeOf<std::remove_const_t<T>>, std::move(shape), quantization};
+}
+
+/// An interval of real values.
+struct Range {
+  float min = 0;
+  float max = 0;
+
+  friend bool operator==(const Range&, const Range&) = default;
+};
+
+/// "uint8", "int8", "int32" or "float32".
+[[nodiscard]] QFUSE_API const char* to_string(DataType type) noexcept;
+/// As "[1, 56, 56, 144]".
+[[nodiscard]] QFUSE_API std::string to_string(const Shape& shape);
+
+}  // namespace qfuse

@@ -1,0 +1,230 @@
+// What bounds memory: few primitives for many sizes, one copy of the weights, and small workspaces.
+
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tests/product/tester.h"
+#include "tests/support/refusal.h"
+#include "tests/support/targets.h"
+
+namespace qfuse::test {
+namespace {
+
+using enum DataType;
+constexpr std::size_t kMiB = 1 << 20;
+
+/// Without dot products, only such weights take oneDNN on the default route.
+struct Weights {
+  explicit Weights(const Shape& shape)
+      : values(shape.elements()), view(qfuse::view(values.data(), shape)) {
+    for (std::size_t i = 0; i < values.size(); ++i)
+      values[i] = static_cast<std::int8_t>(i % 127 - 63);
+  }
+  std::vector<std::int8_t> values;
+  ConstTensorView view;
+};
+
+TEST(Lengths, AThousandShareAFewPrimitivesAndOneCopy) {
+  const Context context({.threads = 2, .route = Route::kOneDnn});
+  const Weights weights({768, 768});
+  const MatMul op(context, weights.view);
+  for (std::int64_t rows = 1; rows <= 1024; ++rows) {
+    EXPECT_FALSE(op.plan({kUInt8, {rows, 768}}, {kFloat32, {rows, 768}}).implementation().empty());
+  }
+  // One more primitive packs the weights.
+  EXPECT_LE(context.cache_stats().misses, 23U);
+  EXPECT_LE(context.cache_stats().bytes, 32 * kMiB);
+  EXPECT_EQ(context.cache_stats().repacks, 0U);
+}
+
+// Uses up the sizes that get a primitive of their own, and then checks others.
+void check_in_pieces(Case c, int axis, std::initializer_list<std::int64_t> sizes) {
+  const Context context({.threads = 2, .route = Route::kOneDnn});
+  for (const std::int64_t size : {3, 5, 6, 7}) {
+    c.input[axis] = size;
+    EXPECT_TRUE(Tester(c, 0).check(context));
+  }
+  for (const std::int64_t size : sizes) {
+    c.input[axis] = size;
+    EXPECT_TRUE(Tester(c, size).check_in_own_workspace(context)) << size;
+    // The rest is the piece that was looked up last.
+    EXPECT_EQ(context.cache_entries()[0].key.find("=" + std::to_string(size) + " "),
+              std::string::npos);
+  }
+}
+
+TEST(Lengths, ArePiecedTogetherWithEachFusion) {
+  const Case plain{
+      .form = Form::kMatMul, .input = {1, 68}, .weights = {68, 20}, .seven_bit_weights = true};
+  const auto with = [&](void (*change)(Case&)) {
+    Case c = plain;
+    change(c);
+    return c;
+  };
+  check_in_pieces(plain, 0, {9, 63, 65, 203, 16384 * 2 + 11});
+  check_in_pieces(with([](Case& c) { c.residual = kUInt8, c.residual_in_place = true; }), 0,
+                  {11, 75});
+  check_in_pieces(with([](Case& c) { c.residual = kInt8, c.activation = Activation::relu6(); }), 0,
+                  {11, 75});
+  check_in_pieces(with([](Case& c) { c.input_gap = c.output_gap = 3, c.input_type = kInt8; }), 0,
+                  {11, 75});
+}
+
+TEST(Lengths, ArePiecedTogetherInEachForm) {
+  check_in_pieces(
+      {.form = Form::kMatMul, .input = {3, 68, 1}, .weights = {68, 20}, .transpose_input = true}, 2,
+      {11, 25});
+  check_in_pieces({.form = Form::kOneCallMatMul, .input = {1, 68}, .weights = {68, 20}}, 0,
+                  {11, 75});
+  check_in_pieces({.input = {1, 5, 1, 68}, .weights = {1, 1, 68, 20}}, 2, {9, 15});
+}
+
+TEST(WideWindows, AreCheapToBuildForEachLength) {
+  const Context context;
+  const Weights weights({1, 128, 48, 96});
+  const Convolution op(context, weights.view, {.padding = {0, 0, 64, 64}, .groups = 2});
+  const Plan plan = op.plan({kUInt8, {1, 1, 300, 96}}, {kUInt8, {1, 1, 301, 96}});
+  EXPECT_EQ(plan.kernel().starts_with("onednn"), system_info().dot_products);
+  // With a border of this width, AMX code alone would take over 20 MiB.
+  EXPECT_LE(context.cache_stats().bytes, 2 * kMiB);
+}
+
+TEST(PackedCopies, OneServesASmallImageAndThenALargeOne) {
+  const auto check = [](const Shape& filter, const Shape& small, const Shape& large) {
+    for (const int threads : {1, 2}) {
+      const Context context({.threads = threads});
+      const Weights weights(filter);
+      const Convolution op(context, weights.view, {.padding = Padding::same()});
+      for (const Shape& input : {small, large, small}) {
+        (void)op.plan({kUInt8, input}, {kUInt8, op.output_shape(input)});
+      }
+      EXPECT_EQ(context.cache_stats().misses, 2U);
+      EXPECT_EQ(context.cache_stats().repacks, 0U) << to_string(filter) << " on " << threads;
+    }
+  };
+  check({1, 1, 64, 256}, {1, 7, 7, 64}, {1, 14, 14, 64});
+  check({3, 3, 512, 512}, {1, 7, 7, 512}, {8, 28, 28, 512});
+}
+
+TEST(PackedCopies, GiveRightSumsInBandsThatWereCutForThem) {
+  const Context context({.threads = 1, .route = Route::kOneDnn});
+  const Tester tester(
+      {.input = {1, 14, 14, 96}, .weights = {3, 3, 96, 96}, .padding = Padding::same()}, 0);
+  const Convolution op(context, tester.weights.view, tester.convolution_options());
+  (void)op.plan({kUInt8, {1, 7, 7, 96}}, {kUInt8, {1, 7, 7, 96}});
+  EXPECT_TRUE(tester.check(
+      [&](auto& output, auto& options) { op.run(tester.input.view, output, options); }));
+}
+
+TEST(Workspace, OfAFullHdLayerIsAFewRows) {
+  const auto bytes = [](int threads, const Shape& filter, std::int64_t stride, DataType input_type,
+                        bool per_channel) {
+    const Context context({.threads = threads,
+                           .threading = Threading::kHostCallback,
+                           .parallel_for = run_on_new_threads});
+    const Weights weights(filter);
+    const Convolution op(context, weights.view,
+                         {.strides = {stride, stride}, .padding = Padding::same()});
+    const Shape input{1, 1080, 1920, filter[2]};
+    return op
+        .plan({input_type, input}, {kUInt8, op.output_shape(input)},
+              {.per_channel_output = per_channel})
+        .workspace_bytes();
+  };
+  EXPECT_LE(bytes(1, {3, 3, 32, 32}, 1, kInt8, false), 4 * kMiB);
+  EXPECT_LE(bytes(1, {3, 3, 32, 32}, 1, kUInt8, true), 4 * kMiB);
+  EXPECT_LE(bytes(1, {7, 7, 3, 64}, 2, kUInt8, false), 4 * kMiB);
+  EXPECT_LE(bytes(56, {7, 7, 3, 64}, 2, kUInt8, false), 56 * kMiB);
+}
+
+TEST(Workspace, OfATallMatrixIsAFewRows) {
+  const Weights weights({256, 256});
+  for (const Route route : {Route::kAuto, Route::kHighway}) {
+    const MatMul op(Context({.threads = 1, .route = route}), weights.view,
+                    {.transpose_input = true});
+    EXPECT_LE(op.plan({kInt8, {256, 100'000}}, {kInt32, {100'000, 256}}).workspace_bytes(),
+              4 * kMiB);
+  }
+}
+
+// Each needs just over a megabyte in one piece, and has a last band that is shorter than the rest.
+TEST(Bands, GiveTheWholeResult) {
+  const std::vector<Case> cases = {
+      {.input = {1, 131, 130, 2},
+       .weights = {3, 2, 2, 16},
+       .per_channel_output = true,
+       .padding = {2, 1, 1, 0}},
+      {.input = {1, 263, 70, 64},
+       .weights = {2, 1, 64, 2},
+       .input_type = kInt8,
+       .output_type = kInt32,
+       .strides = {4, 3},
+       .dilations = {3, 1},
+       .padding = {2, 3, 0, 0}},
+      {.input = {1, 259, 64, 64},
+       .weights = {1, 1, 64, 4},
+       .residual = kInt8,
+       .strides = {1, 16},
+       .padding = {1, 1, 0, 0}},
+      {.input = {5, 60, 64, 64},
+       .weights = {1, 1, 64, 4},
+       .residual = kUInt8,
+       .residual_in_place = true,
+       .strides = {8, 8},
+       .padding = {0, 0, 1, 0}},
+      {.form = Form::kMatMul,
+       .input = {3, 4301},
+       .weights = {3, 64},
+       .output_type = kInt32,
+       .transpose_input = true},
+      {.form = Form::kOneCallMatMul, .input = {3, 40, 300}, .weights = {3, 300, 40}}};
+  for (const Case& c : cases) {
+    const Tester tester(c, 1);
+    for (const int threads : {1, 2}) {
+      EXPECT_TRUE(
+          tester.check_in_own_workspace(Context({.threads = threads, .route = Route::kOneDnn})));
+    }
+  }
+}
+
+TEST(Scratch, IsCountedAndBounded) {
+  const Tester tester({.form = Form::kMatMul, .input = {64, 64}, .weights = {64, 64}}, 0);
+  const Context unbounded({.threads = 1, .route = Route::kHighway});
+  EXPECT_EQ(unbounded.cache_stats().scratch_bytes, 0U);
+  ASSERT_TRUE(tester.check(unbounded));
+  const std::size_t one = unbounded.cache_stats().scratch_bytes;
+  EXPECT_NEAR(static_cast<double>(one),
+              static_cast<double>(tester.plan(unbounded).workspace_bytes()), 64);
+  unbounded.clear_cache();
+  EXPECT_EQ(unbounded.cache_stats().scratch_bytes, 0U);
+
+  for (const std::size_t bound : {std::size_t{0}, one - 1, 2 * one}) {
+    // The observer runs while the call still has its scratch memory, so these calls overlap.
+    int nested = 4;
+    std::function<void()> again;
+    const Context context({.threads = 1,
+                           .route = Route::kHighway,
+                           .observer =
+                               [&](const Event& event) {
+                                 if (event.kind == EventKind::kRun && --nested > 0) again();
+                               },
+                           .scratch_bytes = bound});
+    again = [&] { EXPECT_TRUE(tester.check(context)); };
+    again();
+    EXPECT_EQ(context.cache_stats().scratch_bytes, bound / one * one);
+  }
+}
+
+TEST(OneDnnCache, IsBoundedOnlyOnRequest) {
+  const int original = set_onednn_cache_capacity(7);
+  EXPECT_TRUE(Tester({.input = {1, 4, 4, 4}, .weights = {1, 1, 4, 4}}, 0)
+                  .check(Context({.cache_capacity = 2, .route = Route::kOneDnn})));
+  EXPECT_TRUE(refused("primitives", "is -1", [] { set_onednn_cache_capacity(-1); }));
+  EXPECT_EQ(set_onednn_cache_capacity(original), 7);
+}
+
+}  // namespace
+}  // namespace qfuse::test

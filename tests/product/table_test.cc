@@ -1,0 +1,167 @@
+// The choice of a kernel, also for CPUs that are not here, and what oneDNN's names mean. These are
+// internal, so this program links the library's objects.
+
+#include <gtest/gtest.h>
+
+#include <set>
+
+#include "lib/onednn/kernel_names.h"
+#include "primitives/product/kernel_table.h"
+#include "qfuse/info.h"
+
+namespace qfuse::detail {
+namespace {
+
+constexpr Cpu kAvx2{.is_x86 = true, .runs_avx2 = true};
+constexpr Cpu kSkylake{.is_x86 = true};
+constexpr Cpu kArm{.is_x86 = false};
+constexpr Cpu kAvxVnni{true, true, DotProducts::kAvxVnni};
+constexpr Cpu kAvx512Vnni{true, false, DotProducts::kAvx512Vnni};
+constexpr Cpu kAmx{true, false, DotProducts::kAmx};
+
+Problem matmul(std::int64_t rows, std::int64_t depth, std::int64_t columns) {
+  return {.x = {.input = rows, .output = rows},
+          .channels = depth,
+          .out_channels = columns,
+          .kind = ProductKind::kMatMul};
+}
+
+Problem convolution(std::int64_t window, std::int64_t channels, std::int64_t outputs,
+                    std::int64_t groups = 1) {
+  const AxisGeometry axis{.input = 27 + window, .window = window, .output = 28};
+  return {.y = axis, .x = axis, .channels = channels, .out_channels = outputs, .groups = groups};
+}
+
+template <typename T>
+Problem with(Problem problem, T Problem::* field, std::type_identity_t<T> value) {
+  problem.*field = value;
+  return problem;
+}
+
+Problem safe(const Problem& problem) { return with(problem, &Problem::safe_pairs, true); }
+Problem one_call(const Problem& problem) {
+  return with(problem, &Problem::kind, ProductKind::kOneCallMatMul);
+}
+
+std::string_view choice(const Problem& problem, const Cpu& cpu, std::string_view tuned = {}) {
+  const std::optional<int> row = choose_row(problem, cpu, tuned);
+  return row ? kernel_row(*row).name : "none";
+}
+
+TEST(Choice, IsPinnedForEachKindOfCpu) {
+  struct Row {
+    Problem problem;
+    std::string_view avx2, skylake, arm, with_dot_products;
+  };
+  constexpr std::string_view kMatMul = "onednn-matmul";
+  constexpr std::string_view kConv = "onednn-convolution";
+  constexpr std::string_view kPacked = "gemm-packed";
+  constexpr std::string_view kWide = "gemm-widened";
+  constexpr std::string_view kInner = "gemm-inner-sums";
+  constexpr std::string_view kBytes = "gemm-bytes";
+  // clang-format off
+  const std::vector<Row> rows = {
+      {matmul(24, 768, 768), kPacked, kPacked, kPacked, kMatMul},
+      {matmul(25, 768, 768), kInner, kInner, kInner, kMatMul},
+      {matmul(25, 60, 768), kWide, kWide, kWide, kMatMul},
+      {matmul(25, 768, 63), kWide, kWide, kWide, kMatMul},
+      {safe(matmul(1, 768, 768)), kConv, kConv, kPacked, kMatMul},
+      {safe(matmul(128, 768, 768)), kConv, kConv, kInner, kMatMul},
+      {safe(matmul(8, 192, 192)), kPacked, kConv, kPacked, kMatMul},
+      {safe(matmul(9, 192, 192)), kBytes, kConv, kPacked, kMatMul},
+      {with(safe(matmul(9, 192, 192)), &Problem::has_residual, true), kConv, kConv, kPacked, kMatMul},
+      {with(matmul(9, 192, 192), &Problem::allows_saturation, true), kConv, kConv, kPacked, kMatMul},
+      {with(safe(matmul(99, 9999, 99)), &Problem::exact_input_bits, 4), kBytes, kBytes, kInner, kMatMul},
+      {one_call(matmul(255, 64, 64)), kInner, kInner, kInner, kInner},
+      {one_call(matmul(256, 64, 64)), kInner, kInner, kInner, kMatMul},
+      {convolution(1, 64, 256), kInner, kInner, kInner, kMatMul},
+      {convolution(3, 64, 64), kInner, kInner, kInner, kConv},
+      {convolution(3, 128, 128, 32), kWide, kWide, kWide, kConv},
+      {safe(convolution(3, 64, 64)), kConv, kConv, kInner, kConv},
+      {safe(convolution(7, 3, 64)), kBytes, kConv, kInner, kConv},
+      {safe(convolution(17, 8, 8)), kBytes, kBytes, kWide, kConv},
+      {safe(convolution(129, 8, 8)), kBytes, kBytes, kWide, kBytes},
+      {safe(convolution(3, 96, 96, 96)), "depthwise", "depthwise", "depthwise", kConv},
+      {matmul(1 << 20, 512, 512), kInner, kInner, kInner, kInner},
+  };
+  // clang-format on
+  for (const Row& row : rows) {
+    SCOPED_TRACE(row.problem.describe());
+    EXPECT_EQ(choice(row.problem, kAvx2), row.avx2);
+    EXPECT_EQ(choice(row.problem, kSkylake), row.skylake);
+    EXPECT_EQ(choice(row.problem, kArm), row.arm);
+    for (const Cpu& cpu : {kAvxVnni, kAvx512Vnni, kAmx}) {
+      EXPECT_EQ(choice(row.problem, cpu), row.with_dot_products);
+    }
+  }
+}
+
+TEST(Choice, KeepsToTheRoute) {
+  const auto on = [](Route route) { return with(matmul(128, 768, 768), &Problem::route, route); };
+  EXPECT_EQ(choice(on(Route::kHighway), kAmx), "gemm-inner-sums");
+  EXPECT_EQ(choice(on(Route::kOneDnn), kAvx2), "onednn-convolution");
+  EXPECT_EQ(choice(on(Route::kOneDnnMatMul), kAvx2), "onednn-matmul");
+  EXPECT_EQ(choice(on(Route::kHighway), kAmx, "onednn-matmul"), "gemm-inner-sums");
+}
+
+TEST(Choice, FollowsATuningOnlyToAnAbleAndExactKernel) {
+  const Problem problem = matmul(128, 768, 768);
+  EXPECT_EQ(choice(problem, kAmx, "gemm-packed"), "gemm-packed");
+  EXPECT_EQ(choice(safe(problem), kAvx2, "gemm-bytes"), "gemm-bytes");
+  for (const char* tuned : {"gemm-bytes", "depthwise", "unknown"}) {
+    EXPECT_EQ(choice(problem, kAvx2, tuned), "gemm-inner-sums");
+  }
+}
+
+TEST(Table, KeepsItsNames) {
+  const std::set<std::string_view> names(kernels().begin(), kernels().end());
+  EXPECT_EQ(names.size(), kernels().size());
+  for (const char* name : {"onednn-matmul", "onednn-convolution", "depthwise", "gemm-packed",
+                           "gemm-widened", "gemm-inner-sums", "gemm-bytes"}) {
+    EXPECT_TRUE(names.contains(name)) << name;
+  }
+}
+
+TEST(OneDnnNames, MeanWhatTheyHaveBeenSeenTo) {
+  using enum DnnlFamily;
+  struct Row {
+    const char* name;
+    DnnlFamily family;
+    bool exact;
+    bool wrapped = false;
+  };
+  for (const Row& row :
+       std::vector<Row>{{"brg_matmul:avx10_1_512_amx", kBrgemmMatMul, true},
+                        {"brg_matmul:avx2_vnni", kBrgemmMatMul, true},
+                        {"brg_matmul:avx512_core", kBrgemmMatMul, false},
+                        {"brg:avx512_core_amx", kBrgemmMatMul, true},
+                        {"brg_conv_fwd:avx512_core_vnni", kBrgemmConvolution, true},
+                        {"brgconv_1x1:avx512_core", kBrgemmConvolution, false},
+                        {"brdgmm_dw:avx2_vnni", kBrgemmDepthwise, true},
+                        {"jit_int8:avx512_core_bf16", kDirect, true},
+                        {"jit_uni_int8_1x1:avx2", kDirect, false},
+                        {"jit:prefetch", kDirect, false},
+                        {"x64:gemm_s8u8s32:jit", kThroughGemm, false},
+                        {"gemm:jit", kThroughGemm, false},
+                        {"ref:any", kReference, true},
+                        {"ref_int8:any", kReference, true},
+                        {"ip:any+_matmul:avx512_core", kBrgemmMatMul, false, true},
+                        {"ip:any+_matmul:avx512_core_vnni", kBrgemmMatMul, true, true},
+                        {"ip:any+_int8:any", kReference, true, true},
+                        {"ip:any+gemm_s8u8s32:jit", kThroughGemm, false, true},
+                        {"ref_fused_convolution:any:jit_uni_int8_1x1:avx2:jit_uni_int8:avx2",
+                         kDirect, false, true},
+                        {"something:new", kUnknown, false}}) {
+    const DnnlKernelName kernel(row.name);
+    EXPECT_EQ(kernel.family, row.family) << row.name;
+    EXPECT_EQ(kernel.exact_products, row.exact) << row.name;
+    EXPECT_EQ(kernel.wrapped, row.wrapped) << row.name;
+    EXPECT_EQ(is_onednn_reference(row.name), row.family == kReference) << row.name;
+  }
+  EXPECT_TRUE(DnnlKernelName("ip:any+_matmul:avx512_core").joins_taps());
+  EXPECT_TRUE(DnnlKernelName("something:new").joins_taps());
+  EXPECT_FALSE(DnnlKernelName("something:new").keeps_integer_sums());
+}
+
+}  // namespace
+}  // namespace qfuse::detail

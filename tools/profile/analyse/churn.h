@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "tools/profile/analyse/report.h"
+
+namespace qfuse::profile {
+
+/// Groups readable keys that differ in one dimension, the costliest group first. A key joins one
+/// group at most.
+std::vector<Churn> find_churn(const std::vector<KeyStats>& keys);
+
+}  // namespace qfuse::profile

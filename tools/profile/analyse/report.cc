@@ -1,0 +1,33 @@
+#include "tools/profile/analyse/report.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace qfuse::profile {
+
+double Report::share(double ms) const {
+  const double total = creation_ms() + runs.ms + packs.ms;
+  return total > 0 ? ms / total : 0;
+}
+
+std::vector<const KeyStats*> Report::top(Tally KeyStats::* tally, std::size_t limit) const {
+  std::vector<const KeyStats*> found;
+  for (const KeyStats& key : keys) {
+    if ((key.*tally).count > 0) found.push_back(&key);
+  }
+  std::stable_sort(found.begin(), found.end(), [&](const KeyStats* a, const KeyStats* b) {
+    return (a->*tally).ms > (b->*tally).ms;
+  });
+  found.resize(std::min(found.size(), limit));
+  return found;
+}
+
+std::vector<std::int64_t> Report::default_capacities() const {
+  const auto last = static_cast<std::int64_t>(
+      std::bit_ceil(static_cast<std::uint64_t>(curve.steps().back().capacity)));
+  std::vector<std::int64_t> capacities;
+  for (std::int64_t capacity = 1; capacity <= last; capacity *= 2) capacities.push_back(capacity);
+  return capacities;
+}
+
+}  // namespace qfuse::profile
