@@ -44,8 +44,8 @@ void add_facts(const OpTraits& traits, const ChannelTerms& terms, Problem& p) {
   const bool has_zero_point =
       !p.symmetric || traits.shifts_input || p.input_type == DataType::kInt8;
   const bool always_exact = is_wide_code(p.output_type) || p.kind == ProductKind::kOneCallMatMul;
-  p.cancels = !always_exact &&
-              (bias_cancels(terms, p.output_type) || (has_zero_point && zero_point_cancels(terms)));
+  p.cancels = !always_exact && (bias_cancels(terms, p.output_type) ||
+                                (has_zero_point && zero_point_cancels(terms, p.is_flat())));
   if (always_exact || p.cancels || p.reproducible) {
     p.exact_input_bits = exact_input_bits(terms.facts.largest_sum);
   }

@@ -63,8 +63,8 @@ Schedule Product::prepare(Problem problem) const {
   for (Piece& piece : schedule.pieces()) {
     const Kernel& kernel = *piece.kernel;
     if (!kernel.layout) continue;
-    piece.packed_weights = weights_.get(*context_, kernel.layout,
-                                        [&] { return describe_kernel(kernel.problem, kernel, 0); });
+    piece.packed_weights =
+        weights_.get(*context_, kernel.layout, [&] { return describe_kernel(problem, kernel, 0); });
   }
   if (const std::uint32_t id = schedule.main_kernel().layout_id; first.id == 0 && id != 0) {
     first_layout_.compare_exchange_strong(first, {id, problem.hash_of_size()});

@@ -128,6 +128,9 @@ void BadInput::sweep_context() {
   SWEEP(qfuse_context_cache_entries, in(s), s.spoil("visit", "null") ? nullptr : visit, nullptr);
   SWEEP(qfuse_context_clear_cache, in(s));
   SWEEP(qfuse_context_resize_cache, in(s), 100, 1 << 26);
+  std::int32_t previous = 0;
+  SWEEP(qfuse_set_onednn_cache_capacity, s.spoil("primitives", "negative") ? -1 : 1024,
+        s.optional("previous", &previous));
 }
 
 void BadInput::sweep_convolution() {

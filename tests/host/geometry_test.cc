@@ -165,13 +165,18 @@ TEST(ExtremeGeometry, EmptyTensorsWithHugeSidesTakeNoTime) {
 
 TEST(ExtremeGeometry, AWorkspaceThatCannotBeHadIsAnError) {
   in_fresh_process([] {
+    // Each thread gathers 64 rows of this depth in 16 bits, which takes 128 MiB.
+    constexpr int64_t kDepth = 1 << 20;
+    const std::vector<std::int8_t> weights(kDepth);
+    const MatMul on_many_threads(Context({.threads = 200, .route = Route::kHighway}),
+                                 view(weights.data(), {kDepth, 1}));
+    EXPECT_TRUE(refused("input", "the limit is", [&] {
+      (void)on_many_threads.plan({kUInt8, {1 << 19, kDepth}}, {kUInt8, {1 << 19, 1}});
+    }));
     const Context context({.threading = Threading::kCallingThread, .route = Route::kHighway});
-    const GuardedTensor weights(kInt8, {1000, 1});
-    const MatMul op(context, weights.view, {.transpose_input = true});
-    EXPECT_TRUE(refused("input", "the limit is",
-                        [&] { (void)op.plan({kUInt8, {1000, 1 << 30}}, {kUInt8, {1 << 30, 1}}); }));
-    const GuardedTensor input(kUInt8, {1000, 100'000});
-    const GuardedTensor output(kUInt8, {100'000, 1});
+    const MatMul op(context, view(weights.data(), {kDepth, 1}));
+    const GuardedTensor input(kUInt8, {64, kDepth});
+    const GuardedTensor output(kUInt8, {64, 1});
     const Workload& other = products().front();
     cap_memory(std::size_t{64} << 20);
     EXPECT_TRUE(refused("", "out of memory", [&] { op.run(input.view, output.view); }));

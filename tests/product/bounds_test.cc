@@ -45,7 +45,7 @@ void check_in_pieces(Case c, int axis, std::initializer_list<std::int64_t> sizes
   const Context context({.threads = 2, .route = Route::kOneDnn});
   for (const std::int64_t size : {3, 5, 6, 7}) {
     c.input[axis] = size;
-    EXPECT_TRUE(Tester(c, 0).check(context));
+    ASSERT_TRUE(Tester(c, 0).check(context));
   }
   for (const std::int64_t size : sizes) {
     c.input[axis] = size;
@@ -64,7 +64,10 @@ TEST(Lengths, ArePiecedTogetherWithEachFusion) {
     change(c);
     return c;
   };
-  check_in_pieces(plain, 0, {9, 63, 65, 203, 16384 * 2 + 11});
+  check_in_pieces(plain, 0, {9, 63, 203});
+  check_in_pieces(
+      {.form = Form::kMatMul, .input = {1, 2}, .weights = {2, 1}, .seven_bit_weights = true}, 0,
+      {16384 * 2 + 11});
   check_in_pieces(with([](Case& c) { c.residual = kUInt8, c.residual_in_place = true; }), 0,
                   {11, 75});
   check_in_pieces(with([](Case& c) { c.residual = kInt8, c.activation = Activation::relu6(); }), 0,
@@ -153,24 +156,26 @@ TEST(Workspace, OfATallMatrixIsAFewRows) {
 // Each needs just over a megabyte in one piece, and has a last band that is shorter than the rest.
 TEST(Bands, GiveTheWholeResult) {
   const std::vector<Case> cases = {
-      {.input = {1, 131, 130, 2},
-       .weights = {3, 2, 2, 16},
+      {.input = {1, 131, 110, 8},
+       .weights = {3, 1, 2, 4},
        .per_channel_output = true,
-       .padding = {2, 1, 1, 0}},
-      {.input = {1, 263, 70, 64},
-       .weights = {2, 1, 64, 2},
+       .padding = {2, 0, 1, 0},
+       .groups = 4},
+      {.input = {1, 260, 90, 8},
+       .weights = {2, 1, 2, 4},
        .input_type = kInt8,
        .output_type = kInt32,
-       .strides = {4, 3},
+       .strides = {2, 1},
        .dilations = {3, 1},
-       .padding = {2, 3, 0, 0}},
-      {.input = {1, 259, 64, 64},
-       .weights = {1, 1, 64, 4},
+       .padding = {2, 3, 0, 0},
+       .groups = 4},
+      {.input = {1, 259, 256, 2},
+       .weights = {1, 1, 2, 4},
        .residual = kInt8,
-       .strides = {1, 16},
+       .strides = {1, 64},
        .padding = {1, 1, 0, 0}},
-      {.input = {5, 60, 64, 64},
-       .weights = {1, 1, 64, 4},
+      {.input = {5, 120, 112, 2},
+       .weights = {1, 1, 2, 4},
        .residual = kUInt8,
        .residual_in_place = true,
        .strides = {8, 8},
@@ -180,12 +185,27 @@ TEST(Bands, GiveTheWholeResult) {
        .weights = {3, 64},
        .output_type = kInt32,
        .transpose_input = true},
-      {.form = Form::kOneCallMatMul, .input = {3, 40, 300}, .weights = {3, 300, 40}}};
+      {.form = Form::kOneCallMatMul, .input = {3, 20, 70}, .weights = {3, 70, 20}}};
   for (const Case& c : cases) {
     const Tester tester(c, 1);
-    for (const int threads : {1, 2}) {
-      EXPECT_TRUE(
-          tester.check_in_own_workspace(Context({.threads = threads, .route = Route::kOneDnn})));
+    const Context alone({.threads = 1, .route = Route::kOneDnn});
+    EXPECT_TRUE(tester.check_in_own_workspace(alone));
+    EXPECT_TRUE(c.form == Form::kOneCallMatMul || tester.plan(alone).workspace_bytes() < kMiB);
+  }
+}
+
+TEST(Bands, AreSharedAmongThreads) {
+  const std::vector<Case> cases = {
+      {.form = Form::kOneCallMatMul, .input = {6, 64, 520}, .weights = {6, 520, 48}},
+      {.input = {1, 301, 290, 2},
+       .weights = {1, 1, 2, 16},
+       .output_type = kInt32,
+       .strides = {1, 2}}};
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    if (!is_selected(i)) continue;
+    const Tester tester(cases[i], 1);
+    for (const Context& context : contexts_on_1_2_and_5_threads({.route = Route::kOneDnn})) {
+      EXPECT_TRUE(tester.check_in_own_workspace(context));
     }
   }
 }

@@ -26,7 +26,7 @@ script_for_tests() {
     [[ $test == *:* ]] && filter=${test#*:}
     [[ $filter != - ]] || continue
     printf 'echo %q\n' "${test%%:*}"
-    printf '{ %q --gtest_brief=1 %q; echo "exit $?"; } | tee $log | grep -v "^exit 0"\n' \
+    printf '{ %q --gtest_brief=1 --gtest_color=no %q; echo "exit $?"; } | tee $log | grep -v "^exit 0"\n' \
       "$build_dir/bin/${test%%:*}" "--gtest_filter=${filter:-*}"
     echo 'grep -q "^exit 0" $log && ! grep -q "PASSED  . 0 tests" $log || status=1'
   done
@@ -55,7 +55,7 @@ usage_error() { say "$*" && exit 2; }
 
 emulate() {
   (($#)) || usage_error "emulate needs a MODEL: all, or some of $all_models"
-  local model models full= one_in=20 guest_seconds=2400 script paths=() tests status=0 running=0
+  local file model models full= one_in=20 guest_seconds=2400 script paths=() tests status=0 running=()
   IFS=, read -ra models <<<"${1/#all/$all_models}"
   for model in "${models[@]}"; do
     [[ $model && -v cpu_models[$model] ]] ||
@@ -79,7 +79,7 @@ emulate() {
     done
     build "${tests[@]%%:*}"
     script=$(script_for_tests "${tests[@]}")
-    paths=("$root"/tests/{conformance/data,compatibility/released})
+    paths=("$root/tests/conformance/data" "$root/include/qfuse/c_api.h")
     for file in "${tests[@]%%:*}"; do paths+=("$build_dir/bin/$file"); done
   fi
   for model in "${models[@]}"; do
@@ -87,10 +87,10 @@ emulate() {
   done
 
   for model in "${models[@]}"; do
-    if ((running == jobs)); then wait -n || status=1; else ((++running)); fi
-    run_on_model "$model" "$script" "${paths[@]}" | sed -u "s/^/$model: /" &
+    (run_on_model "$model" "$script" "${paths[@]}" | sed -u "s/^/$model: /") &
+    running+=($!)
   done
-  for (( ; running > 0; --running)); do wait -n || status=1; done
+  for model in "${running[@]}"; do wait "$model" || status=1; done
   ((status == 0)) || fail "failed on at least one of ${models[*]}"
   say "passed on ${models[*]}"
 }

@@ -275,8 +275,8 @@ bool bias_cancels(const ChannelTerms& terms, DataType output) {
   return terms.largest_code_bias > (is_byte_code(output) ? 1 << 20 : 1 << 16);
 }
 
-bool zero_point_cancels(const ChannelTerms& terms) {
-  return 255 * terms.facts.largest_total > 1 << 22;
+bool zero_point_cancels(const ChannelTerms& terms, bool scaled) {
+  return 255 * terms.facts.largest_total > (scaled ? 1 << 22 : 1 << 23);
 }
 
 EpilogueRequest::EpilogueRequest(EpilogueKind of_kind, const Problem& problem,

@@ -50,8 +50,9 @@ void check_scale_ratios(const ChannelTerms& terms, const Operands& operands,
 
 /// Whether an int32 bias is so large that rounding it to float32 would show in an output.
 bool bias_cancels(const ChannelTerms& terms, DataType output);
-/// The same for the share of a sum that a zero point or an input shift takes off.
-bool zero_point_cancels(const ChannelTerms& terms);
+/// The same for the share of a sum that a zero point or an input shift takes off. It may be larger
+/// if it is taken off before the sum is `scaled`, since float32 then only has to hold it.
+bool zero_point_cancels(const ChannelTerms& terms, bool scaled = true);
 
 /// Who turns the sums into outputs.
 enum class EpilogueKind : std::uint8_t {
