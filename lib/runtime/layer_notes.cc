@@ -4,17 +4,16 @@
 
 namespace qfuse::detail {
 
-LayerNotes::Note* LayerNotes::note_of(std::size_t layer) {
+LayerNotes::Note& LayerNotes::note_of(std::size_t layer) {
+  // Attention makes a new layer of each length. Starting afresh costs a few primitives at most.
   constexpr std::size_t kMostLayers = 4096;
-  if (const auto found = notes_.find(layer); found != notes_.end()) return &found->second;
-  return notes_.size() < kMostLayers ? &notes_[layer] : nullptr;
+  if (notes_.size() == kMostLayers && !notes_.contains(layer)) notes_.clear();
+  return notes_[layer];
 }
 
 bool LayerNotes::is_early_size(std::size_t layer, std::uint32_t size) {
   const std::lock_guard lock(mutex_);
-  Note* note = note_of(layer);
-  if (note == nullptr) return false;
-  for (std::uint32_t& known : note->sizes) {
+  for (std::uint32_t& known : note_of(layer).sizes) {
     if (known == 0) known = size;
     if (known == size) return true;
   }
@@ -24,15 +23,13 @@ bool LayerNotes::is_early_size(std::size_t layer, std::uint32_t size) {
 const Measurements* LayerNotes::measurements(std::size_t layer,
                                              FunctionRef<const Measurements*()> find) {
   std::unique_lock lock(mutex_);
-  Note* note = note_of(layer);
-  if (note != nullptr && note->looked_up) return note->measurements;
+  if (const Note& note = note_of(layer); note.looked_up) return note.measurements;
   lock.unlock();
   const Measurements* found = find();
   lock.lock();
-  if (note != nullptr) {
-    note->looked_up = true;
-    note->measurements = found;
-  }
+  Note& note = note_of(layer);
+  note.looked_up = true;
+  note.measurements = found;
   return found;
 }
 

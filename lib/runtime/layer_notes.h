@@ -29,8 +29,8 @@ class LayerNotes {
     const Measurements* measurements = nullptr;
   };
 
-  /// Null once there are too many layers. The lock must be held.
-  Note* note_of(std::size_t layer);
+  /// The lock must be held.
+  Note& note_of(std::size_t layer);
 
   tbb::spin_mutex mutex_;
   std::unordered_map<std::size_t, Note> notes_;

@@ -61,7 +61,7 @@ void run(ContextState& context, const Operands& operands, const ConstTensorView&
   const Matrices matrices{weights.shape, options.transpose_weights};
   const TensorArgument argument(kNames.weights, weights);
   check_pointer(argument);
-  const ChannelTerms terms = check_channel_terms(argument, matrices.column_axis(), options.bias);
+  ChannelTerms terms = check_channel_terms(argument, matrices.column_axis(), options.bias);
   const std::span<const std::int32_t> points = weights.quantization.zero_points;
   const std::int32_t point = zero_point_at(weights.quantization, 0);
   if (const auto other = std::ranges::find_if(points, [&](auto p) { return p != point; });
@@ -71,7 +71,8 @@ void run(ContextState& context, const Operands& operands, const ConstTensorView&
   }
   const std::uint8_t flip = weights.type == DataType::kUInt8 ? kSignBit : 0;
   const std::int32_t zero_point = point - flip;
-  check_depth(problem.channels, std::max(128 + zero_point, 127 - zero_point));
+  terms.set_facts(
+      {.largest_sum = check_depth(problem.channels, std::max(128 + zero_point, 127 - zero_point))});
   check_operands(kNames, problem, terms, operands, workspace);
   check_disjoint({kNames.output, operands.output}, argument);
   check_disjoint("workspace", {workspace.data(), workspace.size()}, argument.name,

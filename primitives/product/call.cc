@@ -58,6 +58,8 @@ KernelCall call_for(const Problem& problem, const Operands& operands) {
   call.input_end = call.input + (region.count - 1) * region.stride + region.length;
   call.input_flip = input.type == DataType::kInt8 ? kSignBit : 0;
   call.input_zero_point = input.quantization.zero_point + call.input_flip;
+  call.input_stride = problem.input_stride;
+  call.matrix_rows = problem.x.output;
   if (problem.transposed_input) {
     const std::int64_t rows = input.shape[input.shape.rank() - 1];
     call.transposed = {rows, input.row_stride != 0 ? input.row_stride : rows};
@@ -205,7 +207,7 @@ void run_schedule(ContextState& context, const Schedule& schedule, const CallCon
       call.weights.packed = piece.packed_weights;
       call.epilogue.parameters = parameters_for(kernel, constants, operands, call.workspace);
       for (std::int64_t left = piece.rows; left > 0; left -= call.rows) {
-        if (call.rows > 0) skip_rows(problem, call.rows, call);
+        if (call.rows > 0) skip_rows(problem, call.rows / problem.matrices(), call);
         call.rows = std::min(left, kernel.problem.rows());
         kernel.run(context.executor, call);
       }

@@ -36,9 +36,12 @@ struct KernelCall {
   const std::uint8_t* input_end = nullptr;
   std::uint8_t input_flip = 0;
   std::int32_t input_zero_point = 0;
+  /// From row to row, after any transposition.
+  std::int64_t input_stride = 0;
   TransposedRows transposed{};
-  /// The rows of the output. A flat problem of up to kMostPaddedRows may be run on fewer than it
-  /// has.
+  /// In a batch of matrices, the rows from the start of one to the next.
+  std::int64_t matrix_rows = 0;
+  /// The rows of the output. A matrix of up to kMostPaddedRows may be run on fewer than it has.
   std::int64_t rows = 0;
   WeightSource weights{};
   Epilogue epilogue{};

@@ -31,7 +31,7 @@ bool is_on_route(const KernelRow& row, Route route) {
 }
 
 std::string_view tuned_kernel(ContextState& context, const Problem& p) {
-  if (context.tuning.empty()) return {};
+  if (context.tuning.empty() || p.route == Route::kOneDnnMatMul) return {};
   const Measurements* measured = context.layers.measurements(
       hash_of_layer(p), [&] { return context.tuning.find(p.describe()); });
   if (measured == nullptr) return {};

@@ -39,14 +39,22 @@ std::string describe_activation(const Activation& activation) {
 
 Problem Problem::with_rows(std::int64_t count) const {
   Problem flat = *this;
-  flat.batch = 1;
+  flat.batch = matrices();
   flat.y = {};
   flat.x = {.input = count, .output = count};
   return flat;
 }
 
+Problem Problem::with_any_gaps() const {
+  Problem loose = *this;
+  if (input_stride != channels) loose.input_stride = kAnyGaps;
+  if (output_stride != out_channels) loose.output_stride = kAnyGaps;
+  if (has_residual && residual_stride != out_channels) loose.residual_stride = kAnyGaps;
+  return loose;
+}
+
 Problem Problem::layer() const {
-  Problem layer = *this;
+  Problem layer = with_any_gaps();
   layer.batch = 0;
   for (AxisGeometry* axis : {&layer.y, &layer.x}) {
     axis->input = axis->output = axis->before = axis->after = 0;
@@ -57,7 +65,8 @@ Problem Problem::layer() const {
 
 std::uint32_t Problem::hash_of_size() const {
   std::uint64_t hash = 0;
-  for (const std::int64_t size : {batch, y.input, x.input, std::int64_t{threads}}) {
+  for (const std::int64_t size : {batch, y.input, x.input, input_stride, output_stride,
+                                  residual_stride, std::int64_t{threads}}) {
     hash = mix_into_hash(hash, size);
   }
   return static_cast<std::uint32_t>(hash >> 32);
@@ -72,9 +81,13 @@ std::string Problem::describe() const {
   text += fmt::format(" src={} dst={}", to_string(input_type), to_string(output_type));
   add_if(has_residual, "residual", to_string(residual_type));
   text += describe_activation(activation());
-  add_if(input_stride != channels, "src_stride", input_stride);
-  add_if(output_stride != out_channels, "dst_stride", output_stride);
-  add_if(has_residual && residual_stride != out_channels, "residual_stride", residual_stride);
+  const auto stride = [](std::int64_t value) {
+    return value == kAnyGaps ? "any" : std::to_string(value);
+  };
+  add_if(input_stride != channels, "src_stride", stride(input_stride));
+  add_if(output_stride != out_channels, "dst_stride", stride(output_stride));
+  add_if(has_residual && residual_stride != out_channels, "residual_stride",
+         stride(residual_stride));
   add_if(transposed_input, "src_order", "transposed");
   add_if(transposed_weights, "weights_order", "transposed");
   add_if(per_channel_output, "dst_scales", "per_channel");

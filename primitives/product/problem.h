@@ -31,7 +31,9 @@ struct Problem {
   std::int64_t out_channels = 0;
   std::int64_t groups = 1;
 
-  /// In elements, from row to row. The input's is the one after any transposition.
+  /// In elements, from row to row. The input's is the one after any transposition. Kernels take the
+  /// strides from the call, and here only ask whether there are gaps. So a key may have kAnyGaps.
+  static constexpr std::int64_t kAnyGaps = -1;
   std::int64_t input_stride = 0;
   std::int64_t output_stride = 0;
   std::int64_t residual_stride = 0;
@@ -80,20 +82,26 @@ struct Problem {
   [[nodiscard]] bool is_depthwise() const {
     return kind == ProductKind::kConvolution && channels == groups;
   }
-  /// Whether it is one matrix product whose rows do not depend on each other, as a matmul is, or a
+  /// How many matrices of weights it has.
+  [[nodiscard]] std::int64_t matrices() const {
+    return kind == ProductKind::kOneCallMatMul ? batch : 1;
+  }
+  /// Whether it is a matrix product whose rows do not depend on each other, as a matmul is, or a
   /// 1x1 convolution without stride, padding or groups.
   [[nodiscard]] bool is_flat() const {
-    if (kind != ProductKind::kConvolution) return batch == 1;
+    if (kind != ProductKind::kConvolution) return true;
     return groups == 1 && channels > 1 && y.is_pointwise() && x.is_pointwise();
   }
   /// Whether its products may be added in pairs in 16 bits, by fact or by permission.
   [[nodiscard]] bool may_add_pairs() const { return safe_pairs || allows_saturation; }
 
-  /// The same as one row of `count` pixels. It must be flat, or a batch of matmuls.
+  /// A flat problem with `count` rows for each matrix of weights.
   [[nodiscard]] Problem with_rows(std::int64_t count) const;
+  /// The same for any strides that leave gaps where these do.
+  [[nodiscard]] Problem with_any_gaps() const;
   /// The same without what follows from the input's size.
   [[nodiscard]] Problem layer() const;
-  /// Of the input's size and the threads.
+  /// Of the input's size, the strides and the threads.
   [[nodiscard]] std::uint32_t hash_of_size() const;
 
   [[nodiscard]] Activation activation() const {

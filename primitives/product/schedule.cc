@@ -18,7 +18,11 @@ std::optional<int> row_for_pieces(ContextState& context, const Problem& p) {
   if (p.route == Route::kHighway || !p.is_flat() || p.rows() == 0 || p.out_channels == 0) return {};
   const std::optional<int> position = choose_row(context, p);
   if (!position || kernel_row(*position).backend != KernelRow::Backend::kOneDnn) return {};
-  if (p.x.input == p.rows() && std::ranges::binary_search(kSizes, p.rows())) return {};
+  const bool dense = p.input_stride == p.channels && p.output_stride == p.out_channels &&
+                     (!p.has_residual || p.residual_stride == p.out_channels);
+  const bool is_a_piece = dense && p.x.input * p.matrices() == p.rows() &&
+                          std::ranges::binary_search(kSizes, p.x.input);
+  if (is_a_piece) return {};
   // A layer's first few other sizes get a primitive each, so that fixed shapes lose nothing.
   if (context.layers.is_early_size(hash_of_layer(p), p.hash_of_size() | 1)) return {};
   return position;
@@ -32,15 +36,15 @@ Schedule::Schedule(ContextState& context, const Problem& of_problem) : problem(o
     add(context, problem, problem.rows());
     return;
   }
-  for (std::int64_t left = problem.rows(); left > 0;) {
+  for (std::int64_t left = problem.rows() / problem.matrices(); left > 0;) {
     const std::int64_t size = left <= kMostPaddedRows
                                   ? *std::ranges::lower_bound(kSizes, left)
                                   : *(std::ranges::upper_bound(kSizes, left) - 1);
-    Problem piece = problem.with_rows(size);
+    Problem piece = problem.with_rows(size).with_any_gaps();
     if (choose_row(context, piece) != position)
       piece.kernel = static_cast<std::uint8_t>(*position + 1);
     const std::int64_t rows = left < size ? left : left / size * size;
-    add(context, piece, rows);
+    add(context, piece, rows * problem.matrices());
     left -= rows;
   }
 }

@@ -45,7 +45,9 @@ class Tune(ProgramTest):
 
     def test_without_a_trace_it_takes_common_layers(self):
         shown = self.tune("--seconds", "3").stdout
-        self.assertRegex(shown, r"Default +us +Winner +us +Gain +Over oneDNN +Layer\n\w.* matmul M=")
+        self.assertRegex(
+            shown, r"Default +us +Winner +us +Gain +Over oneDNN +Layer\n\w.* matmul M="
+        )
 
     def test_what_cannot_be_tuned_is_named(self):
         huge = KEY.format(1 << 30, 1)
@@ -77,12 +79,18 @@ class Flags(ProgramTest):
         self.assertRegex(shown, r'Tuning .* is not used: it is for qfuse-tuning "7"')
 
     def test_a_kernel_can_be_forced(self):
-        self.assertIn(" 0 failed", self.call("run", "--check", "--kernel", "gemm-widened", MATMULS).stdout)
-        self.assertIn("expected one of", self.call("run", "--kernel", "x", MATMULS, status=2).stderr)
+        self.assertIn(
+            " 0 failed", self.call("run", "--check", "--kernel", "gemm-widened", MATMULS).stdout
+        )
+        self.assertIn(
+            "expected one of", self.call("run", "--kernel", "x", MATMULS, status=2).stderr
+        )
 
     def test_reproducible_outputs_are_the_same_on_each_route(self):
         def outputs(route):
-            done = self.call("run", "--json", "--reproducible", "--route", route, *sorted(DATA.iterdir()))
+            done = self.call(
+                "run", "--json", "--reproducible", "--route", route, *sorted(DATA.iterdir())
+            )
             return [strict_json(line).get("outputs") for line in done.stdout.splitlines()]
 
         self.assertEqual(outputs("onednn"), outputs("highway"))

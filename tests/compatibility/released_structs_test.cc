@@ -16,7 +16,9 @@ namespace {
 template <typename T>
 struct BeforePoison {
   BeforePoison() { poison.fill(0xFF); }
-  [[nodiscard]] bool intact() const { return std::ranges::count(poison, 0xFF) == std::ssize(poison); }
+  [[nodiscard]] bool intact() const {
+    return std::ranges::count(poison, 0xFF) == std::ssize(poison);
+  }
 
   T value{};
   std::array<std::uint8_t, 256> poison{};
@@ -25,11 +27,12 @@ struct BeforePoison {
 TEST(ReleasedStructs, OfCxx) {
   BeforePoison<qfuse::ContextOptions> options;
   int runs = 0;
-  options.value = {.threads = 3,
-                   .cache_capacity = 5,
-                   .cache_bytes = 70'000,
-                   .route = qfuse::Route::kHighway,
-                   .observer = [&](const qfuse::Event& event) { runs += event.kind == qfuse::EventKind::kRun; }};
+  options.value = {
+      .threads = 3,
+      .cache_capacity = 5,
+      .cache_bytes = 70'000,
+      .route = qfuse::Route::kHighway,
+      .observer = [&](const qfuse::Event& event) { runs += event.kind == qfuse::EventKind::kRun; }};
   const qfuse::Context context(options.value);
   const std::uint8_t input = 7;
   const std::int8_t weight = -6;

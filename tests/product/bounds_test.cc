@@ -40,6 +40,19 @@ TEST(Lengths, AThousandShareAFewPrimitivesAndOneCopy) {
   EXPECT_EQ(context.cache_stats().repacks, 0U);
 }
 
+TEST(Lengths, ShareThemInABatchAndWithAStrideThatFollowsTheLength) {
+  const Context context({.threads = 1, .route = Route::kOneDnn});
+  const Weights weights({64, 32});
+  const MatMul op(context, weights.view);
+  for (std::int64_t rows = 257; rows < 272; ++rows) {
+    (void)op.plan({kUInt8, {rows, 64}, 64 + rows}, {kUInt8, {rows, 32}, 32 + rows});
+    (void)matmul_workspace_bytes(context, {kUInt8, {12, rows, 64}}, {kInt8, {12, 64, 77}},
+                                 {kFloat32, {12, rows, 77}});
+  }
+  // For each: four sizes of their own, and then 256 with 8, 12 or 16.
+  EXPECT_EQ(context.cache_stats().misses, 16U);
+}
+
 // Uses up the sizes that get a primitive of their own, and then checks others.
 void check_in_pieces(Case c, int axis, std::initializer_list<std::int64_t> sizes) {
   const Context context({.threads = 2, .route = Route::kOneDnn});
@@ -82,6 +95,16 @@ TEST(Lengths, ArePiecedTogetherInEachForm) {
       {11, 25});
   check_in_pieces({.form = Form::kOneCallMatMul, .input = {1, 68}, .weights = {68, 20}}, 0,
                   {11, 75});
+  check_in_pieces({.form = Form::kOneCallMatMul,
+                   .input = {2, 1, 1, 20},
+                   .weights = {3, 20, 17},
+                   .residual = kUInt8},
+                  2, {11, 75});
+  check_in_pieces({.form = Form::kOneCallMatMul,
+                   .input = {2, 20, 1},
+                   .weights = {2, 20, 17},
+                   .transpose_input = true},
+                  2, {75});
   check_in_pieces({.input = {1, 5, 1, 68}, .weights = {1, 1, 68, 20}}, 2, {9, 15});
 }
 
@@ -143,6 +166,18 @@ TEST(Workspace, OfAFullHdLayerIsAFewRows) {
   EXPECT_LE(bytes(56, {7, 7, 3, 64}, 2, kUInt8, false), 56 * kMiB);
 }
 
+TEST(Workspace, OfALongRowOrADilatedWindowIsSmallToo) {
+  const auto bytes = [](const Shape& input, const Shape& filter, std::int64_t dilation) {
+    const Weights weights(filter);
+    const Convolution op(Context({.threads = 1}), weights.view,
+                         {.dilations = {dilation, dilation}, .padding = Padding::same()});
+    return op.plan({kInt8, input}, {kUInt8, op.output_shape(input)}, {.per_channel_output = true})
+        .workspace_bytes();
+  };
+  EXPECT_LE(bytes({1, 1, 1 << 20, 32}, {1, 3, 32, 32}, 1), 4 * kMiB);
+  EXPECT_LE(bytes({1, 1080, 1920, 128}, {3, 3, 128, 64}, 36), 4 * kMiB);
+}
+
 TEST(Workspace, OfATallMatrixIsAFewRows) {
   const Weights weights({256, 256});
   for (const Route route : {Route::kAuto, Route::kHighway}) {
@@ -180,6 +215,25 @@ TEST(Bands, GiveTheWholeResult) {
        .residual_in_place = true,
        .strides = {8, 8},
        .padding = {0, 0, 1, 0}},
+      {.input = {2, 2, 35'001, 2},
+       .weights = {1, 1, 2, 4},
+       .residual = kUInt8,
+       .strides = {1, 17},
+       .padding = {0, 1, 3, 2}},
+      {.input = {1, 5, 14'001, 8},
+       .weights = {2, 3, 2, 4},
+       .output_type = kInt32,
+       .strides = {1, 9},
+       .dilations = {4, 2},
+       .padding = {1, 0, 2, 1},
+       .groups = 4},
+      {.input = {1, 70, 1100, 8},
+       .weights = {2, 1, 2, 4},
+       .input_type = kInt8,
+       .strides = {1, 40},
+       .dilations = {60, 1},
+       .padding = {4, 3, 1, 0},
+       .groups = 4},
       {.form = Form::kMatMul,
        .input = {3, 4301},
        .weights = {3, 64},

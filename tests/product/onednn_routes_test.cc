@@ -53,6 +53,15 @@ TEST(OneDnnRoutes, DepthwiseWindowOfOneRowSeesTheBorder) {
   }
 }
 
+TEST(OneDnnRoutes, OneSignedChannelKeepsItsZeroPoint) {
+  for (const Shape& weights : {Shape{3, 1, 1, 35}, Shape{1, 3, 1, 35}, Shape{3, 3, 1, 80}}) {
+    Tester tester({.input = {2, 3, 7, 1}, .weights = weights, .input_type = DataType::kInt8}, 0);
+    tester.input.view.quantization.zero_point = -77;
+    tester.update();
+    EXPECT_TRUE(tester.check_in_own_workspace(Context({.threads = 1})));
+  }
+}
+
 // Without VNNI this is oneDNN's reference matmul, so the cases are few.
 TEST(OneDnnRoutes, RandomMatMulsOnTheDirectRoute) {
   const auto small = [](Random& random) {

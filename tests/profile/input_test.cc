@@ -180,6 +180,14 @@ TEST(TraceInput, TakesLinesThatAreNotQuiteJson) {
   EXPECT_EQ(report.skipped_lines, 1);
 }
 
+TEST(TraceInput, OneValueInTwoSpellingsIsOne) {
+  const std::string start = R"({"event": "miss", "context": "a", "time_us": 1, "duration_us": 1, )";
+  const Report report = profile_memory(start + "\"bytes\": 1.92e3, \"key\": \"caf\xc3\xa9\"}\n" +
+                                       start + R"("bytes": 1920.00, "key": "caf\u00e9"})");
+  EXPECT_EQ(report.misses.count, 2);
+  EXPECT_EQ(report.keys.size(), 1U);
+}
+
 TEST(TraceInput, SkipsImpossibleNumbers) {
   const Report report = profile_memory(
       trace_line("run", "x") + trace_line("run", "x", {.duration_us = -1}) +

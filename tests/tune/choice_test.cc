@@ -4,6 +4,8 @@
 
 #include <gtest/gtest.h>
 
+#include <utility>
+
 #include "tests/product/tester.h"
 #include "tools/tune/workload.h"
 
@@ -62,14 +64,16 @@ TEST(Keys, LeadBackToTheCallThatHadThem) {
   const Context context({.route = Route::kHighway, .observer = [&](const Event& event) {
                            if (event.kind != EventKind::kRun) return;
                            key = event.key;
-                           if (const auto at = key.find(" pairs=safe"); at != key.npos)
-                             key.erase(at, 11);
+                           for (const std::string_view fact : {" pairs=safe", " cancels=yes"}) {
+                             if (const auto at = key.find(fact); at != key.npos)
+                               key.erase(at, fact.size());
+                           }
                          }});
   for (const auto generate :
        {test::random_convolution, test::random_depthwise, test::random_matmul}) {
     test::for_random_cases(generate, 60, [&](const test::Tester& tester) {
       ASSERT_TRUE(tester.check(context));
-      const std::string original = key;
+      const std::string original = std::exchange(key, "");
       const std::optional<Layer> layer = parse_layer(original);
       ASSERT_TRUE(layer) << original;
       if (layer) Workload(*layer).prepare(context).run();

@@ -87,6 +87,15 @@ TEST_F(TuningFile, NeverSelectsAKernelThatIsInexactOrUnable) {
   }
 }
 
+TEST_F(TuningFile, LeavesTheRouteInCharge) {
+  context_with(tuning_header() + entry("onednn-convolution", 4) + "end\n");
+  EXPECT_EQ(kernel_for(Context({.tuning_file = path_}), layer(4)), "onednn-convolution");
+  EXPECT_EQ(kernel_for(Context({.route = Route::kOneDnnMatMul, .tuning_file = path_}), layer(4)),
+            "onednn-matmul");
+  EXPECT_EQ(kernel_for(Context({.route = Route::kHighway, .tuning_file = path_}), layer(4)),
+            "gemm-packed");
+}
+
 TEST_F(TuningFile, ReadsAsAnEditorOnWindowsSavesIt) {
   const std::string text =
       "\xEF\xBB\xBF" + std::regex_replace(good_, std::regex("\n"), " \r\n\r\n  ");

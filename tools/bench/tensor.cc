@@ -27,7 +27,8 @@ void fill(std::span<T> values, double low, double high, std::uint64_t state) {
 }
 
 const char* numpy_type(DataType type) {
-  if (size_of(type) == 1) return type == DataType::kUInt8 ? "u1" : "i1";
+  if (type == DataType::kUInt8) return "u1";
+  if (type == DataType::kInt8) return "i1";
   return type == DataType::kInt32 ? "i4" : "f4";
 }
 

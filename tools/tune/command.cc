@@ -65,10 +65,10 @@ void validate(const Options& options) {
   write_atomically(options.output, "", true);
 }
 
-// The least that a race takes, at a rate that every CPU reaches: each kernel is packed and run.
-Seconds least_time(const Layer& layer) {
-  return Seconds(static_cast<double>(kernels().size()) *
-                 (layer.multiply_adds() / 2e10 + layer.bytes() / 2e8));
+// About the least that a race takes: each kernel is packed and run once.
+Seconds least_time(const Job& job) {
+  const double call = std::max(job.layer.multiply_adds() / 5e10, job.traced_seconds / 2);
+  return Seconds(static_cast<double>(kernels().size()) * (call + job.layer.bytes() / 2e8));
 }
 
 std::vector<Result> run_races(const std::vector<Job>& jobs, Clock::time_point deadline,
@@ -79,16 +79,18 @@ std::vector<Result> run_races(const std::vector<Job>& jobs, Clock::time_point de
   for (std::size_t i = 0; i < jobs.size(); ++i) {
     const Layer& layer = jobs[i].layer;
     const Clock::time_point now = Clock::now();
-    if (layer.bytes() > kLargestLayerBytes || least_time(layer) > deadline - now) {
+    if (layer.bytes() > kLargestLayerBytes || least_time(jobs[i]) > deadline - now) {
       ++(layer.bytes() > kLargestLayerBytes ? too_large : too_late);
       continue;
     }
     try {
-      Race race =
+      std::optional<Race> race =
           run_race(layer, now + (deadline - now) / static_cast<int>(jobs.size() - i + 1), deadline);
-      err << fmt::format("[{}/{}] {}\n", i + 1, jobs.size(), race.key) << std::flush;
+      too_late += race ? 0 : 1;
+      if (!race) continue;
+      err << fmt::format("[{}/{}] {}\n", i + 1, jobs.size(), race->key) << std::flush;
       const bool keeps_weights = layer.kind != Layer::Kind::kOneCallMatMul;
-      results.push_back({std::move(race),
+      results.push_back({std::move(*race),
                          keeps_weights ? fmt::format("{} {}", layer.identity, layer.threads) : "",
                          jobs[i].calls});
     } catch (const Error& error) {

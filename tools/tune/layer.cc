@@ -69,8 +69,9 @@ class Fields {
     Activation clip;
     const std::vector<std::string_view> bounds = split(name, ',');
     const auto read = [](std::string_view number, float& bound) {
-      const char* end = number.data() + number.size();
-      return !number.empty() && std::from_chars(number.data(), end, bound).ptr == end;
+      const auto [stop, error] =
+          std::from_chars(number.data(), number.data() + number.size(), bound);
+      return error == std::errc() && stop == number.data() + number.size();
     };
     require(bounds.size() == 2 && name.starts_with("clip(") && name.ends_with(')') &&
             read(bounds[0].substr(5), clip.low) &&

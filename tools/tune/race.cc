@@ -48,20 +48,31 @@ struct Runner {
   bool is_out = false;
 };
 
-// The default comes first.
-std::vector<Runner> line_up(const Layer& layer, Workload& workload, Race& race) {
+Clock::duration from_microseconds(double microseconds) {
+  return std::chrono::duration_cast<Clock::duration>(
+      std::chrono::duration<double, std::micro>(microseconds));
+}
+
+// Builds each kernel, and checks it in a run that is also its first sample. The default comes
+// first. Returns none if that would pass the deadline.
+std::vector<Runner> line_up(const Layer& layer, Workload& workload, Clock::time_point deadline,
+                            Race& race) {
+  const auto first_result = [&](Runner& runner) {
+    return workload.result_of([&] { runner.samples.push_back(runner.time(1)); });
+  };
   ContextOptions options{.threads = layer.threads, .reproducible = layer.reproducible};
   ContextOptions observed = options;
   observed.observer = [&](const Event& event) {
     if (event.kind == EventKind::kRun) race.key = event.key;
   };
-  const Workload::Call by_default = workload.prepare(Context(observed));
-  race.default_kernel = by_default.kernel;
-  const std::vector<std::byte> expected = workload.result_of(by_default.run);
+  std::vector<Runner> runners{{workload.prepare(Context(observed))}};
+  race.default_kernel = runners[0].call.kernel;
+  const std::vector<std::byte> expected = first_result(runners[0]);
+  runners[0].call = workload.prepare(Context(options));
 
-  std::vector<Runner> runners{{workload.prepare(Context(options))}};
   for (const std::string_view name : kernels()) {
     if (name == race.default_kernel) continue;
+    if (Clock::now() + from_microseconds(runners.back().samples[0]) > deadline) return {};
     options.kernel = name;
     try {
       runners.push_back({workload.prepare(Context(options))});
@@ -69,7 +80,7 @@ std::vector<Runner> line_up(const Layer& layer, Workload& workload, Race& race) 
       if (error.code() != ErrorCode::kUnsupported) throw;
       continue;
     }
-    if (!workload.agree(expected, workload.result_of(runners.back().call.run))) {
+    if (!workload.agree(expected, first_result(runners.back()))) {
       race.disagreeing.push_back(name);
       runners.pop_back();
     }
@@ -84,13 +95,18 @@ const Candidate* Race::find(std::string_view name) const {
   return found == candidates.end() ? nullptr : &*found;
 }
 
-Race run_race(const Layer& layer, Clock::time_point goal, Clock::time_point deadline) {
+std::optional<Race> run_race(const Layer& layer, Clock::time_point goal,
+                             Clock::time_point deadline) {
   Race race;
   Workload workload(layer);
-  std::vector<Runner> runners = line_up(layer, workload, race);
+  std::vector<Runner> runners = line_up(layer, workload, deadline, race);
+  if (runners.empty()) return std::nullopt;
   const Runner& by_default = runners.front();
-  for (int round = 0; round < kMostRounds; ++round) {
-    if (round > 0 && Clock::now() > (round < kLeastRounds ? deadline : goal)) break;
+  for (int round = 1; round < kMostRounds; ++round) {
+    Clock::time_point end = Clock::now();
+    for (const Runner& runner : runners)
+      end += from_microseconds(runner.is_out ? 0 : 2 * runner.samples.back());
+    if (end > (round < kLeastRounds ? deadline : goal)) break;
     // Each round starts with another kernel, so that none always follows the same one.
     for (std::size_t i = 0; i < runners.size(); ++i) {
       Runner& runner = runners[(i + round) % runners.size()];

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -33,8 +34,9 @@ struct Race {
 };
 
 /// Times the kernels in turn, round after round, so that a noisy spell hits all alike. It aims to
-/// end by `goal`, and starts no round after `deadline`. Throws Error if the library refuses the
-/// layer.
-Race run_race(const Layer& layer, Clock::time_point goal, Clock::time_point deadline);
+/// end by `goal`, and returns nothing if not even one round fits before `deadline`. Throws Error if
+/// the library refuses the layer.
+std::optional<Race> run_race(const Layer& layer, Clock::time_point goal,
+                             Clock::time_point deadline);
 
 }  // namespace qfuse::tune

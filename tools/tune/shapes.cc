@@ -39,7 +39,7 @@ std::vector<Job> jobs_for(std::vector<TracedCall> shapes, int most_threads) {
     const int own = std::min(shape.layer.threads, most_threads);
     const std::string without_context = shape.key.substr(0, shape.key.find(" route="));
     for (int threads = 1; threads < 2 * own; threads *= 2) {
-      Job job{shape.layer, shape.calls};
+      Job job{shape.layer, shape.calls, shape.milliseconds / 1000 / shape.calls};
       job.layer.threads = std::min(threads, own);
       if (!listed.emplace(without_context, job.layer.threads).second) continue;
       ranked.emplace_back(std::pair(shape.redundancy, threads < own), std::move(job));

@@ -12,6 +12,8 @@ namespace qfuse::tune {
 struct Job {
   Layer layer;
   double calls = 1;
+  /// What one call took in the trace.
+  double traced_seconds = 0;
 };
 
 /// What to time, in the order in which it matters. Thread counts are the powers of two below each

@@ -65,7 +65,8 @@ Workload::Workload(const Layer& layer)
   const double depth = layer.multiply_adds() / static_cast<double>(layer.output.shape.elements());
   scales_.assign(columns, static_cast<float>(0.01 / std::sqrt(depth)));
   bias_.assign(columns, 100);
-  if (layer.large_bias) bias_[0] = 1 << 21;
+  if (layer.large_bias)
+    bias_[0] = layer.output.type == DataType::kFloat32 ? (1 << 16) + 1 : (1 << 20) + 1;
   if (layer.per_channel_output) output_scales_.assign(columns, kOutputScale);
 }
 

@@ -243,6 +243,14 @@ EpilogueParameters post_op_arguments(const EpilogueRequest& r, const ChannelTerm
 
 }  // namespace
 
+void ChannelTerms::set_facts(const WeightFacts& of_weights) {
+  facts = of_weights;
+  for (const std::int64_t bias : code_bias) {
+    if (std::abs(bias) > 2 * facts.largest_sum) continue;
+    largest_cancelling_bias = std::max(largest_cancelling_bias, std::abs(bias));
+  }
+}
+
 void check_scale_ratios(const ChannelTerms& terms, const Operands& operands,
                         const ScaleNames& names) {
   const double input = operands.input.quantization.scale;
@@ -272,7 +280,7 @@ void check_scale_ratios(const ChannelTerms& terms, const Operands& operands,
 // Rounding a term costs 2^-24 of it. At these bounds that is a small part of one unit of the sum,
 // which is itself a small part of an 8-bit code.
 bool bias_cancels(const ChannelTerms& terms, DataType output) {
-  return terms.largest_code_bias > (is_byte_code(output) ? 1 << 20 : 1 << 16);
+  return terms.largest_cancelling_bias > (is_byte_code(output) ? 1 << 20 : 1 << 16);
 }
 
 bool zero_point_cancels(const ChannelTerms& terms, bool scaled) {

@@ -16,6 +16,9 @@ namespace qfuse::detail {
 
 /// What the weights and the bias contribute per output channel, borrowed. Any vector may be empty.
 struct ChannelTerms {
+  /// Also sets what follows from them.
+  void set_facts(const WeightFacts& of_weights);
+
   float scale = 1;
   std::span<const float> scales{};
   std::span<const float> real_bias{};
@@ -23,7 +26,8 @@ struct ChannelTerms {
   std::span<const std::int32_t> column_sums{};
   float largest_scale = 0;
   float largest_real_bias = 0;
-  std::int64_t largest_code_bias = 0;
+  /// The largest magnitude in `code_bias` of which a sum could cancel half or more.
+  std::int64_t largest_cancelling_bias = 0;
   WeightFacts facts{};
 };
 

@@ -32,9 +32,6 @@ ChannelTerms check_channel_terms(const TensorArgument& weights, int channel_axis
       check_dense({"bias", *bias}, {DataType::kFloat32, DataType::kInt32}));
   if (bias->type == DataType::kInt32) {
     terms.code_bias = {static_cast<const std::int32_t*>(bias->data), count};
-    for (const std::int64_t value : terms.code_bias) {
-      terms.largest_code_bias = std::max(terms.largest_code_bias, std::abs(value));
-    }
     return terms;
   }
   terms.real_bias = {static_cast<const float*>(bias->data), count};
@@ -97,7 +94,7 @@ OwnedTerms::OwnedTerms(const ChannelTerms& borrowed, WeightStudy study)
   terms_.real_bias = real_bias_;
   terms_.code_bias = code_bias_;
   terms_.column_sums = column_sums_;
-  terms_.facts = study.facts;
+  terms_.set_facts(study.facts);
 }
 
 }  // namespace qfuse::detail

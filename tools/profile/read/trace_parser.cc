@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <optional>
 #include <string>
 #include <utility>
@@ -59,10 +60,11 @@ void store(Fields& fields, std::string_view name, std::string_view value) {
   }
 }
 
-/// Also takes "12.0", as a trace that went through a data frame has it.
+/// Also takes "12.0" and "1.2e1", as a trace that went through a data frame has it.
 std::optional<std::int64_t> parse_whole(std::string_view text) {
-  if (text.ends_with(".0")) text.remove_suffix(2);
-  return parse_count(text);
+  const std::optional<double> value = parse_number(text);
+  if (!value || *value != std::floor(*value)) return std::nullopt;
+  return static_cast<std::int64_t>(*value);
 }
 
 Parsed read_header(const Fields& fields, Event& event) {
@@ -167,10 +169,12 @@ class TraceParser::Json {
  private:
   void escape_bytes() {
     std::string escaped;
+    const bool is_utf8 = simdjson::validate_utf8(line_);
     bool in_string = false;
     for (std::size_t i = 0; i < line_.size(); ++i) {
       const char byte = line_[i];
-      if (in_string && (byte < ' ' || byte > '~')) {
+      const auto code = static_cast<std::uint8_t>(byte);
+      if (in_string && (code < ' ' || (code > 127 && !is_utf8))) {
         escaped += '\\' + printable({&byte, 1});
         continue;
       }

@@ -202,6 +202,10 @@ class DepthwiseKernel final : public Kernel {
   ScratchPart<std::byte> task_scratch_;
 };
 
+std::shared_ptr<Kernel> make(const ContextState& /*context*/, const Problem& p) {
+  return std::make_shared<DepthwiseKernel>(p);
+}
+
 }  // namespace
 
 constinit const KernelRow kDepthwise{
@@ -211,9 +215,7 @@ constinit const KernelRow kDepthwise{
     .able = [](const Problem& p, const Cpu& /*cpu*/) { return p.is_depthwise(); },
     .exact = always_exact,
     .cost = [](const Problem& /*problem*/, const Cpu& /*cpu*/) { return 0.5F; },
-    .make = [](const ContextState& /*context*/, const Problem& p) -> std::shared_ptr<Kernel> {
-      return std::make_shared<DepthwiseKernel>(p);
-    }};
+    .make = make};
 
 }  // namespace qfuse::detail
 #endif

@@ -35,7 +35,7 @@ GemmBlocking::GemmBlocking(const Problem& problem, Method of_method)
     : method(of_method),
       tasks(useful_threads(problem)),
       depth(round_up(problem.depth(), 4)),
-      matrices(problem.kind == ProductKind::kOneCallMatMul ? problem.batch : 1),
+      matrices(problem.matrices()),
       matrix_rows(problem.rows() / matrices),
       input_stride(round_up(depth, kRowAlignment) + kRowSlack) {
   const std::int64_t columns = problem.group_out_channels();

@@ -52,14 +52,14 @@ class GemmTask {
     const std::int64_t first_row = block % blocking_.row_blocks * blocking_.block_rows;
     group_ = product % problem_.groups;
     rows_ = std::min(blocking_.block_rows, call_.rows / blocking_.matrices - first_row);
-    output_row_ = matrix * blocking_.matrix_rows + first_row;
+    output_row_ = matrix * call_.matrix_rows + first_row;
     if (rows_ <= 0) return;
 
     batch_item_ = call_.weights.item(matrix);
     const std::int32_t weight_zero_point = call_.weights.zero_point;
     InputCodes codes{call_.input + group_ * problem_.group_channels(), call_.input_end,
-                     call_.input_flip, call_.input_zero_point};
-    std::int64_t input_row = batch_item_.input_index * blocking_.matrix_rows + first_row;
+                     call_.input_stride, call_.input_flip, call_.input_zero_point};
+    std::int64_t input_row = batch_item_.input_index * call_.matrix_rows + first_row;
     if (problem_.transposed_input) {
       std::uint8_t* turned = blocking_.turned_rows.in(scratch_);
       call_.transposed.copy(call_.input, problem_.channels, input_row, rows_, turned);
@@ -237,7 +237,7 @@ float cost(const Problem& p, const Cpu& cpu) {
   // One input channel leaves most of a tile idle.
   if (p.is_depthwise()) return 4;
   // Up to so many rows, preparing a panel costs more than it saves.
-  const std::int64_t rows = p.kind == ProductKind::kOneCallMatMul ? p.x.output : p.rows();
+  const std::int64_t rows = p.rows() / p.matrices();
   switch (kMethod) {
     case Method::kPacked:
       return rows <= 24 ? 0.9F : 1.3F;
@@ -251,7 +251,8 @@ float cost(const Problem& p, const Cpu& cpu) {
 }
 
 template <Method kMethod>
-constexpr KernelRow row_of(std::string_view name, bool (*exact)(const Problem&) = always_exact) {
+constexpr KernelRow row_of(std::string_view name,
+                           bool (*exact)(const Problem&) = always_exact) noexcept {
   return {name,
           KernelRow::Backend::kHighway,
           "panels",

@@ -23,6 +23,7 @@ namespace qfuse::detail::HWY_NAMESPACE {
 struct InputCodes {
   const std::uint8_t* data;
   const std::uint8_t* end;
+  std::int64_t stride;
   std::uint8_t flip;
   std::int32_t zero_point;
 };
@@ -112,7 +113,7 @@ HWY_NOINLINE void gather_rows(const Problem& problem, const InputCodes& source,
   const AxisGeometry y = problem.y;
   const AxisGeometry x = problem.x;
   const std::int64_t channels = problem.group_channels();
-  const std::int64_t pixel_step = problem.input_stride;
+  const std::int64_t pixel_step = source.stride;
   const std::uint8_t* const input = source.data;
   RowWriter<T> writer(source);
 

@@ -75,9 +75,10 @@ std::optional<DnnlPlan> plan_within_memory(const Executor& executor, const Probl
   if (!cut || (cut->solution.choice.kind().is_slow() && !plan->solution.choice.kind().is_slow())) {
     return plan;
   }
-  // Leaving threads idle must at least save much memory.
-  const bool saves = bytes > 2 * cut->tasks * band_bytes(cut->solution, true);
-  return cut->tasks == threads || saves ? std::move(cut) : std::move(plan);
+  // Leaving threads idle must save much memory.
+  const std::int64_t least_gain = cut->tasks == threads ? 1 : 2;
+  const bool saves = bytes > least_gain * cut->tasks * band_bytes(cut->solution, true);
+  return saves ? std::move(cut) : std::move(plan);
 }
 
 // oneDNN's convolution takes no layout but the one that it picks from the image's size and its
@@ -112,52 +113,74 @@ std::optional<DnnlPlan> plan_for_layout(const Problem& p, const DnnlPlan& uncons
 }  // namespace
 
 Bands::Bands(const Problem& whole, std::int64_t pixels)
-    : whole_rows_(whole.rows()), top_(whole.y.before), part_(whole) {
+    : whole_rows_(whole.rows()), image_{whole.y, whole.x}, part_(whole) {
   const std::int64_t image = whole.y.output * whole.x.output;
-  if (whole.is_flat() || whole.kind == ProductKind::kOneCallMatMul) {
-    if (!whole.is_flat()) stretches_ = whole.batch;
+  if (whole.is_flat()) {
+    stretches_ = whole.matrices();
     const std::int64_t rows = whole.rows() / stretches_;
     if (pixels < rows) {
       part_ = whole.with_rows(std::min(rows, balanced(rows, pixels, 16)));
     } else if (stretches_ > 1) {
       part_ = whole.with_rows(rows);
     }
+    if (stretches_ > 1) part_.batch = 1;
   } else if (pixels >= image) {
     cut_ = Cut::kImages;
     part_.batch = balanced(whole.batch, pixels / image, 1);
   } else {
-    cut_ = Cut::kImageRows;
-    stretches_ = whole.batch;
-    part_.batch = 1;
-    AxisGeometry& y = part_.y;
-    y.output = balanced(y.output, std::max<std::int64_t>(pixels / whole.x.output, 1), 1);
-    y.input = (y.output - 1) * y.stride + y.span();
-    y.before = y.after = 0;
+    cut_image(pixels);
   }
 }
 
+void Bands::cut_image(std::int64_t pixels) {
+  const auto shorten = [](AxisGeometry& axis, std::int64_t outputs) {
+    axis.output = outputs;
+    axis.input = (outputs - 1) * axis.stride + axis.span();
+    axis.before = axis.after = 0;
+  };
+  AxisGeometry& y = part_.y;
+  AxisGeometry& x = part_.x;
+  cut_ = pixels < x.output ? Cut::kRowParts : Cut::kImageRows;
+  stretches_ = std::exchange(part_.batch, 1) * (cut_ == Cut::kRowParts ? y.output : 1);
+  std::int64_t rows = balanced(y.output, std::max<std::int64_t>(pixels / x.output, 1), 1);
+  // A single row needs none of the input rows that a dilated window skips.
+  constexpr std::int64_t kLeastWidth = 16;
+  if (x.output >= kLeastWidth && y.span() > 2 * rows * y.window) rows = 1;
+  if (rows == 1 && y.window > 1) row_step_ = std::exchange(y.dilation, 1);
+  shorten(y, rows);
+  if (cut_ == Cut::kRowParts) shorten(x, balanced(x.output, pixels, 1));
+}
+
 bool Bands::can_overhang() const {
-  if (cut_ == Cut::kImageRows || whole_rows_ / stretches_ % part_.rows() != 0) return true;
-  return cut_ == Cut::kMatrixRows && whole_rows_ <= kMostPaddedRows;
+  if (cut_ == Cut::kImageRows || cut_ == Cut::kRowParts) return true;
+  const std::int64_t length = whole_rows_ / stretches_;
+  return length % part_.rows() != 0 || (cut_ == Cut::kMatrixRows && length <= kMostPaddedRows);
 }
 
 std::int64_t Bands::count(std::int64_t rows) const {
   return stretches_ * divide_up(rows / stretches_, part_.rows());
 }
 
-Band Bands::at(std::int64_t index, std::int64_t rows) const {
-  const std::int64_t length = rows / stretches_;
+Band Bands::at(std::int64_t index, const KernelCall& call) const {
+  const auto& [y, x] = image_;
+  const std::int64_t length = call.rows / stretches_;
   const std::int64_t per_stretch = divide_up(length, part_.rows());
   const std::int64_t stretch = index / per_stretch;
   const std::int64_t start = index % per_stretch * part_.rows();
-  Band band{stretch * length + start, std::min(part_.rows(), length - start), stretch, start};
-  if (cut_ == Cut::kImages) {
-    band.image = index * part_.batch;
-    band.input_row = 0;
-  } else if (cut_ == Cut::kImageRows) {
-    band.input_row = start / part_.x.output * part_.y.stride - top_;
+  const std::int64_t first = stretch * length + start;
+  const std::int64_t pixels = std::min(part_.rows(), length - start);
+  switch (cut_) {
+    case Cut::kMatrixRows:
+      return {stretch * call.matrix_rows + start, pixels, stretch, start};
+    case Cut::kImages:
+      return {first, pixels, index * part_.batch};
+    case Cut::kImageRows:
+      return {first, pixels, stretch, start / x.output * y.stride - y.before};
+    case Cut::kRowParts:
+      break;
   }
-  return band;
+  return {first, pixels, stretch / y.output, stretch % y.output * y.stride - y.before,
+          start * x.stride - x.before};
 }
 
 std::optional<DnnlPlan> plan_for_onednn(const ContextState& context, const Problem& problem,

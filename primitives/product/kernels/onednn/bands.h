@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "lib/runtime/context_state.h"
+#include "primitives/product/kernel.h"
 #include "primitives/product/kernels/onednn/traps.h"
 
 namespace qfuse::detail {
@@ -13,16 +14,18 @@ struct Band {
   std::int64_t first_pixel = 0;
   /// The last band may have fewer than the primitive computes.
   std::int64_t pixels = 0;
-  /// The image or matrix that it starts in, and the row of that, which may lie in the padding.
+  /// The image or matrix that it starts in, and the place in that, which may lie in the padding.
   std::int64_t image = 0;
   std::int64_t input_row = 0;
+  std::int64_t input_column = 0;
 };
 
 /// Cuts a problem into equal bands, which one primitive serves. A workspace then follows the size
 /// of a band, and not that of the tensor.
 class Bands {
  public:
-  /// Bands of about `pixels` output pixels: rows of a matrix, whole images, or rows of one image.
+  /// Bands of about `pixels` output pixels: rows of a matrix, whole images, rows of one image, or
+  /// parts of one row.
   Bands(const Problem& whole, std::int64_t pixels);
 
   /// The problem that the primitive solves.
@@ -31,18 +34,28 @@ class Bands {
   /// Whether a band can reach beyond the input or the output, which then go through the workspace.
   [[nodiscard]] bool can_overhang() const;
 
+  /// Whether a band's input lies in the caller's as oneDNN wants it, apart from any overhang.
+  [[nodiscard]] bool input_is_contiguous() const {
+    return cut_ != Cut::kRowParts && row_step_ == 1;
+  }
+  /// How many rows of the image lie between two of a band's input.
+  [[nodiscard]] std::int64_t row_step() const { return row_step_; }
+
   /// For a call with so many rows.
   [[nodiscard]] std::int64_t count(std::int64_t rows) const;
-  [[nodiscard]] Band at(std::int64_t index, std::int64_t rows) const;
+  [[nodiscard]] Band at(std::int64_t index, const KernelCall& call) const;
 
  private:
-  enum class Cut : std::uint8_t { kMatrixRows, kImages, kImageRows };
+  enum class Cut : std::uint8_t { kMatrixRows, kImages, kImageRows, kRowParts };
+
+  void cut_image(std::int64_t pixels);
 
   Cut cut_ = Cut::kMatrixRows;
   /// The output is a series of stretches, and no band reaches from one into the next.
   std::int64_t stretches_ = 1;
   std::int64_t whole_rows_;
-  std::int64_t top_;
+  std::int64_t row_step_ = 1;
+  WindowGeometry image_;
   Problem part_;
 };
 

@@ -17,6 +17,8 @@ namespace {
 
 // Some of oneDNN's kernels load whole vectors at the end of a tensor.
 constexpr std::int64_t kSlack = 64;
+// What a kernel holds beside its primitive: some twenty of oneDNN's descriptors and wrappers.
+constexpr std::size_t kDescriptorBytes = 20 << 10;
 
 std::string route_name(const Statement& s) {
   std::string name = s.op == DnnlOp::kMatMul                       ? "matmul"
@@ -73,6 +75,7 @@ class DnnlKernel final : public Kernel {
         tasks_(plan.tasks) {
     const bool smooth = statement_.fusion && p.activation_kind != Activation::Kind::kClip;
     primitive_.label(*this, route_name(statement_), p.x.window + (smooth ? 8 : 0));
+    extra_bytes += kDescriptorBytes;
     if (statement_.fusion) {
       epilogue_kind = statement_.fusion->kind;
       post_ops = statement_.fusion->steps;
@@ -91,12 +94,11 @@ class DnnlKernel final : public Kernel {
     std::byte* memory = task_scratch_.in(call.workspace);
     if (band_per_task_) {
       return executor.for_each_that_may_throw(tasks_, count, [&](int task, std::int64_t index) {
-        run_band(
-            {serial_, 1, memory + task * band_scratch_.bytes(), call, bands_.at(index, call.rows)});
+        run_band({serial_, 1, memory + task * band_scratch_.bytes(), call, bands_.at(index, call)});
       });
     }
     for (std::int64_t index = 0; index < count; ++index) {
-      run_band({executor, tasks_, memory, call, bands_.at(index, call.rows)});
+      run_band({executor, tasks_, memory, call, bands_.at(index, call)});
     }
   }
 
@@ -161,19 +163,28 @@ class DnnlKernel final : public Kernel {
     const KernelCall& call = run.call;
     if (!bands_.cuts_matrices()) {
       return {call.input + band.image * problem.y.input * problem.x.input * problem.channels,
-              problem.batch - band.image, problem.y.input, problem.x.input, band.input_row};
+              problem.batch - band.image,
+              problem.y.input,
+              problem.x.input,
+              problem.channels,
+              band.input_row,
+              band.input_column,
+              bands_.row_step()};
     }
-    const std::int64_t row = matrix * problem.x.input + band.input_row;
+    const std::int64_t row = matrix * call.matrix_rows + band.input_row;
     if (!problem.transposed_input) {
-      return {
-          .data = call.input + row * problem.input_stride, .width = band.pixels, .is_matrix = true};
+      return {.data = call.input + row * call.input_stride,
+              .width = band.pixels,
+              .pixel_stride = call.input_stride,
+              .is_matrix = true};
     }
     std::uint8_t* turned = turned_input_.in(run.scratch);
     run.share(band.pixels, [&](std::int64_t first, std::int64_t end) {
       call.transposed.copy(call.input, problem.channels, row + first, end - first,
                            turned + first * problem.channels);
     });
-    return {.data = turned, .width = band.pixels, .is_matrix = true};
+    return {
+        .data = turned, .width = band.pixels, .pixel_stride = problem.channels, .is_matrix = true};
   }
 
   /// Returns the tensor for oneDNN, which is the caller's own where that will do.
@@ -183,7 +194,7 @@ class DnnlKernel final : public Kernel {
     const bool inside =
         run.band.pixels == part.rows() &&
         (bands_.cuts_matrices() || (input.top >= 0 && input.top + part.y.input <= input.height));
-    if (inside && !statement_.rewrites_input()) {
+    if (inside && bands_.input_is_contiguous() && !statement_.rewrites_input()) {
       return input.data + input.top * input.width * problem.channels;
     }
     std::uint8_t* staged = staged_input_.in(run.scratch);
@@ -304,7 +315,7 @@ class DnnlKernel final : public Kernel {
     }
     std::array<std::int32_t, kStripRows> row_terms{};
     for (std::int64_t row = 0; row < rows && call.weights.zero_point != 0; ++row) {
-      const std::uint8_t* codes = run.input.data + (first_row + row) * problem.input_stride;
+      const std::uint8_t* codes = run.input.data + (first_row + row) * run.input.pixel_stride;
       std::int32_t total = 0;
       for (std::int64_t k = 0; k < problem.channels; ++k) total += codes[k] ^ call.input_flip;
       row_terms[row] = static_cast<std::int32_t>(

@@ -25,8 +25,11 @@ struct ImageWindow {
   std::int64_t images = 1;
   std::int64_t height = 1;
   std::int64_t width = 1;
-  /// Negative above the image.
+  std::int64_t pixel_stride = 0;
+  /// Negative above the image, and left of it.
   std::int64_t top = 0;
+  std::int64_t left = 0;
+  std::int64_t row_step = 1;
   /// The rows of a matrix, as one line of pixels, whatever shape oneDNN sees in them.
   bool is_matrix = false;
 };

@@ -19,8 +19,7 @@ ChannelPlan plan_channels(const Problem& p, const Precautions& precautions) {
             .group_out_channels = 1};
   }
   // Input that is taken a few bits at a time is too small to saturate.
-  const bool split =
-      precautions.against_saturation && channels_can_saturate(p) && !precautions.digits;
+  const bool split = precautions.splits_weights && !precautions.digits;
   const std::int64_t repeats = split ? 2 : 1;
   const std::int64_t step = p.groups > 1 ? 4 : 1;
   // The strided 1x1 kernel copies 16 channels at a time, past the end of a pixel that has fewer.
@@ -55,7 +54,7 @@ Statement::Statement(const Problem& of_problem, DnnlOp of_op, const Precautions&
     : problem(of_problem), op(of_op), channels(plan_channels(of_problem, precautions)) {
   const Problem& p = problem;
   const bool is_signed = p.input_type == DataType::kInt8;
-  const bool shifts_for_fusion = is_signed && precautions.against_saturation;
+  const bool shifts_for_fusion = is_signed && precautions.shifts_input;
   // With a zero point as an attribute, even one of 0, the matmul gives up its best blocking for AMX
   // and needs another layout. Only the route that asks for it at any price gives it one.
   const bool hides = op == DnnlOp::kMatMul && can_hide_zero_points(p) && !shifts_for_fusion;

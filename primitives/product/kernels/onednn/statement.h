@@ -14,8 +14,10 @@ enum class DnnlOp : std::uint8_t { kConvolution, kMatMul };
 
 /// What is done beyond the direct form of a problem. Each is the remedy for a trap of oneDNN's.
 struct Precautions {
-  /// Shift int8 input to uint8, and split weights whose pairs can saturate.
-  bool against_saturation = false;
+  /// Move int8 input up to uint8.
+  bool shifts_input = false;
+  /// See ChannelPlan::split_weights.
+  bool splits_weights = false;
   /// Write the padding around the input, and tell oneDNN of none.
   bool writes_border = false;
   /// Pad an odd number of channels with a zero weight.

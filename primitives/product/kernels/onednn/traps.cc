@@ -24,10 +24,17 @@ bool add_precaution(const Statement& statement, const DnnlKernelName& kernel, Pr
     return needed && !std::exchange(precaution, true);
   };
   if (take(p.exact_input_bits < 8 && !kernel.keeps_integer_sums(), taken.digits)) return true;
+  // For a few channels this kernel repacks the weights, and then looks for the zero point's share
+  // in the wrong place if signed input has a share before it. Shifted input has none.
+  const bool misplaces_share = kernel.family == DnnlFamily::kBrgemmConvolution && !kernel.amx &&
+                               p.input_type == DataType::kInt8 && !statement.form.shifted &&
+                               !p.symmetric && statement.channels.group_channels < 4;
+  if (take(misplaces_share, taken.shifts_input)) return true;
   // Digits are too small to saturate.
   if (kernel.exact_products || taken.digits) return false;
   const bool drops_low_bit = p.input_type == DataType::kInt8 && !statement.form.shifted;
-  if (take(drops_low_bit || channels_can_saturate(p), taken.against_saturation)) return true;
+  if (take(drops_low_bit, taken.shifts_input)) return true;
+  if (take(channels_can_saturate(p), taken.splits_weights)) return true;
   // An odd channel would be added to one of another tap, and `safe_pairs` does not cover that.
   return take(p.groups == 1 && statement.channels.group_channels % 2 == 1 &&
                   p.y.window * p.x.window > 1 && kernel.joins_taps(),
@@ -77,8 +84,8 @@ std::optional<Solution> solve(const Executor& executor, int threads, const Probl
     if (border ? !has_padding(problem) : writes_border) continue;
     for (const bool shift : {false, true}) {
       if (shift && problem.input_type != DataType::kInt8) continue;
-      std::optional<Solution> found = make_exact(
-          executor, threads, problem, op, {.against_saturation = shift, .writes_border = border});
+      std::optional<Solution> found = make_exact(executor, threads, problem, op,
+                                                 {.shifts_input = shift, .writes_border = border});
       if (found && !found->choice.kind().is_slow()) return found;
       if (!slow) slow = std::move(found);
     }
