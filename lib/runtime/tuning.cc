@@ -108,7 +108,10 @@ Tuning Tuning::parse(std::string_view text, std::string_view header) {
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   Lines lines{text};
   const auto damaged = [&](std::string_view expected) {
-    if (lines.rest.empty()) return Tuning(kDamaged, "it is cut off before the line \"end\"");
+    if (lines.rest.empty()) {
+      return Tuning(kDamaged,
+                    "it is cut off before the line \"end\", or its lines lack line feeds");
+    }
     return Tuning(kDamaged, fmt::format("line {} is not {}", lines.number, expected));
   };
 
