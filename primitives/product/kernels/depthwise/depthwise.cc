@@ -202,6 +202,8 @@ class DepthwiseKernel final : public Kernel {
   ScratchPart<std::byte> task_scratch_;
 };
 
+bool able(const Problem& p, const Cpu& /*cpu*/) { return p.is_depthwise(); }
+
 std::shared_ptr<Kernel> make(const ContextState& /*context*/, const Problem& p) {
   return std::make_shared<DepthwiseKernel>(p);
 }
@@ -212,7 +214,7 @@ constinit const KernelRow kDepthwise{
     .name = "depthwise",
     .backend = KernelRow::Backend::kHighway,
     .layout = "depthwise-panels",
-    .able = [](const Problem& p, const Cpu& /*cpu*/) { return p.is_depthwise(); },
+    .able = able,
     .exact = always_exact,
     .cost = [](const Problem& /*problem*/, const Cpu& /*cpu*/) { return 0.5F; },
     .make = make};
