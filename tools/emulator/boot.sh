@@ -3,6 +3,7 @@
 bochs_version=3.0+dfsg-1 # bochs_repairs.c patches this very build.
 bochs_root=$deps/emulator/root
 bochs_libraries=$bochs_root/usr/lib/x86_64-linux-gnu
+boot_seconds=900
 
 # Unpacks packages of Debian 13 with all that they need, down to libc, and installs nothing.
 install_emulator() {
@@ -91,16 +92,19 @@ END
   printf 'continue\nquit\n' >"$1/debugger"
 }
 
-# run_in_guest MODEL SCRIPT PATH...
-# Prints the script's output and returns its status. The guest has one core and no network.
-run_in_guest() (
-  local folder bochs status
-  mkdir -p "$build_dir/emulator"
-  folder=$(mktemp -d "$build_dir/emulator/$1.XXXX")
-  make_boot_disc "$folder" "${@:2}"
-  write_bochs_settings "$folder" "$1"
-  cd "$folder"
-  touch console.log output.log
+guest_has_booted() { grep -q 'Run /init' console.log; }
+
+# A kernel that fails early only halts, and one that warns while it boots has run stale code.
+guest_is_lost() {
+  grep -qE 'Oops|Kernel panic|PANIC: early' console.log && return
+  ! guest_has_booted && { grep -q 'cut here' console.log || ((SECONDS > boot_seconds)); }
+}
+
+# Runs Bochs in the current folder, and prints the guest's output.
+run_bochs() (
+  local bochs
+  SECONDS=0
+  : >console.log >output.log
   LTDL_LIBRARY_PATH=$bochs_libraries/bochs/plugins BXSHARE=$bochs_root/usr/share/bochs \
     TERM=vt100 TERMINFO=$bochs_root/usr/share/terminfo \
     timeout -s KILL "${QFUSE_EMULATOR_SECONDS:-$guest_seconds}" \
@@ -111,12 +115,27 @@ run_in_guest() (
   trap 'kill -KILL -- -$bochs 2>/dev/null || true' EXIT
   trap 'exit 1' TERM
   tail -c +1 -f --pid=$bochs output.log &
-  # A kernel that fails early only halts.
-  while kill -0 $bochs 2>/dev/null && ! grep -qE 'Kernel panic|PANIC: early' console.log; do
-    sleep 1
-  done
+  while kill -0 $bochs 2>/dev/null && ! guest_is_lost; do sleep 1; done
   kill -KILL -- -$bochs 2>/dev/null || true
   wait
+)
+
+# run_in_guest MODEL SCRIPT PATH...
+# Prints the script's output and returns its status. The guest has one core and no network.
+run_in_guest() (
+  local folder attempt status
+  mkdir -p "$build_dir/emulator"
+  folder=$(mktemp -d "$build_dir/emulator/$1.XXXX")
+  make_boot_disc "$folder" "${@:2}"
+  write_bochs_settings "$folder" "$1"
+  cd "$folder"
+  # Now and then Bochs goes on running code that Linux has patched while booting. Only a boot is
+  # tried again, never a script that has started.
+  for attempt in 1 2 3; do
+    run_bochs
+    guest_has_booted && break
+    echo "boot $attempt of 3 failed"
+  done
   rm boot.iso
   status=$(sed -n 's/^guest status \([0-9]*\).*/\1/p' console.log)
   [[ $status ]] || fail "the $1 guest crashed or ran out of time. Its logs are in $folder."
