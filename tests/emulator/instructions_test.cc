@@ -3,6 +3,7 @@
 
 #include <cpuid.h>
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -145,6 +146,23 @@ TEST(Avx512, InsertsTheByteAtAShortDisplacement) {
       : "r"(&bytes)
       : "xmm0", "memory");
   EXPECT_EQ(result, (std::array<std::uint8_t, 16>{0, 0, bytes[7]}));
+}
+
+// oneDNN writes new kernels over the pages of old ones, and Linux patches itself while it boots.
+TEST(Code, RunsAsItWasLastWritten) {
+  constexpr std::size_t kPage = 4096;
+  void* page =
+      mmap(nullptr, kPage, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  ASSERT_NE(page, MAP_FAILED);
+  for (std::size_t offset = 0; offset < kPage; offset += 128) {
+    void* code = static_cast<std::byte*>(page) + offset;
+    for (std::uint8_t value = 1; value <= 2; ++value) {
+      const std::array<std::uint8_t, 6> return_value{0xb8, value, 0, 0, 0, 0xc3};  // mov eax; ret
+      std::memcpy(code, return_value.data(), return_value.size());
+      EXPECT_EQ(reinterpret_cast<int (*)()>(code)(), value) << "at " << offset;
+    }
+  }
+  munmap(page, kPage);
 }
 
 TEST(Vnni, AddsFourProductsWithoutSaturating) {

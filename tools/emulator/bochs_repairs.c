@@ -1,4 +1,4 @@
-// Repairs four faults of Bochs in its memory, as a preloaded library. The offsets are those of
+// Repairs five faults of Bochs in its memory, as a preloaded library. The offsets are those of
 // Debian's bochs 3.0+dfsg-1 for amd64. tests/emulator/instructions_test.cc checks each repair.
 
 #include <dlfcn.h>
@@ -171,9 +171,13 @@ static void* find(const char* symbol) {
   return address;
 }
 
-static void write_jump(uint8_t* from, const void* to) {
-  uint8_t* page = from - (uintptr_t)from % 4096;
+static void make_writable(uint8_t* code) {
+  uint8_t* page = code - (uintptr_t)code % 4096;
   if (mprotect(page, 8192, PROT_READ | PROT_WRITE | PROT_EXEC) != 0) abort();
+}
+
+static void write_jump(uint8_t* from, const void* to) {
+  make_writable(from);
   const uint8_t move_to_rax[] = {0x48, 0xb8};
   const uint8_t jump_to_rax[] = {0xff, 0xe0};
   memcpy(from, move_to_rax, 2);
@@ -204,6 +208,17 @@ static void list_vpinsrb_operand_as_byte(void) {
   }
 }
 
+// 5. With AMX on, code that was overwritten can still run. A write looks for decoded instructions
+// only up to its own 128 bytes of the page, and with AMX some are filed under the next 128.
+static void search_whole_page_for_stale_code(void) {
+  const uint8_t jump_if_not_below = 0x73;
+  const uint8_t jump_always = 0xeb;
+  uint8_t* goes_on = (uint8_t*)find("_Z9handleSMCmj") + 0x11e;
+  if (*goes_on != jump_if_not_below) abort();
+  make_writable(goes_on);
+  *goes_on = jump_always;
+}
+
 __attribute__((constructor)) static void repair(void) {
   bochs.next_instruction = find(INSTRUCTION("3NOP"));
   bochs.check_tiles = find(INSTRUCTION("11check_tiles") "jjj");
@@ -227,4 +242,5 @@ __attribute__((constructor)) static void repair(void) {
   replace(CPU_METHOD("27xsave_tiledata_state_xinuseEv"), has_tiles_in_use);
 
   list_vpinsrb_operand_as_byte();
+  search_whole_page_for_stale_code();
 }
