@@ -94,7 +94,8 @@ std::optional<DnnlPlan> plan_for_layout(const Problem& p, const DnnlPlan& uncons
   for (Bands bands(p, pixels); true; bands = Bands(p, pixels / 2)) {
     pixels = bands.part().rows();
     const auto tasks = static_cast<int>(std::min<std::int64_t>(threads, bands.count(p.rows())));
-    for (const int made_for : {1, 4, 32}) {
+    // Counts that share the work out unevenly lead oneDNN to narrower blocks of channels.
+    for (const int made_for : {1, 4, 7, 32, 48, 96}) {
       for (const bool border : {false, true}) {
         if (2 * tasks < threads || (border && !has_padding(bands.part()))) continue;
         std::optional<Solution> solution =
