@@ -29,11 +29,11 @@ class Cache::Store {
     stats_.byte_capacity = byte_capacity;
   }
 
-  EntryPointer get(const ErasedKey& erased, FunctionRef<EntryPointer()> build) {
+  EntryPointer get(const ErasedKey& erased, const Builder* build) {
     const Key key{erased, std::hash<std::string_view>()(erased.bytes)};
     std::unique_lock lock(mutex_);
     const auto found = index_.find(key);
-    if (found == index_.end()) return build_and_insert(key, build, lock);
+    if (found == index_.end()) return build ? build_and_insert(key, *build, lock) : nullptr;
 
     Node& node = *found->second;
     EntryPointer entry = node.entry;
@@ -210,7 +210,7 @@ Cache::Cache(std::size_t capacity, std::size_t byte_capacity, const Tracer& trac
 
 Cache::~Cache() = default;
 
-EntryPointer Cache::get_erased(const ErasedKey& key, FunctionRef<EntryPointer()> build) {
+EntryPointer Cache::get_erased(const ErasedKey& key, const Builder* build) {
   return store_->get(key, build);
 }
 

@@ -37,10 +37,15 @@ class Cache {
   /// compared, so a new field cannot be forgotten.
   template <typename Entry, typename Key, typename Build>
   std::shared_ptr<const Entry> get(const Key& key, const Build& build) {
-    static_assert(std::has_unique_object_representations_v<Key>, "a key must have no padding");
-    const ErasedKey erased{{reinterpret_cast<const char*>(&key), sizeof(Key)}, describe_as<Key>};
-    return std::static_pointer_cast<const Entry>(
-        get_erased(erased, [&]() -> std::shared_ptr<const CacheEntry> { return build(); }));
+    const auto build_entry = [&]() -> std::shared_ptr<const CacheEntry> { return build(); };
+    const Builder builder = build_entry;
+    return std::static_pointer_cast<const Entry>(get_erased(erase(key), &builder));
+  }
+
+  /// The same, but returns null and counts no miss if there is none.
+  template <typename Entry, typename Key>
+  std::shared_ptr<const Entry> find(const Key& key) {
+    return std::static_pointer_cast<const Entry>(get_erased(erase(key), nullptr));
   }
 
   /// Fills in the fields that the cache knows.
@@ -57,6 +62,13 @@ class Cache {
     friend bool operator==(const ErasedKey&, const ErasedKey&) = default;
   };
   class Store;
+  using Builder = FunctionRef<std::shared_ptr<const CacheEntry>()>;
+
+  template <typename Key>
+  static ErasedKey erase(const Key& key) {
+    static_assert(std::has_unique_object_representations_v<Key>, "a key must have no padding");
+    return {{reinterpret_cast<const char*>(&key), sizeof(Key)}, describe_as<Key>};
+  }
 
   template <typename Key>
   static std::string describe_as(std::string_view bytes) {
@@ -65,8 +77,7 @@ class Cache {
     return key.describe();
   }
 
-  std::shared_ptr<const CacheEntry> get_erased(
-      const ErasedKey& key, FunctionRef<std::shared_ptr<const CacheEntry>()> build);
+  std::shared_ptr<const CacheEntry> get_erased(const ErasedKey& key, const Builder* build);
 
   std::unique_ptr<Store> store_;
 };

@@ -53,9 +53,9 @@ detail::ContextState::ContextState(const ContextOptions& options)
 
 detail::Cpu detail::ContextState::cpu() const {
   if (const KnownCpu seen = cpu_.load(std::memory_order_relaxed); seen.known) return seen.cpu;
-  const Cpu cpu{
-      .runs_avx2 = std::string_view(highway_target_name()) == "AVX2",
-      .dot_products = route == Route::kHighway ? DotProducts::kNone : dnnl_dot_products()};
+  const Cpu cpu{.runs_avx2 = std::string_view(highway_target_name()) == "AVX2",
+                .dot_products = route == Route::kHighway ? DotProducts::kNone : dnnl_dot_products(),
+                .runs_dots = highway_has_dot_products()};
   cpu_.store({cpu, true}, std::memory_order_relaxed);
   return cpu;
 }

@@ -41,7 +41,7 @@ class ContextState {
   LayerNotes layers;
 
  private:
-  struct alignas(4) KnownCpu {
+  struct alignas(8) KnownCpu {
     Cpu cpu{};
     bool known = false;
   };

@@ -50,10 +50,12 @@ const std::byte* PackedWeights::get(ContextState& context,
     recovered = Buffer(plain_bytes_);
     newest_->layout->unpack(newest_->data.data(), recovered.data<std::int8_t>());
   }
-  auto copy = std::make_unique<Copy>(Copy{layout, Buffer(layout->bytes()), nullptr});
+  const std::int8_t* plain = (first ? plain_ : recovered).data<std::int8_t>();
+  const std::size_t bytes = layout->bytes_for(plain);
+  auto copy = std::make_unique<Copy>(Copy{layout, Buffer(bytes), nullptr});
   prefer_huge_pages(copy->data);
   std::byte* packed = copy->data.data();
-  layout->pack(context.executor, (first ? plain_ : recovered).data<std::int8_t>(), packed);
+  layout->pack(context.executor, plain, packed);
 
   // Nothing can fail from here on, so a failure above leaves the weights as they were.
   plain_ = Buffer();
@@ -66,7 +68,7 @@ const std::byte* PackedWeights::get(ContextState& context,
   context.tracer.record(first ? EventKind::kPack : EventKind::kRepack, start, Clock::now() - start,
                         [&] {
                           EventSubject subject = describe();
-                          subject.bytes = layout->bytes();
+                          subject.bytes = bytes;
                           return subject;
                         });
   return packed;

@@ -18,6 +18,10 @@ class WeightLayout {
 
   [[nodiscard]] virtual bool same_as(const WeightLayout& other) const = 0;
   [[nodiscard]] virtual std::size_t bytes() const = 0;
+  /// For a layout that needs more than bytes() for some values.
+  [[nodiscard]] virtual std::size_t bytes_for(const std::int8_t* /*plain*/) const {
+    return bytes();
+  }
   /// Runs on the calling thread alone, since other threads may be waiting for the result.
   virtual void pack(const Executor& executor, const std::int8_t* plain,
                     std::byte* packed) const = 0;

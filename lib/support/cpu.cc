@@ -5,6 +5,10 @@
 #include <oneapi/dnnl/dnnl_debug.h>
 #include <oneapi/tbb/version.h>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 #include <fstream>
 #include <string>
 #include <string_view>
@@ -30,6 +34,31 @@ const char* detail::highway_target_name() {
   const std::int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
   // The lowest bit is the best target.
   return hwy::TargetName(usable == 0 ? HWY_STATIC_TARGET : usable & -usable);
+}
+
+int detail::highway_vector_bytes() {
+  const std::string_view target = highway_target_name();
+  return target == "AVX3" ? 64 : target == "AVX2" ? 32 : 16;
+}
+
+bool detail::highway_has_dot_products() {
+#if defined(__x86_64__)
+  const std::string_view target = highway_target_name();
+  if (target == "AVX3") return __builtin_cpu_supports("avx512vnni") != 0;
+  // Not every compiler's builtin knows AVX-VNNI. The instruction is slow in a virtual machine.
+  static const bool has_avx_vnni = [] {
+    unsigned a = 0, b = 0, c = 0, d = 0;
+    return __get_cpuid_count(7, 1, &a, &b, &c, &d) != 0 && (a & bit_AVXVNNI) != 0;
+  }();
+  return target == "AVX2" && has_avx_vnni;
+#else
+  return false;
+#endif
+}
+
+std::string detail::highway_implementation(std::string_view method, bool with_dot_products) {
+  return fmt::format("{}{} via highway:{}", method, with_dot_products ? "+vnni" : "",
+                     highway_target_name());
 }
 
 const char* version() noexcept { return QFUSE_VERSION; }

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <string_view>
 
 namespace qfuse::detail {
 
@@ -20,6 +22,8 @@ struct Cpu {
   /// Whether our own kernels run on AVX2, rather than on narrower or wider vectors.
   bool runs_avx2 = false;
   DotProducts dot_products = DotProducts::kNone;
+  /// Whether our own kernels have VNNI.
+  bool runs_dots = false;
 
   [[nodiscard]] bool has_dot_products() const { return dot_products != DotProducts::kNone; }
 };
@@ -29,5 +33,14 @@ DotProducts dnnl_dot_products();
 
 /// The Highway target that kernels dispatch to, as "AVX2".
 const char* highway_target_name();
+
+/// The size of that target's vectors.
+int highway_vector_bytes();
+
+/// Whether the CPU has VNNI for the vectors of that target.
+bool highway_has_dot_products();
+
+/// As "depthwise+vnni via highway:AVX3".
+std::string highway_implementation(std::string_view method, bool with_dot_products = false);
 
 }  // namespace qfuse::detail

@@ -87,7 +87,6 @@ struct KernelRow {
   /// Whether its sums are then exact.
   bool (*exact)(const Problem&);
   /// Its rough time for one product, where multiplying in 16 bits takes 1. Only the order matters.
-  /// For constant weights, that of two layouts must not depend on the input's size.
   float (*cost)(const Problem&, const Cpu&);
   /// May return null, since only oneDNN knows what it has a kernel for.
   std::shared_ptr<Kernel> (*make)(const ContextState&, const Problem&);

@@ -30,6 +30,19 @@ bool is_on_route(const KernelRow& row, Route route) {
          (route == Route::kHighway) == (row.backend == KernelRow::Backend::kHighway);
 }
 
+int cheapest(const RowSet& rows, const Problem& problem, const Cpu& cpu) {
+  int best = -1;
+  float least = 0;
+  for (int position = 0; position < std::ssize(kTable); ++position) {
+    if (!rows[position]) continue;
+    if (const float cost = kTable[position]->cost(problem, cpu); best < 0 || cost < least) {
+      best = position;
+      least = cost;
+    }
+  }
+  return best;
+}
+
 std::string_view tuned_kernel(ContextState& context, const Problem& p) {
   if (context.tuning.empty() || p.route == Route::kOneDnnMatMul) return {};
   const Measurements* measured = context.layers.measurements(
@@ -49,20 +62,25 @@ std::size_t hash_of_layer(const Problem& problem) {
 
 std::optional<int> choose_row(const Problem& problem, const Cpu& cpu, std::string_view tuned,
                               const RowSet& declined) {
-  std::optional<int> best;
-  float least = 0;
+  RowSet allowed;
   for (int position = 0; position < std::ssize(kTable); ++position) {
     const KernelRow& row = *kTable[position];
     if (declined[position] || (problem.kernel != 0 && problem.kernel != position + 1)) continue;
     if (!is_on_route(row, problem.route) || !row.able(problem, cpu)) continue;
     if (!problem.allows_saturation && !row.exact(problem)) continue;
     if (row.name == tuned) return position;
-    if (const float cost = row.cost(problem, cpu); !best || cost < least) {
-      best = position;
-      least = cost;
+    allowed.set(position);
+  }
+  if (allowed.any() && problem.kind != ProductKind::kOneCallMatMul) {
+    // The layout follows the layer and not the size, so that an op keeps one packed copy.
+    const std::string_view layout =
+        kTable[cheapest(allowed, problem.with_usual_size(), cpu)]->layout;
+    for (int position = 0; position < std::ssize(kTable); ++position) {
+      if (kTable[position]->layout != layout) allowed.reset(position);
     }
   }
-  return best;
+  if (allowed.none()) return std::nullopt;
+  return cheapest(allowed, problem, cpu);
 }
 
 std::optional<int> choose_row(ContextState& context, const Problem& problem,

@@ -18,7 +18,8 @@ using RowSet = std::bitset<64>;
 const KernelRow& kernel_row(int position);
 
 /// The position of the row to run a problem on: the one that it demands, else `tuned`, else the
-/// cheapest. It is always able, exact, on the problem's route and not among `declined`.
+/// cheapest of the layout that is cheapest at a usual size. It is always able, exact, on the
+/// problem's route and not among `declined`.
 std::optional<int> choose_row(const Problem& problem, const Cpu& cpu, std::string_view tuned = {},
                               const RowSet& declined = {});
 

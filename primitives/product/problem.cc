@@ -45,6 +45,32 @@ Problem Problem::with_rows(std::int64_t count) const {
   return flat;
 }
 
+Problem Problem::with_usual_size() const {
+  if (is_flat()) return with_rows(128);
+  Problem usual = *this;
+  usual.batch = 1;
+  for (AxisGeometry* axis : {&usual.y, &usual.x}) {
+    axis->output = 28;
+    axis->input = (axis->output - 1) * axis->stride + axis->span();
+    axis->before = axis->after = 0;
+  }
+  return usual;
+}
+
+Problem Problem::as_row() const {
+  const std::int64_t width = x.input;
+  if (x.window != 1 || x.before != 0 || x.output != width || width >= 64) return *this;
+  if (width > 1 && (y.stride != 1 || x.stride != 1)) return *this;
+  Problem row = *this;
+  row.y = {};
+  row.x = y;
+  for (std::int64_t* size :
+       {&row.x.input, &row.x.dilation, &row.x.before, &row.x.after, &row.x.output}) {
+    *size *= width;
+  }
+  return row;
+}
+
 Problem Problem::with_any_gaps() const {
   Problem loose = *this;
   if (input_stride != channels) loose.input_stride = kAnyGaps;
@@ -93,6 +119,7 @@ std::string Problem::describe() const {
   add_if(per_channel_output, "dst_scales", "per_channel");
   add_if(symmetric, "zero_points", "none");
   add_if(safe_pairs, "pairs", "safe");
+  add_if(few_unsafe_pairs, "pairs", "mostly_safe");
   add_if(allows_saturation, "saturation", "allowed");
   add_if(reproducible, "bits", "reproducible");
   add_if(cancels, "cancels", "yes");

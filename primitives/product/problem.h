@@ -67,12 +67,14 @@ struct Problem {
   // Facts about the weights and the bias.
   /// No two neighbouring products can overflow 16 bits.
   bool safe_pairs = false;
+  /// Some can, but so few that multiplying what is too much apart costs little.
+  bool few_unsafe_pairs = false;
   /// A bias or a zero point takes so much off a sum that float32 would lose what is left.
   bool cancels = false;
   /// Where sums must be exact: how many bits of the input a kernel that passes them through float32
   /// can take at a time without a sum reaching 2^24.
   std::uint8_t exact_input_bits = 8;
-  std::array<std::uint8_t, 7> unused{};
+  std::array<std::uint8_t, 6> unused{};
 
   [[nodiscard]] std::int64_t rows() const { return batch * y.output * x.output; }
   [[nodiscard]] std::int64_t group_channels() const { return channels / groups; }
@@ -97,6 +99,11 @@ struct Problem {
 
   /// A flat problem with `count` rows for each matrix of weights.
   [[nodiscard]] Problem with_rows(std::int64_t count) const;
+  /// The same layer on an input of a common size.
+  [[nodiscard]] Problem with_usual_size() const;
+  /// The same products, with an image of a few pixels' width as one long row where that is
+  /// possible.
+  [[nodiscard]] Problem as_row() const;
   /// The same for any strides that leave gaps where these do.
   [[nodiscard]] Problem with_any_gaps() const;
   /// The same without what follows from the input's size.

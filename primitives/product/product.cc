@@ -75,10 +75,12 @@ Schedule Product::prepare(Problem problem) const {
 void Product::run_prepared(const Schedule& schedule, const Operands& operands,
                            std::span<std::byte> workspace) const {
   const ChannelTerms& terms = terms_.get();
-  run_schedule(
-      *context_, schedule,
-      {.terms = terms, .weights = {.column_sums = terms.column_sums.data()}, .memo = &memo_},
-      operands, workspace);
+  run_schedule(*context_, schedule,
+               {.terms = terms,
+                .weights = {.column_sums = terms.column_sums.data(),
+                            .largest_magnitudes = terms.facts.largest_magnitudes},
+                .memo = &memo_},
+               operands, workspace);
 }
 
 void Product::run(const Operands& operands, std::span<std::byte> workspace) const {

@@ -1,6 +1,7 @@
 #include "primitives/product/schedule.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "primitives/product/kernel_table.h"
 
@@ -31,9 +32,14 @@ std::optional<int> row_for_pieces(ContextState& context, const Problem& p) {
 }  // namespace
 
 Schedule::Schedule(ContextState& context, const Problem& of_problem) : problem(of_problem) {
-  const std::optional<int> position = row_for_pieces(context, problem);
+  const auto get = [&](const Problem& key) {
+    return context.cache.get<Kernel>(key, [&] { return build_kernel(context, key); });
+  };
+  // Most calls end here, without the cost of choosing a row.
+  std::shared_ptr<const Kernel> whole = context.cache.find<Kernel>(problem);
+  const std::optional<int> position = whole ? std::nullopt : row_for_pieces(context, problem);
   if (!position) {
-    add(context, problem, problem.rows());
+    add(whole ? std::move(whole) : get(problem), problem.rows());
     return;
   }
   for (std::int64_t left = problem.rows() / problem.matrices(); left > 0;) {
@@ -44,14 +50,14 @@ Schedule::Schedule(ContextState& context, const Problem& of_problem) : problem(o
     if (choose_row(context, piece) != position)
       piece.kernel = static_cast<std::uint8_t>(*position + 1);
     const std::int64_t rows = left < size ? left : left / size * size;
-    add(context, piece, rows * problem.matrices());
+    add(get(piece), rows * problem.matrices());
     left -= rows;
   }
 }
 
-void Schedule::add(ContextState& context, const Problem& key, std::int64_t rows) {
+void Schedule::add(std::shared_ptr<const Kernel> kernel, std::int64_t rows) {
   Piece& piece = pieces_.at(count_++);
-  piece.kernel = context.cache.get<Kernel>(key, [&] { return build_kernel(context, key); });
+  piece.kernel = std::move(kernel);
   piece.rows = rows;
   scratch_bytes_ = std::max(scratch_bytes_, piece.kernel->scratch.bytes());
 }

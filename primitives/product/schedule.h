@@ -35,7 +35,7 @@ class Schedule {
   const Problem problem;
 
  private:
-  void add(ContextState& context, const Problem& key, std::int64_t rows);
+  void add(std::shared_ptr<const Kernel> kernel, std::int64_t rows);
 
   /// Seven powers of two, a size between two of the smaller ones, and a padded rest.
   std::array<Piece, 9> pieces_;

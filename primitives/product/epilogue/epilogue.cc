@@ -13,6 +13,7 @@
 #include <hwy/highway.h>
 
 #include "primitives/product/epilogue/activations-inl.h"
+#include "primitives/product/epilogue/finisher-inl.h"
 #include "primitives/product/kernels/chunk-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -119,16 +120,24 @@ HWY_INLINE Floats activate(const Activation& activation, Floats x) {
 }
 
 template <bool kReproducible>
+HWY_INLINE void add_byte_residual(const Epilogue& e, std::int64_t index, std::int64_t count,
+                                  Floats (&values)[kVectors]) {
+  if (e.residual.type == DataType::kUInt8) {
+    add_residual<std::uint8_t, kReproducible>(e, index, count, values);
+  } else {
+    add_residual<std::int8_t, kReproducible>(e, index, count, values);
+  }
+}
+
+template <bool kReproducible>
 HWY_INLINE void apply_general_steps(const Epilogue& e, std::int64_t row, std::int64_t channel,
                                     std::int64_t count, Floats (&values)[kVectors]) {
   const EpilogueParameters& p = e.parameters;
   bool may_be_nan = false;
   if (e.residual.data != nullptr) {
     const std::int64_t index = row * e.residual.stride + channel;
-    if (e.residual.type == DataType::kUInt8) {
-      add_residual<std::uint8_t, kReproducible>(e, index, count, values);
-    } else if (e.residual.type == DataType::kInt8) {
-      add_residual<std::int8_t, kReproducible>(e, index, count, values);
+    if (is_byte_code(e.residual.type)) {
+      add_byte_residual<kReproducible>(e, index, count, values);
     } else {
       add_residual<float, kReproducible>(e, index, count, values);
       may_be_nan = true;
@@ -188,6 +197,9 @@ HWY_NOINLINE void finish_in_float(const Epilogue& epilogue, const SumBlock& sum_
           }
           if constexpr (kGeneral) {
             apply_general_steps<kReproducible>(e, row, channel, block.columns - first, values);
+          } else if (kMode == Mode::kLinear && e.residual.data != nullptr) {
+            add_byte_residual<kReproducible>(e, row * e.residual.stride + channel,
+                                             block.columns - first, values);
           }
           if constexpr (kMode == Mode::kLinear || (kGeneral && sizeof(Out) == 1)) {
             for (Floats& value : values) value = hn::Clamp(value, low, high);
@@ -239,7 +251,27 @@ HWY_INLINE void finish_as(const Epilogue& e, const SumBlock& block) {
   }
 }
 
-void finish_block(const Epilogue& e, const SumBlock& block) {
+// Returns what is left of the block, which is less than a chunk wide.
+HWY_NOINLINE SumBlock finish_whole_chunks(const Epilogue& e, SumBlock block) {
+  const ByteFinisher finisher(e, block.row, block.column);
+  const std::int64_t columns = block.columns / kChunk * kChunk;
+  const std::int64_t stride = block.stride;
+  const std::int32_t* const sums = block.sums;
+  for_each_halving<kTileRows>(block.rows, [&]<int kRows>(std::int64_t row) QFUSE_INLINE {
+    for (std::int64_t column = 0; column < columns; column += kChunk) {
+      finisher.finish<kRows>(row, column, [&](int r, int v) QFUSE_INLINE {
+        return hn::LoadU(kSums, sums + (row + r) * stride + column + v * kLanes);
+      });
+    }
+  });
+  return {sums + columns,         stride, block.row, block.rows, block.column + columns,
+          block.columns - columns};
+}
+
+void finish_block(const Epilogue& e, const SumBlock& whole) {
+  const bool usual = whole.columns >= kChunk && ByteFinisher::takes(e);
+  const SumBlock block = usual ? finish_whole_chunks(e, whole) : whole;
+  if (block.columns == 0) return;
   switch (e.output.type) {
     case DataType::kUInt8:
       return finish_as<std::uint8_t>(e, block);

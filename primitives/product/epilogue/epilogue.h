@@ -57,7 +57,7 @@ struct EpilogueParameters {
     kCopy,     ///< int32 output: the sum.
     kInteger,  ///< int32 output: `integer`.
     kScale,    ///< `affine`, known to be within int32 if it is to be rounded.
-    kLinear,   ///< `affine` and a clip, both in the output's units.
+    kLinear,   ///< `affine`, any 8-bit residual and a clip, all in the output's units.
     kGeneral,  ///< `addend`, `affine`, the residual, the activation and `rescale`.
   };
 

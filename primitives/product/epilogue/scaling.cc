@@ -214,10 +214,10 @@ EpilogueParameters own_epilogue(const EpilogueRequest& r, const ChannelTerms& te
   } else if (is_code(type)) {
     p.rescale = rescale_step(r, terms, output, arrays);
   }
-  if (!folds || r.residual || apart) {
+  if (!folds || apart || (r.residual && !is_byte_code(residual.type))) {
     p.mode = Mode::kGeneral;
   } else {
-    p.mode = needs_clamp(p.activation, r, terms) ? Mode::kLinear : Mode::kScale;
+    p.mode = r.residual || needs_clamp(p.activation, r, terms) ? Mode::kLinear : Mode::kScale;
   }
   return p;
 }
@@ -307,6 +307,26 @@ EpilogueParameters make_epilogue(const EpilogueRequest& request, const ChannelTe
   Arrays arrays(memory, request.channels);
   return request.kind == EpilogueKind::kOwn ? own_epilogue(request, terms, per_channel, arrays)
                                             : post_op_arguments(request, terms, arrays);
+}
+
+EpilogueParameters repeat_channels(EpilogueParameters p, std::int64_t channels, std::int64_t times,
+                                   std::byte* memory) {
+  Arrays arrays(memory, channels * times);
+  const auto repeat = [&]<typename T>(const T*& array) {
+    if (array == nullptr) return;
+    T* repeated = arrays.take<T>();
+    for (std::int64_t i = 0; i < times; ++i) std::copy_n(array, channels, repeated + i * channels);
+    array = repeated;
+  };
+  for (const float** array : {&p.addend.high, &p.addend.low, &p.affine.multiplier, &p.affine.offset,
+                              &p.rescale.factor, &p.rescale.zero_point}) {
+    repeat(*array);
+  }
+  for (const std::int32_t** array :
+       {&p.integer.shift, &p.integer.lowest, &p.integer.highest, &p.integer.tie}) {
+    repeat(*array);
+  }
+  return p;
 }
 
 }  // namespace qfuse::detail

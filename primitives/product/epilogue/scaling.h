@@ -102,4 +102,8 @@ inline std::int64_t epilogue_bytes(std::int64_t channels) {
 EpilogueParameters make_epilogue(const EpilogueRequest& request, const ChannelTerms& terms,
                                  const Quantization* per_channel, std::byte* memory);
 
+/// The same parameters for `times` pixels side by side, as if they were the channels of one.
+EpilogueParameters repeat_channels(EpilogueParameters parameters, std::int64_t channels,
+                                   std::int64_t times, std::byte* memory);
+
 }  // namespace qfuse::detail

@@ -10,6 +10,7 @@
 #include <hwy/highway.h>
 
 #include <cstdint>
+#include <cstring>
 #include <utility>
 
 #include "primitives/product/epilogue/epilogue.h"
@@ -37,17 +38,60 @@ constexpr int kVectors = kChunk / kLanes;
 /// A tile has eight vectors of sums, which leaves half of x86's registers for operands.
 constexpr int kTileRows = 8 / kVectors;
 
+/// Whether the target has 32 vector registers, of a whole chunk each.
+constexpr bool kIsWide = kVectors == 1;
+/// Whether a CPU that runs this target may have VNNI, which highway_has_dot_products() tells.
+constexpr bool kMayHaveDots = HWY_ARCH_X86_64 && (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3);
+
+// VNNI is in assembly, since Highway's targets with it also ask for sets that Cascade Lake lacks.
+#undef QFUSE_DOT
+#if HWY_TARGET == HWY_AVX3
+#define QFUSE_DOT(name, sum, a, b) \
+  asm(name " %2, %1, %0" : "+v"((sum).raw) : "v"((a).raw), "v"((b).raw))
+#elif HWY_TARGET == HWY_AVX2
+#define QFUSE_DOT(name, sum, a, b) \
+  asm("%{vex%} " name " %2, %1, %0" : "+x"((sum).raw) : "x"((a).raw), "x"((b).raw))
+#else
+#define QFUSE_DOT(name, sum, a, b) static_assert(!kDots)
+#endif
+
+/// Calls `work(i)` for each i below `kCount`, without a loop.
+template <int kCount, typename Work>
+HWY_INLINE void unrolled(const Work& work) {
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>)
+      QFUSE_INLINE { (work(kIndex), ...); }(std::make_integer_sequence<int, kCount>());
+}
+
 /// Sums of products of 16-bit pairs. Unlike the 8-bit multiply-add, this one cannot saturate.
 struct Accumulator {
   HWY_INLINE Accumulator() : first(hn::Zero(kSums)), second(hn::Zero(kSums)) {}
 
-  HWY_INLINE void add_products(Pairs a, Pairs b) {
-#if HWY_TARGET == HWY_AVX2
+  HWY_INLINE void add(Sums terms) {
     // Given the plain addition, GCC copies every sum to another register in every iteration.
-    asm("vpaddd %1, %0, %0" : "+x"(first.raw) : "x"(_mm256_madd_epi16(a.raw, b.raw)));
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+    asm("vpaddd %1, %0, %0" : "+v"(first.raw) : "v"(terms.raw));
 #else
-    first = hn::ReorderWidenMulAccumulate(kSums, a, b, first, second);
+    first = hn::Add(first, terms);
 #endif
+  }
+
+  HWY_INLINE void subtract(Sums terms) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+    asm("vpsubd %1, %0, %0" : "+v"(first.raw) : "v"(terms.raw));
+#else
+    first = hn::Sub(first, terms);
+#endif
+  }
+
+  template <bool kDots = false>
+  HWY_INLINE void add_products(Pairs a, Pairs b) {
+    if constexpr (kDots) {
+      QFUSE_DOT("vpdpwssd", first, a, b);
+    } else if constexpr (kMayHaveDots) {
+      add(hn::ReorderWidenMulAccumulate(kSums, a, b, hn::Zero(kSums), second));
+    } else {
+      first = hn::ReorderWidenMulAccumulate(kSums, a, b, first, second);
+    }
   }
 
   /// The same for an accumulator that is still zero, which saves the addition.
@@ -70,23 +114,57 @@ struct Tile {
   /// Calls `visit(row, vector, accumulator)` for each.
   template <typename Visit>
   HWY_INLINE void for_each(const Visit& visit) {
-    [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) QFUSE_INLINE {
-      (visit(kIndex / kWidth, kIndex % kWidth, sums[kIndex]), ...);
-    }(std::make_integer_sequence<int, kRows * kWidth>());
+    unrolled<kRows * kWidth>([&](int i) QFUSE_INLINE { visit(i / kWidth, i % kWidth, sums[i]); });
+  }
+
+  [[nodiscard]] HWY_INLINE Sums at(int row, int vector) const {
+    return sums[row * kWidth + vector].total();
+  }
+
+  HWY_INLINE void store(std::int32_t* to, std::int64_t stride) {
+    for_each([&](int row, int v, const Accumulator& sum)
+                 QFUSE_INLINE { hn::Store(sum.total(), kSums, to + row * stride + v * kLanes); });
   }
 
   Accumulator sums[kRows * kWidth];
 };
 
 /// Calls `work.template operator()<kRows>(first)` on whole tiles, then on one smaller tile.
-template <int kRows = kTileRows, typename Work>
+template <int kWhole = kTileRows, int kRows = kWhole, typename Work>
 HWY_INLINE void for_each_tile(std::int64_t first, std::int64_t end, const Work& work) {
-  if constexpr (kRows == kTileRows) {
+  if constexpr (kRows == kWhole) {
     for (; first + kRows <= end; first += kRows) work.template operator()<kRows>(first);
   } else if (first + kRows == end) {
     return work.template operator()<kRows>(first);
   }
-  if constexpr (kRows > 1) for_each_tile<kRows - 1>(first, end, work);
+  if constexpr (kRows > 1) for_each_tile<kWhole, kRows - 1>(first, end, work);
+}
+
+/// The same with tiles of half the size for the rest, and so on. That takes less code.
+template <int kRows, typename Work>
+HWY_INLINE void for_each_halving(std::int64_t end, const Work& work, std::int64_t first = 0) {
+  for (; first + kRows <= end; first += kRows) work.template operator()<kRows>(first);
+  if constexpr (kRows > 1) for_each_halving<kRows / 2>(end, work, first);
+}
+
+/// The four bytes at `from`, in each 32-bit lane.
+HWY_INLINE Pairs broadcast_pair(const void* from) {
+  std::int32_t bits = 0;
+  std::memcpy(&bits, from, sizeof(bits));
+  return hn::BitCast(kPairs, hn::Set(kSums, bits));
+}
+
+using ByteTag = hn::Repartition<std::uint8_t, SumTag>;
+using Bytes = hn::Vec<ByteTag>;
+constexpr ByteTag kBytes;
+
+/// The 16 bytes at `from`, in each 128-bit block.
+HWY_INLINE Bytes load_in_each_block(const std::uint8_t* from) {
+#if HWY_MAX_BYTES == 16
+  return hn::LoadU(kBytes, from);
+#else
+  return hn::LoadDup128(kBytes, from);  // Needs no alignment on these targets.
+#endif
 }
 
 HWY_INLINE Pairs load_weight_pairs(const std::int8_t* packed) {

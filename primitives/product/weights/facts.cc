@@ -12,15 +12,11 @@ namespace {
 constexpr std::int64_t kLargestCode = 255;
 
 // Products of opposite signs cannot overflow, and those of one sign do if 255 * |a + b| does.
-bool pairs_are_safe(const std::int8_t* first, const std::int8_t* second, std::int64_t columns) {
-  std::int16_t lowest = 0;
-  std::int16_t highest = 0;
-  for (std::int64_t i = 0; i < columns; ++i) {
-    const auto sum = static_cast<std::int16_t>(first[i] + second[i]);
-    lowest = std::min(lowest, sum);
-    highest = std::max(highest, sum);
-  }
-  return lowest >= -128 && highest <= 128;
+std::int64_t count_unsafe_pairs(const std::int8_t* first, const std::int8_t* second,
+                                std::int64_t columns) {
+  std::int32_t count = 0;
+  for (std::int64_t i = 0; i < columns; ++i) count += std::abs(first[i] + second[i]) > 128 ? 1 : 0;
+  return count;
 }
 
 }  // namespace
@@ -28,6 +24,7 @@ bool pairs_are_safe(const std::int8_t* first, const std::int8_t* second, std::in
 WeightStudy study_weights(const std::int8_t* plain, std::int64_t taps, std::int64_t channels,
                           std::int64_t columns) {
   WeightFacts facts{.safe_pairs = true};
+  std::int64_t unsafe_pairs = 0;
   // With at most 2^24 rows, no total passes 2^31.
   std::vector<std::int32_t> sums(columns + kChunk);
   std::vector<std::int32_t> before_tap(columns);
@@ -40,8 +37,10 @@ WeightStudy study_weights(const std::int8_t* plain, std::int64_t taps, std::int6
       magnitudes[i] += std::abs(weights[i]);
     }
     // oneDNN pairs channels within a tap, and our kernel across taps too.
-    if (facts.safe_pairs && (row % channels % 2 == 1 || row % 2 == 1)) {
-      facts.safe_pairs = pairs_are_safe(weights - columns, weights, columns);
+    if (row % 2 == 1 || (facts.safe_pairs && row % channels % 2 == 1)) {
+      const std::int64_t count = count_unsafe_pairs(weights - columns, weights, columns);
+      if (count > 0) facts.safe_pairs = false;
+      if (row % 2 == 1) unsafe_pairs += count;
     }
     if (row % channels != channels - 1) continue;
     for (std::int64_t i = 0; i < columns; ++i) {
@@ -56,8 +55,10 @@ WeightStudy study_weights(const std::int8_t* plain, std::int64_t taps, std::int6
       return (all + std::abs(std::int64_t{sums[i]})) / 2;
     };
     facts.largest_sum = std::max(facts.largest_sum, kLargestCode * one_sign(magnitudes[i]));
+    facts.largest_magnitudes = std::max<std::int64_t>(facts.largest_magnitudes, magnitudes[i]);
     facts.largest_total = std::max(facts.largest_total, one_sign(tap_magnitudes[i]));
   }
+  facts.few_unsafe_pairs = !facts.safe_pairs && 100 * unsafe_pairs <= taps * channels * columns;
   return {facts, std::move(sums)};
 }
 

@@ -12,8 +12,12 @@ struct WeightFacts {
   /// The largest magnitude that the weights of one output channel add up to, over any set of taps.
   /// A zero point takes that many times itself off a sum.
   std::int64_t largest_total = 0;
+  /// The most that the magnitudes of one output channel's weights add up to.
+  std::int64_t largest_magnitudes = 0;
   /// No pair of products that a CPU without VNNI adds in 16 bits can overflow.
   bool safe_pairs = false;
+  /// Some can, but at most one in 50. That is so for most trained weights.
+  bool few_unsafe_pairs = false;
 };
 
 struct WeightStudy {

@@ -4,49 +4,15 @@
 #include <cstring>
 
 #include "primitives/product/epilogue/epilogue.h"
+#include "primitives/product/weights/pack.h"
 
 namespace qfuse::detail {
-namespace {
 
-// Written so that the compiler makes two vector interleaves of it.
-void interleave_chunk(const std::uint8_t* __restrict first, const std::uint8_t* __restrict second,
-                      std::uint8_t flip, std::int8_t* __restrict pairs) {
-#pragma GCC unroll 1
-  for (std::int64_t i = 0; i < kChunk; ++i) {
-    pairs[2 * i] = static_cast<std::int8_t>(first[i] ^ flip);
-    pairs[2 * i + 1] = static_cast<std::int8_t>(second[i] ^ flip);
-  }
-}
-
-}  // namespace
-
-void pack_panel(const ByteMatrix& source, std::uint8_t flip, std::int64_t depth,
-                std::int64_t padded_depth, std::int64_t columns, std::int8_t* panel) {
-  const ByteMatrix in = source;
-  std::int64_t k = 0;
-  if (in.column_step == 1 && columns == kChunk) {
-    for (; k + 1 < depth; k += 2) {
-      interleave_chunk(in.from(k, 0).data, in.from(k + 1, 0).data, flip, panel + k * kChunk);
-    }
-  } else if (in.row_step == 1) {
-    // Transposed weights have their pairs side by side already.
-    k = depth / 2 * 2;
-    const auto both_flips = static_cast<std::uint16_t>(flip * 0x101);
-    for (std::int64_t column = 0; column < columns; ++column) {
-      for (std::int64_t i = 0; i < k; i += 2) {
-        std::uint16_t pair = 0;
-        std::memcpy(&pair, in.data + column * in.column_step + i, 2);
-        pair ^= both_flips;
-        std::memcpy(panel + i * columns + 2 * column, &pair, 2);
-      }
-    }
-  }
-  for (; k < padded_depth; ++k) {
-    std::int8_t* out = panel + k / 2 * 2 * columns + k % 2;
-    for (std::int64_t column = 0; column < columns; ++column) {
-      out[2 * column] = static_cast<std::int8_t>(k < depth ? in.at(k, column) ^ flip : 0);
-    }
-  }
+std::shared_ptr<const WeightLayout> panels_for(const Problem& p) {
+  return std::make_shared<PanelLayout>(PanelLayout::Sizes{.groups = p.groups,
+                                                          .columns = p.group_out_channels(),
+                                                          .run_length = p.depth(),
+                                                          .padded_run_length = panel_depth(p)});
 }
 
 bool PanelLayout::same_as(const WeightLayout& other) const {
@@ -76,10 +42,10 @@ void PanelLayout::for_each_run(const Visit& visit) const {
 void PanelLayout::pack(const Executor& /*executor*/, const std::int8_t* plain,
                        std::byte* packed) const {
   for_each_run([&](std::int64_t from, std::int64_t to, std::int64_t width) {
-    pack_panel(
-        {reinterpret_cast<const std::uint8_t*>(plain) + from, sizes_.groups * sizes_.columns}, 0,
-        sizes_.run_length, sizes_.padded_run_length, width,
-        reinterpret_cast<std::int8_t*>(packed) + to);
+    const ByteMatrix run{reinterpret_cast<const std::uint8_t*>(plain) + from,
+                         sizes_.groups * sizes_.columns};
+    pack_pairs({run, 0, sizes_.run_length, sizes_.padded_run_length, width},
+               reinterpret_cast<std::int8_t*>(packed) + to);
   });
   std::memset(packed + bytes() - kSlack, 0, kSlack);
 }

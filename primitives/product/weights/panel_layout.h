@@ -2,18 +2,15 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 #include "lib/runtime/packed_weights.h"
-#include "primitives/product/weights/byte_matrix.h"
+#include "lib/support/integers.h"
+#include "primitives/product/problem.h"
 
 namespace qfuse::detail {
 
-/// Writes `padded_depth / 2` rows of `columns` pairs: source rows 2i and 2i + 1, interleaved, with
-/// zeros past `depth`. `columns` is at most kChunk.
-void pack_panel(const ByteMatrix& source, std::uint8_t flip, std::int64_t depth,
-                std::int64_t padded_depth, std::int64_t columns, std::int8_t* panel);
-
-/// The weights of our own kernels: int8, in panels of 16 columns as pack_panel() writes them.
+/// The weights of our 16-bit kernels: int8, in panels of 16 columns as pack_pairs() writes them.
 /// A group's last panel is only as wide as it needs to be. Kernels read it at full width all the
 /// same, and discard the surplus columns.
 class PanelLayout final : public WeightLayout {
@@ -46,5 +43,11 @@ class PanelLayout final : public WeightLayout {
 
   Sizes sizes_;
 };
+
+/// The depth of a matrix kernel's panels, which is whole steps of its tile.
+inline std::int64_t panel_depth(const Problem& problem) { return round_up(problem.depth(), 4); }
+
+/// The layout that the matrix kernel and the Winograd kernel share.
+std::shared_ptr<const WeightLayout> panels_for(const Problem& problem);
 
 }  // namespace qfuse::detail

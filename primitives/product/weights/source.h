@@ -26,6 +26,8 @@ struct WeightSource {
   /// the call, which a kernel packs in its workspace.
   const std::byte* packed = nullptr;
   const std::int32_t* column_sums = nullptr;
+  /// WeightFacts::largest_magnitudes, of constant weights.
+  std::int64_t largest_magnitudes = 0;
   const FunctionRef<BatchItem(std::int64_t)>* items = nullptr;
   /// An item's `(byte ^ flip)` as int8, less `zero_point`, is the weight's value.
   std::uint8_t flip = 0;

@@ -14,9 +14,14 @@ namespace qfuse::detail {
 /// them, by some slabs. A slab is a few chunks of channels that are worked on together.
 struct DepthwiseBlocking {
   explicit DepthwiseBlocking(const Problem& problem)
-      : tasks(useful_threads(problem)), tap_pairs(divide_up(problem.x.window, 2)) {
-    const AxisGeometry& x = problem.x;
-    const AxisGeometry& y = problem.y;
+      : turned(problem.x.window == 1 && problem.y.window > 1),
+        x(turned ? problem.y : problem.x),
+        y(turned ? problem.x : problem.y),
+        x_step(problem.channels * (turned ? problem.x.input : 1)),
+        y_step(problem.channels * (turned ? 1 : problem.x.input)),
+        tasks(useful_threads(problem)),
+        tap_pairs(divide_up(x.window, 2)),
+        twins(x.stride == 1 && x.dilation == 1 && x.window % 2 == 1 && x.window > 1) {
     const std::int64_t chunks = divide_up(problem.out_channels, kChunk);
 
     // The lines under the window fit the first-level cache. Within that, a slab should be wide
@@ -25,7 +30,7 @@ struct DepthwiseBlocking {
     stretch_width = balanced(x.output, chunks <= 2 ? 56 : 28, 4);
     stretch_width = std::min(stretch_width, x.output);
     stretches = divide_up(x.output, stretch_width);
-    lay_out_lines(x);
+    lay_out_lines();
     line_entries = runs * run_entries;
     const std::int64_t fitting = kCachedEntries / (y.window * line_entries);
     slab_chunks = balanced(chunks, std::clamp<std::int64_t>(fitting, 1, kWidestSlab), 1);
@@ -48,7 +53,8 @@ struct DepthwiseBlocking {
     items = problem.batch * bands * stretches * slab_ranges;
     tasks = static_cast<int>(std::min<std::int64_t>(tasks, items));
 
-    weights = scratch.add<std::int16_t>(capped_product({slab_chunks, y.window, tap_pairs, kEntry}));
+    weights =
+        scratch.add<std::int16_t>(capped_product({slab_chunks, y.window, tap_pairs, 2 * kEntry}));
     lines =
         scratch.add<std::int16_t>(capped_product({y.window, slab_chunks, line_entries, kEntry}));
     line_rows = scratch.add<std::int64_t>(y.window);
@@ -56,7 +62,13 @@ struct DepthwiseBlocking {
     sums = scratch.add<std::int32_t>(stretch_width * slab_chunks * kChunk);
   }
 
-  void lay_out_lines(const AxisGeometry& x) {
+  void lay_out_lines() {
+    if (twins) {
+      entry_step = 2;
+      pixel_entries = tap_entries = 1;
+      run_entries = divide_up(stretch_width, 2) + tap_pairs - 1;
+      return;
+    }
     // One run of entries serves all taps, unless they are so far apart that one run each is less.
     entry_step = std::gcd(x.stride, 2 * x.dilation);
     pixel_entries = x.stride / entry_step;
@@ -75,8 +87,19 @@ struct DepthwiseBlocking {
   /// In chunks.
   static constexpr std::int64_t kWidestSlab = 8;
 
+  /// A window of one column is walked with the axes swapped, so that its taps make pairs.
+  bool turned;
+  AxisGeometry x;
+  AxisGeometry y;
+  /// The bytes from one input pixel to the next along these axes.
+  std::int64_t x_step;
+  std::int64_t y_step;
+
   int tasks;
   std::int64_t tap_pairs;
+  /// Whether two neighbouring outputs read the same entries, the second with its weights moved by
+  /// one tap. A window of odd width has room for that, and it halves the entries.
+  bool twins;
   std::int64_t stretch_width = 0;
   std::int64_t stretches = 0;
   std::int64_t band_rows = 0;
@@ -88,7 +111,8 @@ struct DepthwiseBlocking {
   std::int64_t items = 0;
 
   /// A line holds one chunk of an input row as runs of entries, `entry_step` input pixels apart.
-  /// From one output pixel to the next, and from one pair of taps to the next, are so many entries.
+  /// From one output pixel or twins to the next, and from one pair of taps to the next, are so many
+  /// entries.
   std::int64_t runs = 1;
   std::int64_t run_entries = 0;
   std::int64_t line_entries = 0;

@@ -32,7 +32,7 @@ class LineMaker {
         blocking_(blocking),
         call_(call),
         chunks_(chunks),
-        left_(first_x * problem.x.stride - problem.x.before) {
+        left_(first_x * blocking.x.stride - blocking.x.before) {
     const std::int64_t multiplier = problem.group_out_channels();
     plain_ = multiplier == 1 && call.input_flip == 0;
     if (plain_) {
@@ -47,14 +47,15 @@ class LineMaker {
     }
   }
 
-  /// `row` counts through the whole batch.
-  void make(std::int64_t row, std::int16_t* lines) const {
-    const std::uint8_t* pixels = call_.input + row * problem_.x.input * problem_.channels;
+  void make(std::int64_t image, std::int64_t row, std::int16_t* lines) const {
+    const DepthwiseBlocking& b = blocking_;
+    const std::uint8_t* pixels =
+        call_.input + image * b.x.input * b.y.input * problem_.channels + row * b.y_step;
     const bool ends_early =
-        call_.input_end - pixels < problem_.x.input * problem_.channels + kChunk &&
+        call_.input_end - pixels < (b.x.input - 1) * b.x_step + problem_.channels + kChunk &&
         (!plain_ || problem_.channels % kChunk != 0);
     for (std::int64_t run = 0; run < blocking_.runs; ++run) {
-      const std::int64_t x = left_ + run * 2 * problem_.x.dilation;
+      const std::int64_t x = left_ + run * 2 * b.x.dilation;
       std::int16_t* entries = lines + run * blocking_.run_entries * kEntry;
       if (ends_early) {
         make_runs<false, true>(pixels, x, entries);
@@ -67,11 +68,6 @@ class LineMaker {
   }
 
  private:
-  // Each 128-bit block of these holds the whole chunk, so no shuffle has to cross blocks.
-  using ByteTag = hn::Repartition<std::uint8_t, SumTag>;
-  using Bytes = hn::Vec<ByteTag>;
-  static constexpr ByteTag kBytes{};
-
   // Spreads interleaved bytes over 16 bits each. An index of 0x80 gives zero.
   alignas(64) static constexpr std::uint8_t kSpread[2 * kChunk] = {
       0, 0x80, 1, 0x80, 2,  0x80, 3,  0x80, 4,  0x80, 5,  0x80, 6,  0x80, 7,  0x80,
@@ -108,9 +104,9 @@ class LineMaker {
     const Pairs zero_point = hn::Set(kPairs, static_cast<std::int16_t>(call_.input_zero_point));
     const Bytes padding = hn::Set(kBytes, static_cast<std::uint8_t>(call_.input_zero_point));
     const Bytes flip = hn::Set(kBytes, call_.input_flip);
-    const std::int64_t channels = problem_.channels;
-    const std::int64_t width = problem_.x.input;
-    const std::int64_t dilation = problem_.x.dilation;
+    const std::int64_t pixel_step = blocking_.x_step;
+    const std::int64_t width = blocking_.x.input;
+    const std::int64_t dilation = blocking_.x.dilation;
     const std::int64_t step = blocking_.entry_step;
     const std::int64_t end = first_x + blocking_.run_entries * step;
     const std::int64_t inner_end = std::min(end, width - dilation);
@@ -121,7 +117,7 @@ class LineMaker {
       const std::uint8_t* codes = pixels + first_channels_[chunk];
       const Bytes sources = hn::LoadDup128(kBytes, plain_ ? kInOrder : sources_ + chunk * kChunk);
       const auto load = [&](std::int64_t x) QFUSE_INLINE {
-        const std::uint8_t* at = codes + x * channels;
+        const std::uint8_t* at = codes + x * pixel_step;
         alignas(16) std::uint8_t last[kChunk];
         if (kEndsEarly && call_.input_end - at < kChunk) {
           std::memset(last, 0, kChunk);
@@ -154,14 +150,6 @@ class LineMaker {
         store_entry(load_or_pad(x), padding, zero_point, entry);
       }
     }
-  }
-
-  static HWY_INLINE Bytes load_in_each_block(const std::uint8_t* codes) {
-#if HWY_MAX_BYTES == 16
-    return hn::LoadU(kBytes, codes);
-#else
-    return hn::LoadDup128(kBytes, codes);  // Needs no alignment on these targets.
-#endif
   }
 
   alignas(16) static constexpr std::uint8_t kInOrder[kChunk] = {0, 1, 2,  3,  4,  5,  6,  7,

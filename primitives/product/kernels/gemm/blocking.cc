@@ -12,6 +12,7 @@ namespace {
 // Sized for 32 KiB of first-level and 512 KiB of second-level cache, the least that x86 has had
 // for some years. All are counts of elements.
 constexpr std::int64_t kWidenedWeights = 6144;
+constexpr std::int64_t kByteWeights = 16384;
 constexpr std::int64_t kStripSums = 2048;
 constexpr std::int64_t kBlockInputs = 131072;
 constexpr std::int64_t kLongestPass = kWidenedWeights / kChunk;
@@ -32,16 +33,38 @@ constexpr std::int64_t kRowSlack = 64;
 }  // namespace
 
 GemmBlocking::GemmBlocking(const Problem& problem, Method of_method)
-    : method(of_method),
+    : gathered(problem.x.input == 1 ? problem.as_row() : problem),
+      method(of_method),
       tasks(useful_threads(problem)),
-      depth(round_up(problem.depth(), 4)),
+      depth(panel_depth(problem)),
       matrices(problem.matrices()),
       matrix_rows(problem.rows() / matrices),
       input_stride(round_up(depth, kRowAlignment) + kRowSlack) {
+  cut_into_items(problem);
+  cut_into_passes(problem);
+  if (problem.transposed_input) turned_rows = scratch.add<std::uint8_t>(block_rows * depth);
+  inputs = scratch.add<std::int16_t>(block_rows * input_stride);
+  row_terms = scratch.add<std::int32_t>(block_rows);
+  if (problem.kind == ProductKind::kOneCallMatMul) {
+    packed_weights = scratch.add<std::int8_t>(
+        method == Method::kColumns ? kRowStep * input_stride
+                                   : pass_depth * pass_columns + PanelLayout::kSlack);
+  }
+  if (method == Method::kWidened || method == Method::kInnerSums) {
+    weights = scratch.add<std::int16_t>(pass_depth * pass_columns);
+  }
+  column_terms = scratch.add<std::int32_t>(pass_columns);
+  sums = scratch.add<std::int32_t>(strip_rows * pass_columns);
+}
+
+void GemmBlocking::cut_into_items(const Problem& problem) {
   const std::int64_t columns = problem.group_out_channels();
   const std::int64_t wanted_items = tasks == 1 ? 1 : tasks * kItemsPerTask;
   const std::int64_t products = matrices * problem.groups;
   std::int64_t most_rows = std::clamp(kBlockInputs / depth, kLeastBlockRows, kMostBlockRows);
+  // So few columns are done before the rows have left the first-level cache.
+  if (method == Method::kColumns)
+    most_rows = std::clamp(kWidenedWeights / depth, kRowStep, most_rows);
   // Tasks that share a block each gather its rows, so a narrow product is better cut into rows.
   const std::int64_t share = divide_up(matrix_rows * products, wanted_items);
   if (share * 4 >= kLeastBlockRows || columns <= 4 * kChunk) {
@@ -53,30 +76,38 @@ GemmBlocking::GemmBlocking(const Problem& problem, Method of_method)
   const std::int64_t ranges = divide_up(wanted_items, products * row_blocks);
   item_columns = round_up(divide_up(columns, ranges), matrix_rows == 1 ? kWidestPass / 2 : kChunk);
   column_ranges = divide_up(columns, item_columns);
+  items = products * row_blocks * column_ranges;
+  tasks = static_cast<int>(std::min<std::int64_t>(tasks, items));
+}
 
-  pass_depth = method == Method::kPacked ? depth : balanced(depth, kLongestPass, 8);
-  pass_depth = std::min(pass_depth, depth);
-  if (pass_depth < depth) {
+void GemmBlocking::cut_into_passes(const Problem& problem) {
+  pass_depth = depth;
+  pass_columns = std::min(item_columns, kWidestPass);
+  strip_rows = block_rows;
+  if (method == Method::kColumns) return;
+  if (method == Method::kPacked) {
+    // Weights that lie row by row are read in long stretches of a few rows.
+    if (problem.kind != ProductKind::kOneCallMatMul || problem.transposed_weights) return;
+    pass_columns = balanced(item_columns, 4 * kWidestPass, kChunk);
+    pass_depth = std::min(depth, balanced(depth, kByteWeights / pass_columns, 4));
+    return;
+  }
+  if (method == Method::kBytes) {
+    // The widest tiles take four panels, which then come from the second-level cache.
+    const std::int64_t least =
+        matrix_rows == 1 || highway_vector_bytes() > 32 ? 4 * kChunk : kChunk;
+    pass_columns =
+        std::min(pass_columns, std::max(kByteWeights / depth / least, std::int64_t{1}) * least);
+  } else if (depth > kLongestPass) {
+    pass_depth = balanced(depth, kLongestPass, 8);
     pass_columns = kChunk;
-    strip_rows = block_rows;
-  } else if (method == Method::kPacked) {
-    pass_columns = std::min(item_columns, kWidestPass);
-    strip_rows = block_rows;
+    return;
   } else {
     const std::int64_t fitting = kWidenedWeights / depth / kChunk * kChunk;
     pass_columns = balanced(item_columns, std::min(fitting, kWidestPass), kChunk);
-    strip_rows = round_up(kStripSums / pass_columns, kRowStep);
   }
-
-  if (problem.transposed_input) turned_rows = scratch.add<std::uint8_t>(block_rows * depth);
-  inputs = scratch.add<std::int16_t>(block_rows * input_stride);
-  row_terms = scratch.add<std::int32_t>(block_rows);
-  if (problem.kind == ProductKind::kOneCallMatMul) {
-    packed_weights = scratch.add<std::int8_t>(depth * pass_columns + PanelLayout::kSlack);
-  }
-  if (method != Method::kPacked) weights = scratch.add<std::int16_t>(pass_depth * pass_columns);
-  column_terms = scratch.add<std::int32_t>(pass_columns);
-  sums = scratch.add<std::int32_t>(strip_rows * pass_columns);
+  // Whole tiles of 4 rows and of 6.
+  strip_rows = round_up(kStripSums / pass_columns, method == Method::kBytes ? 12 : kRowStep);
 }
 
 }  // namespace qfuse::detail

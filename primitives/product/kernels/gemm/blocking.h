@@ -14,13 +14,17 @@ struct GemmBlocking {
     kPacked,     ///< Widens weights as it reads them. For a few rows, which read them only once.
     kWidened,    ///< Widens a stretch of weights into the first-level cache, for all rows to share.
     kInnerSums,  ///< The same with half the multiplications; see tile-inl.h.
-    kBytes,      ///< Multiplies in 8 bits, for weights that cannot saturate; see bytes-inl.h.
+    kBytes,      ///< Multiplies in 8 bits; see byte_tile-inl.h.
+    kColumns,    ///< Has the depth across the lanes, for a few rows or a few columns.
   };
 
   GemmBlocking(const Problem& problem, Method of_method);
 
+  /// The problem as its rows are gathered.
+  Problem gathered;
   Method method;
   int tasks = 1;
+  std::int64_t items = 0;
 
   /// The depth of a sum, padded with zeros to whole steps of the tile.
   std::int64_t depth = 0;
@@ -31,7 +35,7 @@ struct GemmBlocking {
   std::int64_t row_blocks = 0;
   std::int64_t item_columns = 0;
   std::int64_t column_ranges = 0;
-  /// The weights that are widened at once.
+  /// The weights that are prepared and multiplied at once.
   std::int64_t pass_depth = 0;
   std::int64_t pass_columns = 0;
   /// The rows whose sums are finished at once.
@@ -47,6 +51,10 @@ struct GemmBlocking {
   ScratchPart<std::int16_t> weights;
   ScratchPart<std::int32_t> column_terms;
   ScratchPart<std::int32_t> sums;
+
+ private:
+  void cut_into_items(const Problem& problem);
+  void cut_into_passes(const Problem& problem);
 };
 
 }  // namespace qfuse::detail

@@ -1,4 +1,4 @@
-// The inner loops of our matrix kernel, for each Highway target.
+// The inner loops of our 16-bit matrix kernel, for each Highway target.
 //
 // Inputs and weights are 16-bit, so that no sum saturates. That costs two multiply-adds for every
 // four products of a column, and the multipliers are then the bottleneck. Winograd's identity for
@@ -53,12 +53,6 @@ struct PanelProduct {
   const std::int8_t* upcoming;
   std::int64_t upcoming_lines;
 };
-
-HWY_INLINE Pairs broadcast_pair(const void* pair) {
-  std::int32_t bits = 0;
-  std::memcpy(&bits, pair, sizeof(bits));
-  return hn::BitCast(kPairs, hn::Set(kSums, bits));
-}
 
 /// Adds the four products of each row and column that start at `inputs`.
 template <Method kMethod, int kRows, int kWidth>
@@ -172,7 +166,7 @@ HWY_INLINE void multiply_panel(const PanelProduct& product) {
 /// One row times kTileRows whole panels, which share each of its broadcasts. The panels take the
 /// place of a tile's rows, and give the CPU several streams to fetch ahead in.
 HWY_NOINLINE inline void multiply_one_row(const std::int16_t* inputs, const std::int8_t* packed,
-                                          std::int64_t depth, std::int32_t row_term,
+                                          std::int64_t depth, std::int32_t row_term, bool continues,
                                           std::int32_t* sums) {
   const std::int64_t panel_bytes = depth * kChunk;
   Tile<kTileRows> tile;
@@ -189,8 +183,10 @@ HWY_NOINLINE inline void multiply_one_row(const std::int16_t* inputs, const std:
     }
   }
   tile.for_each([&](int panel, int v, const Accumulator& sum) QFUSE_INLINE {
-    hn::Store(hn::Sub(sum.total(), hn::Set(kSums, row_term)), kSums,
-              sums + panel * kChunk + v * kLanes);
+    std::int32_t* out = sums + panel * kChunk + v * kLanes;
+    hn::Store(continues ? hn::Add(sum.total(), hn::Load(kSums, out))
+                        : hn::Sub(sum.total(), hn::Set(kSums, row_term)),
+              kSums, out);
   });
 }
 

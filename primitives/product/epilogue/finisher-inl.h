@@ -1,0 +1,142 @@
+// The usual epilogue, for sums that are still in registers, for each Highway target.
+
+#if defined(QFUSE_FINISHER_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef QFUSE_FINISHER_INL_H
+#undef QFUSE_FINISHER_INL_H
+#else
+#define QFUSE_FINISHER_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+
+#include "lib/tensor/types.h"
+#include "primitives/product/epilogue/activations-inl.h"
+#include "primitives/product/epilogue/epilogue.h"
+#include "primitives/product/kernels/chunk-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace qfuse::detail::HWY_NAMESPACE {
+
+/// Requantizes whole chunks to 8 bits, with a clip and an 8-bit residual if there are any. A kernel
+/// keeps it in a local variable, where stores of bytes cannot alias it. finish() does all the rest.
+class ByteFinisher {
+ public:
+  using Mode = EpilogueParameters::Mode;
+
+  static bool takes(const Epilogue& e) {
+    return is_byte_code(e.output.type) && !e.parameters.reproducible &&
+           e.parameters.mode != Mode::kGeneral;
+  }
+
+  ByteFinisher() = default;
+
+  /// Its row 0 and column 0 are at `row` and `column` of the output.
+  HWY_INLINE ByteFinisher(const Epilogue& e, std::int64_t row, std::int64_t column)
+      : multiplier_(e.parameters.affine.multiplier),
+        offset_(e.parameters.affine.offset),
+        output_(static_cast<std::uint8_t*>(e.output.data)),
+        residual_(static_cast<const std::uint8_t*>(e.residual.data)),
+        output_stride_(e.output.stride),
+        residual_stride_(e.residual.stride),
+        residual_scale_(e.parameters.residual_scale),
+        low_(e.parameters.activation.low),
+        high_(e.parameters.activation.high),
+        clips_(e.parameters.mode != Mode::kScale),
+        signed_output_(e.output.type == DataType::kInt8),
+        signed_residual_(e.residual.type == DataType::kInt8) {
+    if (!takes(e)) return;
+    multiplier_ += column;
+    offset_ += column;
+    output_ += row * output_stride_ + column;
+    if (residual_ != nullptr) residual_ += row * residual_stride_ + column;
+  }
+
+  /// Writes one chunk of `kRows` rows. `sum_at(row, vector)` gives their sums.
+  template <int kRows, typename SumAt>
+  HWY_INLINE void finish(std::int64_t row, std::int64_t column, const SumAt& sum_at) const {
+    Floats values[kRows * kVectors];
+    const auto change_each = [&](const auto& change) QFUSE_INLINE {
+      unrolled<kRows * kVectors>(
+          [&](int i) QFUSE_INLINE { change(i / kVectors, i % kVectors, values[i]); });
+    };
+    change_each([&](int r, int v, Floats& value) QFUSE_INLINE {
+      value = hn::MulAdd(hn::ConvertTo(kFloats, sum_at(r, v)),
+                         hn::LoadU(kFloats, multiplier_ + column + v * kLanes),
+                         hn::LoadU(kFloats, offset_ + column + v * kLanes));
+    });
+    if (clips_) {
+      const auto add_residual = [&]<typename T>(const T* codes) QFUSE_INLINE {
+        codes += row * residual_stride_ + column;
+        change_each([&](int r, int v, Floats& value) QFUSE_INLINE {
+          const auto loaded =
+              hn::LoadU(hn::Rebind<T, SumTag>(), codes + r * residual_stride_ + v * kLanes);
+          value = hn::MulAdd(hn::ConvertTo(kFloats, hn::PromoteTo(kSums, loaded)),
+                             splat(residual_scale_), value);
+        });
+      };
+      if (residual_ != nullptr && signed_residual_) {
+        add_residual(reinterpret_cast<const std::int8_t*>(residual_));
+      } else if (residual_ != nullptr) {
+        add_residual(residual_);
+      }
+      change_each([&](int /*row*/, int /*vector*/, Floats& value)
+                      QFUSE_INLINE { value = hn::Clamp(value, splat(low_), splat(high_)); });
+    }
+    std::uint8_t* out = output_ + row * output_stride_ + column;
+    if (signed_output_) return store<kRows>(values, reinterpret_cast<std::int8_t*>(out));
+    store<kRows>(values, out);
+  }
+
+ private:
+  // The values are within int32, and saturate on their way to 8 bits.
+  template <int kRows, typename T>
+  HWY_INLINE void store(const Floats* values, T* out) const {
+#if HWY_TARGET == HWY_AVX2
+    // Half the instructions of the portable form, which guards against overflow and packs singly.
+    const auto words = [&](int row) QFUSE_INLINE {
+      return _mm256_packs_epi32(_mm256_cvtps_epi32(values[2 * row].raw),
+                                _mm256_cvtps_epi32(values[2 * row + 1].raw));
+    };
+    unrolled<(kRows + 1) / 2>([&](int pair) QFUSE_INLINE {
+      const bool has_second = 2 * pair + 1 < kRows;
+      const __m256i first = words(2 * pair);
+      const __m256i second = has_second ? words(2 * pair + 1) : first;
+      const __m256i bytes =
+          _mm256_permutevar8x32_epi32(std::is_signed_v<T> ? _mm256_packs_epi16(first, second)
+                                                          : _mm256_packus_epi16(first, second),
+                                      _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+      T* at = out + 2 * pair * output_stride_;
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(at), _mm256_castsi256_si128(bytes));
+      if (!has_second) return;
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(at + output_stride_),
+                       _mm256_extracti128_si256(bytes, 1));
+    });
+#else
+    const hn::Rebind<T, SumTag> bytes;
+    unrolled<kRows * kVectors>([&](int i) QFUSE_INLINE {
+      hn::StoreU(hn::DemoteTo(bytes, hn::NearestInt(values[i])), bytes,
+                 out + i / kVectors * output_stride_ + i % kVectors * kLanes);
+    });
+#endif
+  }
+
+  const float* multiplier_ = nullptr;
+  const float* offset_ = nullptr;
+  std::uint8_t* output_ = nullptr;
+  const std::uint8_t* residual_ = nullptr;
+  std::int64_t output_stride_ = 0;
+  std::int64_t residual_stride_ = 0;
+  float residual_scale_ = 0;
+  float low_ = 0;
+  float high_ = 0;
+  bool clips_ = false;
+  bool signed_output_ = false;
+  bool signed_residual_ = false;
+};
+
+}  // namespace qfuse::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,225 @@
+// Our own matrix kernel for a few rows or a few columns. It reads each column's weights in order,
+// with the depth across the lanes. So transposed weights that come with the call need no packing,
+// and one column leaves no lane idle.
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <memory>
+
+#include "lib/support/cpu.h"
+#include "lib/support/simd.h"
+#include "primitives/product/kernel_table.h"
+#include "primitives/product/kernels/gemm/blocking.h"
+#include "primitives/product/kernels/task_kernel.h"
+#include "primitives/product/weights/byte_matrix.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "primitives/product/kernels/gemm/columns.cc"
+#include <hwy/foreach_target.h>
+
+#include <hwy/highway.h>
+
+#include "primitives/product/kernels/gemm/block-inl.h"
+#include "primitives/product/kernels/gemm/tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace qfuse::detail::HWY_NAMESPACE {
+namespace {
+
+constexpr int kMany = 8;
+
+using Four = hn::Vec<hn::Full128<std::int32_t>>;
+
+template <typename D>
+HWY_INLINE Four add_blocks(D d, hn::Vec<D> sums) {
+  if constexpr (hn::MaxLanes(d) == 4) {
+    return sums;
+  } else {
+    const hn::Half<D> half;
+    return add_blocks(half, hn::Add(hn::LowerHalf(half, sums), hn::UpperHalf(half, sums)));
+  }
+}
+
+/// The totals of four accumulators' lanes.
+HWY_INLINE Four add_lanes(const Accumulator* four) {
+  const auto fold = [](auto d, Sums a, Sums b) QFUSE_INLINE {
+    const auto first = hn::BitCast(d, a);
+    const auto second = hn::BitCast(d, b);
+    return hn::Add(hn::BitCast(kSums, hn::InterleaveLower(d, first, second)),
+                   hn::BitCast(kSums, hn::InterleaveUpper(d, first, second)));
+  };
+  return add_blocks(kSums, fold(hn::Repartition<std::int64_t, SumTag>(),
+                                fold(kSums, four[0].total(), four[1].total()),
+                                fold(kSums, four[2].total(), four[3].total())));
+}
+
+/// One row by kMany columns, or the reverse. The rows end in zeros up to a whole vector.
+template <bool kDots, typename Weight, int kRows, int kColumns>
+HWY_INLINE void multiply_tile(const std::int16_t* const* rows, const std::uint8_t* const* columns,
+                              std::int64_t depth, std::int32_t row_term, std::int32_t* sums) {
+  Tile<kRows, kColumns> tile;
+  for (std::int64_t k = 0; k < depth; k += 2 * kLanes) {
+    tile.for_each([&](int row, int column, Accumulator& sum) QFUSE_INLINE {
+      const auto weights = hn::LoadU(hn::Rebind<Weight, PairTag>(),
+                                     reinterpret_cast<const Weight*>(columns[column]) + k);
+      sum.add_products<kDots>(hn::PromoteTo(kPairs, weights), hn::Load(kPairs, rows[row] + k));
+    });
+  }
+  const hn::Full128<std::int32_t> d;
+  unrolled<kMany / 4>([&](int i) QFUSE_INLINE {
+    hn::StoreU(hn::Sub(add_lanes(tile.sums + 4 * i), hn::Set(d, row_term)), d, sums + 4 * i);
+  });
+}
+
+template <bool kDots>
+class ColumnTask : public GemmTask<ColumnTask<kDots>> {
+  using Base = GemmTask<ColumnTask>;
+  using Base::blocking_, Base::call_, Base::problem_, Base::rows_, Base::scratch_;
+
+ public:
+  using Base::Base;
+
+  void load_rows(const InputCodes& codes, std::int64_t first_row) {
+    inputs_ = this->template gather<std::int16_t>(codes, first_row);
+    // Unsigned weights are read as they are.
+    const std::int32_t zero_point = call_.weights.zero_point + call_.weights.flip;
+    for (std::int64_t row = 0; row < rows_ && call_.weights.packed == nullptr; ++row) {
+      blocking_.row_terms.in(scratch_)[row] =
+          row_term(inputs_ + row * blocking_.input_stride, depth_, false, zero_point);
+    }
+  }
+
+  void run_columns(std::int64_t column, std::int64_t columns) const {
+    if (call_.weights.packed != nullptr) {
+      multiply_many_rows(column, columns);
+    } else if (call_.weights.flip != 0) {
+      multiply_many_columns<std::uint8_t>(column, columns);
+    } else {
+      multiply_many_columns<std::int8_t>(column, columns);
+    }
+    this->finish_sums(0, rows_, column, columns);
+  }
+
+ private:
+  HWY_NOINLINE void multiply_many_rows(std::int64_t column, std::int64_t columns) const {
+    const auto* packed = reinterpret_cast<const std::uint8_t*>(call_.weights.packed);
+    for (std::int64_t row = 0; row < rows_; row += kMany) {
+      std::array<const std::int16_t*, kMany> rows;
+      for (int i = 0; i < kMany; ++i) {
+        rows[i] = inputs_ + std::min(row + i, rows_ - 1) * blocking_.input_stride;
+      }
+      for (std::int64_t j = 0; j < columns; ++j) {
+        const std::uint8_t* weights =
+            packed + (this->group_ * this->columns_ + column + j) * depth_;
+        std::array<std::int32_t, kMany> sums;
+        multiply_tile<kDots, std::int8_t, kMany, 1>(rows.data(), &weights, depth_, 0, sums.data());
+        for (std::int64_t i = 0; i < std::min<std::int64_t>(kMany, rows_ - row); ++i) {
+          blocking_.sums.in(scratch_)[(row + i) * blocking_.pass_columns + j] = sums[i];
+        }
+      }
+    }
+  }
+
+  template <typename Weight>
+  HWY_NOINLINE void multiply_many_columns(std::int64_t column, std::int64_t columns) const {
+    const ByteMatrix matrix = this->batch_item_.weights;
+    const std::int64_t depth = depth_;
+    // Whole vectors of these last columns would reach past the matrix.
+    const std::int64_t overread = round_up(depth, 2 * kLanes) - depth;
+    const std::int64_t readable = this->columns_ - divide_up(overread, matrix.column_step);
+    for (std::int64_t j = 0; j < columns; j += kMany) {
+      std::array<const std::uint8_t*, kMany> weights;
+      unrolled<kMany>([&](int i) QFUSE_INLINE {
+        weights[i] = matrix.from(0, std::min(column + j + i, this->columns_ - 1)).data;
+      });
+      if (column + j + kMany > readable && overread > 0) {
+        auto* copies = reinterpret_cast<std::uint8_t*>(blocking_.packed_weights.in(scratch_));
+        for (const std::uint8_t*& original : weights) {
+          original = static_cast<std::uint8_t*>(std::memcpy(copies, original, depth));
+          copies += blocking_.input_stride;
+        }
+      }
+      for (std::int64_t row = 0; row < rows_; ++row) {
+        const std::int16_t* inputs = inputs_ + row * blocking_.input_stride;
+        multiply_tile<kDots, Weight, 1, kMany>(
+            &inputs, weights.data(), depth, blocking_.row_terms.in(scratch_)[row],
+            blocking_.sums.in(scratch_) + row * blocking_.pass_columns + j);
+      }
+    }
+  }
+
+  const std::int64_t depth_ = problem_.depth();
+  const std::int16_t* inputs_ = nullptr;
+};
+
+TaskRunner<GemmBlocking> column_runner(bool dots) {
+  if (dots) return run_task<ColumnTask<kMayHaveDots>>;
+  return run_task<ColumnTask<false>>;
+}
+
+}  // namespace
+}  // namespace qfuse::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace qfuse::detail {
+namespace {
+
+HWY_EXPORT(column_runner);
+
+/// `[columns, depth]`, and room to read a whole vector at the end.
+class ColumnLayout final : public WeightLayout {
+ public:
+  explicit ColumnLayout(const Problem& p) : depth_(p.depth()), columns_(p.out_channels) {}
+
+  [[nodiscard]] bool same_as(const WeightLayout& other) const override {
+    return dynamic_cast<const ColumnLayout*>(&other) != nullptr;
+  }
+  [[nodiscard]] std::size_t bytes() const override { return depth_ * columns_ + kSlack; }
+  void pack(const Executor& /*executor*/, const std::int8_t* plain,
+            std::byte* packed) const override {
+    copy_dense({reinterpret_cast<const std::uint8_t*>(plain), 1, columns_}, columns_, depth_,
+               packed);
+    std::memset(packed + depth_ * columns_, 0, kSlack);
+  }
+  void unpack(const std::byte* packed, std::int8_t* plain) const override {
+    copy_dense({reinterpret_cast<const std::uint8_t*>(packed), 1, depth_}, depth_, columns_, plain);
+  }
+
+ private:
+  static constexpr std::int64_t kSlack = 32;
+  std::int64_t depth_;
+  std::int64_t columns_;
+};
+
+bool able(const Problem& p, const Cpu& /*cpu*/) {
+  return p.kind != ProductKind::kOneCallMatMul || p.transposed_weights;
+}
+
+float cost(const Problem& p, const Cpu& /*cpu*/) {
+  // Adding up the lanes costs as much as 32 products of each.
+  if (p.kind == ProductKind::kOneCallMatMul) return p.x.input <= 2 && p.depth() >= 16 ? 0.6F : 3;
+  return p.group_out_channels() * (p.depth() + 32) <= 5 * p.depth() && !p.is_depthwise() ? 0.65F
+                                                                                         : 5;
+}
+
+std::shared_ptr<Kernel> make(const ContextState& /*context*/, const Problem& p) {
+  const bool dots = highway_has_dot_products();
+  return make_task_kernel(p, GemmBlocking(p, GemmBlocking::Method::kColumns),
+                          HWY_DYNAMIC_DISPATCH(column_runner)(dots),
+                          highway_implementation("gemm", dots), std::make_shared<ColumnLayout>(p));
+}
+
+}  // namespace
+
+constinit const KernelRow kGemmColumns{.name = "gemm-columns",
+                                       .backend = KernelRow::Backend::kHighway,
+                                       .layout = "columns",
+                                       .able = able,
+                                       .exact = always_exact,
+                                       .cost = cost,
+                                       .make = make};
+
+}  // namespace qfuse::detail
+#endif
