@@ -55,7 +55,8 @@ void add_facts(const OpTraits& traits, const ChannelTerms& terms, Problem& p) {
 KernelCall call_for(const Problem& problem, const Operands& operands) {
   const ConstTensorView& input = operands.input;
   const Region region({"", input});
-  KernelCall call{.input = static_cast<const std::uint8_t*>(input.data)};
+  KernelCall call;
+  call.input = static_cast<const std::uint8_t*>(input.data);
   call.input_end = call.input + (region.count - 1) * region.stride + region.length;
   call.input_flip = input.type == DataType::kInt8 ? kSignBit : 0;
   call.input_zero_point = input.quantization.zero_point + call.input_flip;
@@ -172,14 +173,17 @@ void check_operands(const Names& names, const Problem& problem, const ChannelTer
   if (!workspace.empty() && workspace.data() == nullptr) {
     fail("workspace", "has null data, expected {} bytes", workspace.size());
   }
-  const Region scratch(workspace.data(), workspace.size());
-  check_disjoint("workspace", scratch, input.name, Region(input));
-  check_disjoint("workspace", scratch, output.name, Region(output));
+  const auto check_apart_from_workspace = [&](const TensorArgument& tensor) {
+    if (workspace.empty()) return;
+    check_disjoint("workspace", {workspace.data(), workspace.size()}, tensor.name, Region(tensor));
+  };
+  check_apart_from_workspace(input);
+  check_apart_from_workspace(output);
   if (operands.residual) {
     const TensorArgument residual(names.residual, *operands.residual);
     check_pointer(residual);
     check_disjoint_or_same(output, residual);
-    check_disjoint("workspace", scratch, residual.name, Region(residual));
+    check_apart_from_workspace(residual);
     check_per_tensor(residual, ScaleUse::kDivisor);
   }
   check_scale_ratios(terms, operands, names.scales);

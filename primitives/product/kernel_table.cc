@@ -45,8 +45,14 @@ int cheapest(const RowSet& rows, const Problem& problem, const Cpu& cpu) {
 
 std::string_view tuned_kernel(ContextState& context, const Problem& p) {
   if (context.tuning.empty() || p.route == Route::kOneDnnMatMul) return {};
-  const Measurements* measured = context.layers.measurements(
-      hash_of_layer(p), [&] { return context.tuning.find(p.describe()); });
+  const Measurements* measured = context.layers.measurements(hash_of_layer(p), [&] {
+    const Measurements* found = context.tuning.find(p.describe());
+    if (found != nullptr || !p.few_unsafe_pairs) return found;
+    // The first release's traces do not tell such weights from any other unsafe ones.
+    Problem plain = p;
+    plain.few_unsafe_pairs = false;
+    return context.tuning.find(plain.describe());
+  });
   if (measured == nullptr) return {};
   return nearest(*measured, static_cast<double>(p.batch * p.y.input * p.x.input), p.threads).kernel;
 }

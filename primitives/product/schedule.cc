@@ -59,6 +59,7 @@ void Schedule::add(std::shared_ptr<const Kernel> kernel, std::int64_t rows) {
   Piece& piece = pieces_.at(count_++);
   piece.kernel = std::move(kernel);
   piece.rows = rows;
+  piece.packed_weights = nullptr;
   scratch_bytes_ = std::max(scratch_bytes_, piece.kernel->scratch.bytes());
 }
 

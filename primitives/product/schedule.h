@@ -12,9 +12,12 @@ namespace qfuse::detail {
 
 /// A kernel, and how many of a call's rows it takes. It runs as often as they need.
 struct Piece {
+  // Without initial values, since clearing all of a schedule's pieces shows in the shortest calls.
+  Piece() {}  // NOLINT(modernize-use-equals-default)
+
   std::shared_ptr<const Kernel> kernel;
-  std::int64_t rows = 0;
-  const std::byte* packed_weights = nullptr;
+  std::int64_t rows;
+  const std::byte* packed_weights;
 };
 
 /// The kernels of one call. That is usually one. But oneDNN generates code for each number of rows,

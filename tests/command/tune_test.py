@@ -35,7 +35,7 @@ class Tune(ProgramTest):
         for layer in layers:
             times = {each["name"]: each["us"] for each in layer["candidates"]}
             self.assertLessEqual({"gemm-packed", "gemm-widened", layer["default"]}, set(times))
-            self.assertNotIn("gemm-bytes", times)
+            self.assertNotIn("winograd", times)
             self.assertGreater(min(times.values()), 0)
             self.assertIn(f"\n{layer['chosen']} {layer['key']}\n", self.output.read_text())
             self.assertIn(layer["key"], done.stderr)

@@ -7,7 +7,8 @@ qfuse_add_test(onednn_routes_test
                        onednn_routes_test.cc reproducible_test.cc
                LIBRARIES qfuse_product_tester EACH_ISA)
 qfuse_add_test(product_test
-               SOURCES cache_test.cc every_kernel_test.cc highway_route_test.cc refusal_test.cc
+               SOURCES cache_test.cc every_kernel_test.cc highway_route_test.cc own_kernels_test.cc
+                       refusal_test.cc
                LIBRARIES qfuse_product_tester)
 
 add_executable(table_test table_test.cc $<TARGET_OBJECTS:qfuse>)

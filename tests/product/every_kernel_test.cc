@@ -47,8 +47,9 @@ TEST_P(EveryKernel, IsRightOnAllThatItTakes) {
     EXPECT_EQ(tester.plan(context).kernel(), name);
   };
   const auto check_all = [&] {
-    for (const auto generate : {random_convolution, random_depthwise, random_matmul}) {
-      for_random_cases(generate, 100, check);
+    for (const auto generate : {random_convolution, random_depthwise, random_matmul, random_3x3,
+                                random_narrow, random_decoding}) {
+      for_random_cases(generate, 60, check);
     }
     Random random(0);
     check(Tester(random_plain_layer(random), 0));
@@ -59,9 +60,9 @@ TEST_P(EveryKernel, IsRightOnAllThatItTakes) {
   EXPECT_GT(taken, 0);
 }
 
-TEST(ForcedKernel, IsRefusedWhereItWouldBeInexactOrDoesNotExist) {
+TEST(ForcedKernel, IsRefusedWhereItIsUnableOrDoesNotExist) {
   const Tester tester({.form = Form::kMatMul, .input = {40, 64}, .weights = {64, 64}}, 0);
-  for (const char* name : {"gemm-bytes", "depthwise"}) {
+  for (const char* name : {"winograd", "depthwise"}) {
     EXPECT_TRUE(is_unsupported("kernel", [&] { (void)tester.plan(Context({.kernel = name})); }));
   }
   EXPECT_TRUE(refused("kernel", "is \"gemm\", expected one of onednn-matmul,",

@@ -28,6 +28,12 @@ TEST(HighwayRoute, RandomDepthwiseConvolutions) { check_random(random_depthwise,
 
 TEST(HighwayRoute, RandomMatMuls) { check_random(random_matmul, 300); }
 
+TEST(HighwayRoute, Random3x3Convolutions) { check_random(random_3x3, 120); }
+
+TEST(HighwayRoute, RandomNarrowConvolutions) { check_random(random_narrow, 200); }
+
+TEST(HighwayRoute, RandomDecodingSteps) { check_random(random_decoding, 120); }
+
 TEST(HighwayRoute, LayersOfRealNetworks) {
   const std::vector<Case> layers = {
       {.input = {1, 112, 112, 32},
@@ -49,6 +55,22 @@ TEST(HighwayRoute, LayersOfRealNetworks) {
        .strides = {2, 2},
        .padding = {3, 3, 3, 3}},
       {.input = {1, 7, 7, 256}, .weights = {3, 3, 256, 128}, .padding = Padding::same()},
+      {.input = {1, 30, 41, 64}, .weights = {3, 3, 64, 72}, .padding = Padding::same()},
+      {.input = {1, 28, 28, 144},
+       .weights = {1, 1, 144, 200},
+       .residual = DataType::kUInt8,
+       .bell_shaped_weights = true},
+      {.input = {1, 56, 56, 128},
+       .weights = {3, 3, 4, 128},
+       .padding = Padding::same(),
+       .groups = 32},
+      {.input = {1, 40'000, 1, 1}, .weights = {255, 1, 1, 1}, .padding = Padding::same()},
+      {.input = {1, 90, 300, 24}, .weights = {3, 3, 24, 1}, .padding = Padding::same()},
+      {.form = Form::kMatMul,
+       .input = {1, 1030},
+       .weights = {1030, 1000},
+       .bell_shaped_weights = true},
+      {.form = Form::kOneCallMatMul, .input = {1, 333}, .weights = {333, 4500}},
       {.form = Form::kMatMul,
        .input = {1, 2048},
        .weights = {2048, 1000},

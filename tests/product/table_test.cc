@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <random>
 #include <set>
 
 #include "lib/onednn/kernel_names.h"
@@ -15,9 +16,9 @@ namespace {
 constexpr Cpu kAvx2{.is_x86 = true, .runs_avx2 = true};
 constexpr Cpu kSkylake{.is_x86 = true};
 constexpr Cpu kArm{.is_x86 = false};
-constexpr Cpu kAvxVnni{true, true, DotProducts::kAvxVnni};
-constexpr Cpu kAvx512Vnni{true, false, DotProducts::kAvx512Vnni};
-constexpr Cpu kAmx{true, false, DotProducts::kAmx};
+constexpr Cpu kAvxVnni{true, true, DotProducts::kAvxVnni, true};
+constexpr Cpu kAvx512Vnni{true, false, DotProducts::kAvx512Vnni, true};
+constexpr Cpu kAmx{true, false, DotProducts::kAmx, true};
 
 Problem matmul(std::int64_t rows, std::int64_t depth, std::int64_t columns) {
   return {.x = {.input = rows, .output = rows},
@@ -59,30 +60,48 @@ TEST(Choice, IsPinnedForEachKindOfCpu) {
   constexpr std::string_view kWide = "gemm-widened";
   constexpr std::string_view kInner = "gemm-inner-sums";
   constexpr std::string_view kBytes = "gemm-bytes";
+  constexpr std::string_view kFast = "winograd";
+  constexpr std::string_view kFolds = "narrow-folds";
+  constexpr std::string_view kRuns = "narrow-runs";
+  constexpr std::string_view kColumns = "gemm-columns";
+  const auto trained = [](const Problem& p) { return with(p, &Problem::few_unsafe_pairs, true); };
+  const auto tiny = [](Problem p) {
+    p.x = p.y = {.input = 4, .window = 3, .output = 2};
+    return p;
+  };
   // clang-format off
   const std::vector<Row> rows = {
       {matmul(24, 768, 768), kPacked, kPacked, kPacked, kMatMul},
       {matmul(25, 768, 768), kInner, kInner, kInner, kMatMul},
       {matmul(25, 60, 768), kWide, kWide, kWide, kMatMul},
       {matmul(25, 768, 63), kWide, kWide, kWide, kMatMul},
+      {matmul(25, 768, 2), kColumns, kColumns, kColumns, kMatMul},
+      {trained(matmul(1, 768, 768)), kBytes, kBytes, kPacked, kMatMul},
+      {trained(matmul(128, 768, 768)), kBytes, kBytes, kInner, kMatMul},
       {safe(matmul(1, 768, 768)), kConv, kConv, kPacked, kMatMul},
       {safe(matmul(128, 768, 768)), kConv, kConv, kInner, kMatMul},
-      {safe(matmul(8, 192, 192)), kPacked, kConv, kPacked, kMatMul},
-      {safe(matmul(9, 192, 192)), kBytes, kConv, kPacked, kMatMul},
+      {safe(matmul(8, 192, 192)), kBytes, kConv, kPacked, kMatMul},
       {with(safe(matmul(9, 192, 192)), &Problem::has_residual, true), kConv, kConv, kPacked, kMatMul},
       {with(matmul(9, 192, 192), &Problem::allows_saturation, true), kConv, kConv, kPacked, kMatMul},
       {with(safe(matmul(99, 9999, 99)), &Problem::exact_input_bits, 4), kBytes, kBytes, kInner, kMatMul},
-      {one_call(matmul(255, 64, 64)), kInner, kInner, kInner, kInner},
+      {one_call(matmul(1, 64, 64)), kPacked, kPacked, kPacked, kPacked},
+      {with(one_call(matmul(1, 64, 64)), &Problem::transposed_weights, true), kColumns, kColumns, kColumns, kColumns},
+      {one_call(matmul(255, 64, 64)), kInner, kInner, kInner, kBytes},
       {one_call(matmul(256, 64, 64)), kInner, kInner, kInner, kMatMul},
       {convolution(1, 64, 256), kInner, kInner, kInner, kMatMul},
-      {convolution(3, 64, 64), kInner, kInner, kInner, kConv},
-      {convolution(3, 128, 128, 32), kWide, kWide, kWide, kConv},
-      {safe(convolution(3, 64, 64)), kConv, kConv, kInner, kConv},
+      {convolution(3, 64, 64), kFast, kFast, kFast, kConv},
+      {safe(convolution(3, 64, 64)), kFast, kFast, kFast, kConv},
+      {tiny(trained(convolution(3, 64, 64))), kPacked, kPacked, kPacked, kConv},
+      {convolution(3, 3, 32), kWide, kWide, kWide, kConv},
+      {convolution(3, 128, 128, 32), kFolds, kFolds, kFolds, kConv},
+      {convolution(3, 1, 1), kFolds, kFolds, kFolds, kConv},
+      {convolution(3, 64, 1), kRuns, kRuns, kRuns, kConv},
+      {convolution(16, 1, 192), kInner, kInner, kInner, kConv},
       {safe(convolution(7, 3, 64)), kBytes, kConv, kInner, kConv},
-      {safe(convolution(17, 8, 8)), kBytes, kBytes, kWide, kConv},
-      {safe(convolution(129, 8, 8)), kBytes, kBytes, kWide, kBytes},
+      {safe(convolution(17, 8, 16)), kBytes, kBytes, kWide, kConv},
+      {safe(convolution(129, 3, 16)), kBytes, kBytes, kWide, kBytes},
       {safe(convolution(3, 96, 96, 96)), "depthwise", "depthwise", "depthwise", kConv},
-      {matmul(1 << 20, 512, 512), kInner, kInner, kInner, kInner},
+      {matmul(1 << 20, 512, 512), kInner, kInner, kInner, kBytes},
   };
   // clang-format on
   for (const Row& row : rows) {
@@ -98,17 +117,17 @@ TEST(Choice, IsPinnedForEachKindOfCpu) {
 
 TEST(Choice, KeepsToTheRoute) {
   const auto on = [](Route route) { return with(matmul(128, 768, 768), &Problem::route, route); };
-  EXPECT_EQ(choice(on(Route::kHighway), kAmx), "gemm-inner-sums");
+  EXPECT_EQ(choice(on(Route::kHighway), kAmx), "gemm-bytes");
   EXPECT_EQ(choice(on(Route::kOneDnn), kAvx2), "onednn-convolution");
   EXPECT_EQ(choice(on(Route::kOneDnnMatMul), kAvx2), "onednn-matmul");
-  EXPECT_EQ(choice(on(Route::kHighway), kAmx, "onednn-matmul"), "gemm-inner-sums");
+  EXPECT_EQ(choice(on(Route::kHighway), kAmx, "onednn-matmul"), "gemm-bytes");
 }
 
-TEST(Choice, FollowsATuningOnlyToAnAbleAndExactKernel) {
+TEST(Choice, FollowsATuningOnlyToAnAbleKernel) {
   const Problem problem = matmul(128, 768, 768);
   EXPECT_EQ(choice(problem, kAmx, "gemm-packed"), "gemm-packed");
-  EXPECT_EQ(choice(safe(problem), kAvx2, "gemm-bytes"), "gemm-bytes");
-  for (const char* tuned : {"gemm-bytes", "depthwise", "unknown"}) {
+  EXPECT_EQ(choice(problem, kAvx2, "gemm-bytes"), "gemm-bytes");
+  for (const char* tuned : {"winograd", "depthwise", "unknown"}) {
     EXPECT_EQ(choice(problem, kAvx2, tuned), "gemm-inner-sums");
   }
 }
@@ -117,9 +136,35 @@ TEST(Table, KeepsItsNames) {
   const std::set<std::string_view> names(kernels().begin(), kernels().end());
   EXPECT_EQ(names.size(), kernels().size());
   for (const char* name : {"onednn-matmul", "onednn-convolution", "depthwise", "gemm-packed",
-                           "gemm-widened", "gemm-inner-sums", "gemm-bytes"}) {
+                           "gemm-widened", "gemm-inner-sums", "gemm-bytes", "gemm-columns",
+                           "winograd", "narrow-folds", "narrow-runs"}) {
     EXPECT_TRUE(names.contains(name)) << name;
   }
+}
+
+// An op that needs a second layout has only the first to make it from.
+TEST(Table, EachLayoutOfOurOwnCanBeUndone) {
+  const ContextState context({.threads = 1});
+  int layouts = 0;
+  for (const Problem& p :
+       {convolution(3, 7, 19), convolution(3, 15, 6, 3), convolution(5, 9, 18, 9)}) {
+    std::vector<std::int8_t> plain(p.depth() * p.out_channels);
+    std::minstd_rand random(p.channels);
+    for (std::int8_t& weight : plain)
+      weight = static_cast<std::int8_t>(random() % 3 ? random() >> 8 : 128);
+    for (int position = 0; position < std::ssize(kernels()); ++position) {
+      const KernelRow& row = kernel_row(position);
+      if (row.backend != KernelRow::Backend::kHighway || !row.able(p, kAvx2)) continue;
+      const std::shared_ptr<const WeightLayout> layout = row.make(context, p)->layout;
+      const Buffer packed(layout->bytes_for(plain.data()));
+      layout->pack(context.executor, plain.data(), packed.data());
+      std::vector<std::int8_t> unpacked(plain.size(), 0x55);
+      layout->unpack(packed.data(), unpacked.data());
+      EXPECT_EQ(unpacked, plain) << row.name;
+      ++layouts;
+    }
+  }
+  EXPECT_EQ(layouts, 23);
 }
 
 TEST(OneDnnNames, MeanWhatTheyHaveBeenSeenTo) {

@@ -99,6 +99,53 @@ Case random_depthwise(Random& random) {
   return random_window(random, 1, random.integer(1, 40) / multiplier + 1, multiplier, 12);
 }
 
+Case random_3x3(Random& random) {
+  Case c;
+  choose_fusions(random, c);
+  const bool deep = random.one_in(6);
+  const int64_t channels = deep ? random.integer(60, 140) : random.integer(2, 35);
+  c.groups = deep ? 1 : random.pick<int64_t>({1, 1, 1, 2, 3});
+  c.weights = {3, 3, channels, c.groups * random.pick<int64_t>({random.integer(1, 50), 16, 32})};
+  c.padding = Padding::same();
+  if (random.one_in(2)) {
+    c.padding = {random.integer(0, 7), random.integer(0, 2), random.integer(0, 7),
+                 random.integer(0, 2)};
+  }
+  const int64_t least = c.padding.keep_size ? 1 : 3;
+  const int64_t most = !deep && random.one_in(6) ? 27 : 9;
+  c.input = {random.integer(1, 2), random.integer(least, most), random.integer(least, most),
+             c.groups * channels};
+  return c;
+}
+
+Case random_narrow(Random& random) {
+  const int64_t groups = random.pick<int64_t>({1, 1, 1, 3, 8, 13});
+  const int64_t channels = random.pick<int64_t>({1, 1, 2, 3, 4, 8, groups == 1 ? 37 : 2});
+  Case c = random_window(random, channels, groups, random.integer(1, 5), groups == 1 ? 45 : 12);
+  if (!random.one_in(3)) return c;
+  c.layout = FilterLayout::kHWIO;
+  c.weights = {random.integer(2, 33), 1, channels, groups * random.pick<int64_t>({1, 2, 20})};
+  c.input = {c.input[0], random.integer(1, 150), random.pick<int64_t>({1, 1, 2, 5}), c.input[3]};
+  c.strides = {random.pick<int64_t>({1, 1, 7}), 1};
+  c.padding = Padding::same();
+  return c;
+}
+
+Case random_decoding(Random& random) {
+  Case c{.form = Form::kOneCallMatMul};
+  choose_fusions(random, c);
+  const int64_t heads = random.integer(1, 3);
+  const int64_t depth = random.pick<int64_t>({64, random.integer(1, 40), random.integer(200, 400)});
+  const int64_t columns =
+      random.pick<int64_t>({64, random.integer(1, 40), random.integer(60, 300)});
+  c.input = {heads, random.pick<int64_t>({1, 1, 2, 5}), depth};
+  c.transpose_weights = random.one_in(2);
+  c.weights = c.transpose_weights ? Shape{heads, columns, depth} : Shape{heads, depth, columns};
+  c.weight_type = random.pick({kInt8, kUInt8});
+  if (random.one_in(3)) c.weight_gap = random.integer(1, 20);
+  return c;
+}
+
 Case random_matmul(Random& random) {
   Case c{.form = random.one_in(3) ? Form::kOneCallMatMul : Form::kMatMul};
   choose_fusions(random, c);
@@ -153,6 +200,10 @@ Tester::Tester(const Case& of_case, std::uint64_t seed, Seeding seeding)
   weights = make(spec.weight_type, spec.weights, spec.weight_gap);
   spec.seven_bit_weights&& spec.weight_type == kInt8 ? weights.fill(random, -64, 64)
                                                      : weights.fill(random);
+  for (int64_t i = 0; i < weights.size() && spec.bell_shaped_weights; ++i) {
+    weights.set(i, static_cast<double>(random.integer(-37, 37) + random.integer(-37, 37) +
+                                       random.integer(-37, 37)));
+  }
   choose_quantization(weights, weight_scale);
   if (spec.form != Form::kOneCallMatMul) weights.view.quantization.zero_point = 0;
   for (int64_t c = 0; c < channels && spec.per_channel_weights; ++c) {

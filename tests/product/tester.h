@@ -29,6 +29,8 @@ struct Case {
   Activation activation{};
   bool symmetric = false;
   bool seven_bit_weights = false;
+  /// As trained weights are, with a few pairs that could saturate.
+  bool bell_shaped_weights = false;
   bool per_channel_weights = true;
   bool per_channel_output = false;
   bool residual_in_place = false;
@@ -52,6 +54,12 @@ struct Case {
 Case random_convolution(Random& random);
 Case random_depthwise(Random& random);
 Case random_matmul(Random& random);
+/// Without stride or dilation.
+Case random_3x3(Random& random);
+/// With a few channels or a few in each group, and at times on a tall image.
+Case random_narrow(Random& random);
+/// A one-call matmul of a few rows.
+Case random_decoding(Random& random);
 
 /// A case with full-range data between guard pages, and the reference's result.
 class Tester {

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <cstdlib>
 #include <thread>
 
 #include "lib/support/simd.h"
@@ -19,6 +20,8 @@ void for_each_highway_target(const std::function<void()>& test) {
     choose(target);
     EXPECT_EQ(system_info().highway_target, hwy::TargetName(target));
     test();
+    // An emulated CPU is there for its best target. The others run natively.
+    if (std::getenv("QFUSE_TEST_ISA") != nullptr) break;
   }
   choose(0);
 }

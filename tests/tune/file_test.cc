@@ -80,11 +80,19 @@ TEST_F(TuningFile, AnImageFollowsOneOfAnotherSizeAndPadding) {
             "gemm-packed");
 }
 
-TEST_F(TuningFile, NeverSelectsAKernelThatIsInexactOrUnable) {
-  for (const char* kernel : {"gemm-bytes", "depthwise"}) {
+TEST_F(TuningFile, NeverSelectsAKernelThatIsUnable) {
+  for (const char* kernel : {"winograd", "depthwise"}) {
     EXPECT_EQ(kernel_for(context_with(tuning_header() + entry(kernel, 4) + "end\n"), layer(4)),
               default_);
   }
+}
+
+TEST_F(TuningFile, FromAReleasedTraceServesTrainedWeightsToo) {
+  Case trained = layer(4);
+  trained.bell_shaped_weights = true;
+  const Context context = context_with(good_);
+  EXPECT_EQ(kernel_for(context, trained), "gemm-widened");
+  EXPECT_NE(context.cache_entries().at(0).key.find("pairs=mostly_safe"), std::string::npos);
 }
 
 TEST_F(TuningFile, LeavesTheRouteInCharge) {

@@ -117,7 +117,7 @@ run_bochs() (
   tail -c +1 -f --pid=$bochs output.log &
   while kill -0 $bochs 2>/dev/null && ! guest_is_lost; do sleep 1; done
   kill -KILL -- -$bochs 2>/dev/null || true
-  wait
+  wait 2>/dev/null
 )
 
 # run_in_guest MODEL SCRIPT PATH...

@@ -187,7 +187,8 @@ std::optional<Layer> parse_layer(std::string_view key) {
   layer.convolution.activation = layer.matmul.activation = fields.activation();
   layer.convolution.symmetric = layer.matmul.symmetric = fields.has("zero_points");
   layer.per_channel_output = fields.has("dst_scales");
-  layer.safe_pairs = fields.has("pairs");
+  layer.safe_pairs = fields.text("pairs") == "safe";
+  layer.few_unsafe_pairs = fields.text("pairs") == "mostly_safe";
   layer.large_bias = fields.has("cancels");
   layer.large_sums = fields.has("exact_bits");
   layer.reproducible = fields.has("bits");

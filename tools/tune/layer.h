@@ -34,6 +34,7 @@ struct Layer {
   MatMulOptions matmul;
 
   bool safe_pairs = false;
+  bool few_unsafe_pairs = false;
   bool large_sums = false;
   bool large_bias = false;
   bool reproducible = false;

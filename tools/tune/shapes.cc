@@ -63,7 +63,7 @@ std::vector<Job> common_jobs(int most_threads) {
   // BERT-base.
   for (const auto& [rows, depth, columns] : std::vector<std::array<int, 3>>{
            {1, 768, 768}, {16, 768, 768}, {128, 768, 768}, {128, 768, 3072}, {128, 3072, 768}}) {
-    add(fmt::format("matmul M={} K={} N={} src=uint8 dst=float32", rows, depth, columns));
+    add(fmt::format("matmul M={} K={} N={} src=uint8 dst=float32 pairs=mostly_safe", rows, depth, columns));
   }
   add("one_call_matmul B=12 M=128 K=64 N=128 src=uint8 dst=float32 weights_order=transposed");
   // ResNet-50, ResNeXt-50 and MobileNetV2: size, channels, outputs, groups, window and stride.
@@ -83,7 +83,7 @@ std::vector<Job> common_jobs(int most_threads) {
                                        {14, 576, 96, 1, 1, 1}}) {
     add(fmt::format(
         "convolution N=1 H={0} W={0} C={1} OC={2} groups={3} kernel={4}x{4} strides={5}x{5} "
-        "padding={6},{6},{6},{6} src=uint8 dst=uint8 activation=relu",
+        "padding={6},{6},{6},{6} src=uint8 dst=uint8 activation=relu pairs=mostly_safe",
         size, channels, outputs, groups, window, stride, window / 2));
   }
   return jobs_for(std::move(shapes), most_threads);

@@ -54,7 +54,7 @@ class ByteFinisher {
   }
 
   /// Writes one chunk of `kRows` rows. `sum_at(row, vector)` gives their sums.
-  template <int kRows, typename SumAt>
+  template <int kRows, bool kMayHaveResidual = true, typename SumAt>
   HWY_INLINE void finish(std::int64_t row, std::int64_t column, const SumAt& sum_at) const {
     Floats values[kRows * kVectors];
     const auto change_each = [&](const auto& change) QFUSE_INLINE {
@@ -76,10 +76,12 @@ class ByteFinisher {
                              splat(residual_scale_), value);
         });
       };
-      if (residual_ != nullptr && signed_residual_) {
-        add_residual(reinterpret_cast<const std::int8_t*>(residual_));
-      } else if (residual_ != nullptr) {
-        add_residual(residual_);
+      if constexpr (kMayHaveResidual) {
+        if (residual_ != nullptr && signed_residual_) {
+          add_residual(reinterpret_cast<const std::int8_t*>(residual_));
+        } else if (residual_ != nullptr) {
+          add_residual(residual_);
+        }
       }
       change_each([&](int /*row*/, int /*vector*/, Floats& value)
                       QFUSE_INLINE { value = hn::Clamp(value, splat(low_), splat(high_)); });
@@ -103,15 +105,15 @@ class ByteFinisher {
       const bool has_second = 2 * pair + 1 < kRows;
       const __m256i first = words(2 * pair);
       const __m256i second = has_second ? words(2 * pair + 1) : first;
-      const __m256i bytes =
-          _mm256_permutevar8x32_epi32(std::is_signed_v<T> ? _mm256_packs_epi16(first, second)
-                                                          : _mm256_packus_epi16(first, second),
-                                      _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+      const __m256i bytes = std::is_signed_v<T> ? _mm256_packs_epi16(first, second)
+                                                : _mm256_packus_epi16(first, second);
+      const __m128i low = _mm256_castsi256_si128(bytes);
+      const __m128i high = _mm256_extracti128_si256(bytes, 1);
       T* at = out + 2 * pair * output_stride_;
-      _mm_storeu_si128(reinterpret_cast<__m128i*>(at), _mm256_castsi256_si128(bytes));
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(at), _mm_unpacklo_epi32(low, high));
       if (!has_second) return;
       _mm_storeu_si128(reinterpret_cast<__m128i*>(at + output_stride_),
-                       _mm256_extracti128_si256(bytes, 1));
+                       _mm_unpackhi_epi32(low, high));
     });
 #else
     const hn::Rebind<T, SumTag> bytes;

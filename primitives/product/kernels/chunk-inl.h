@@ -38,6 +38,9 @@ constexpr int kVectors = kChunk / kLanes;
 /// A tile has eight vectors of sums, which leaves half of x86's registers for operands.
 constexpr int kTileRows = 8 / kVectors;
 
+/// Far enough ahead in a stream of weights to cover the latency of main memory.
+constexpr std::int64_t kPrefetchDistance = 3072;
+
 /// Whether the target has 32 vector registers, of a whole chunk each.
 constexpr bool kIsWide = kVectors == 1;
 /// Whether a CPU that runs this target may have VNNI, which highway_has_dot_products() tells.
@@ -145,6 +148,14 @@ template <int kRows, typename Work>
 HWY_INLINE void for_each_halving(std::int64_t end, const Work& work, std::int64_t first = 0) {
   for (; first + kRows <= end; first += kRows) work.template operator()<kRows>(first);
   if constexpr (kRows > 1) for_each_halving<kRows / 2>(end, work, first);
+}
+
+/// Keeps a vector that is used twice in a register. GCC would rather load it again.
+HWY_INLINE Pairs held(Pairs value) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  asm("" : "+v"(value.raw));
+#endif
+  return value;
 }
 
 /// The four bytes at `from`, in each 32-bit lane.

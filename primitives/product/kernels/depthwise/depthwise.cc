@@ -70,7 +70,9 @@ class DepthwiseTask {
                        .chunk_weights = y.window * line_weights,
                        .chunks = chunks,
                        .pixels = std::min(b.stretch_width, b.x.output - first_x_),
-                       .finished_chunks = ByteFinisher::takes(epilogue_) ? channels / kChunk : 0,
+                       .finished_chunks = ByteFinisher::takes(epilogue_) && !problem_.has_residual
+                                              ? channels / kChunk
+                                              : 0,
                        .sums = b.sums.in(scratch_)};
 
     // Output rows one dilation apart have input rows in common, and the lines are a ring of them.

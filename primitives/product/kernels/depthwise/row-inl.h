@@ -32,11 +32,39 @@ struct RowProduct {
   std::int32_t* sums;
 };
 
+/// Adds `kTapPairs` neighbouring pairs of taps. `kShared` pixels read the same entries.
+template <bool kDots, int kShared, int kTapPairs, int kPixels>
+HWY_INLINE void add_taps(const std::int16_t* entries, std::int64_t pixel_step,
+                         const std::int16_t* weights, bool starts, Tile<kPixels>& tile) {
+  constexpr int kEntries = (kPixels - 1) / kShared + kTapPairs;
+  QFUSE_UNROLL
+  for (int v = 0; v < kVectors; ++v) {
+    Pairs codes[kEntries];
+    QFUSE_UNROLL
+    for (int i = 0; i < kEntries; ++i) {
+      codes[i] = hn::Load(kPairs, entries + i * pixel_step + 2 * v * kLanes);
+      if (kShared == 2) codes[i] = held(codes[i]);
+    }
+    QFUSE_UNROLL
+    for (int i = 0; i < kTapPairs * kShared; ++i) {
+      const Pairs taps = held(hn::Load(kPairs, weights + i * kEntry + 2 * v * kLanes));
+      QFUSE_UNROLL
+      for (int pixel = i % kShared; pixel < kPixels; pixel += kShared) {
+        Accumulator& sum = tile.sums[pixel * kVectors + v];
+        const Pairs& pair = codes[i / kShared + pixel / kShared];
+        starts&& i < kShared ? sum.start_with_products(taps, pair)
+                             : sum.add_products<kDots>(taps, pair);
+      }
+    }
+  }
+}
+
 /// If `kTapPairs` is not 0, it is their count, and all steps are one entry.
 template <bool kDots, bool kTwins, int kTapPairs>
 HWY_NOINLINE void multiply_row(const DepthwiseBlocking& b, const RowProduct& product,
                                const ByteFinisher& of_row) {
   constexpr int kShared = kTwins ? 2 : 1;
+  constexpr int kAtOnce = kTapPairs > 0 ? kTapPairs : 1;
   constexpr bool kUnitSteps = kTwins || kTapPairs > 0;
   const RowProduct p = product;
   const ByteFinisher finisher = of_row;
@@ -49,23 +77,9 @@ HWY_NOINLINE void multiply_row(const DepthwiseBlocking& b, const RowProduct& pro
       Tile<kPixels> tile;
       const std::int16_t* weights = p.weights + chunk * p.chunk_weights;
       const std::int64_t start = chunk * chunk_step + first / kShared * pixel_step;
-      const auto add_taps = [&](const std::int16_t* entries, int v, int tap,
-                                bool starts) QFUSE_INLINE {
-        unrolled<kPixels>([&](int pixel) QFUSE_INLINE {
-          const Pairs taps = hn::Load(
-              kPairs, weights + (tap * kShared + pixel % kShared) * kEntry + 2 * v * kLanes);
-          const Pairs codes =
-              hn::Load(kPairs, entries + (tap + pixel / kShared) * pixel_step + 2 * v * kLanes);
-          Accumulator& sum = tile.sums[pixel * kVectors + v];
-          starts ? sum.start_with_products(taps, codes) : sum.add_products<kDots>(taps, codes);
-        });
-      };
       const auto add_line = [&](const std::int16_t* entries, bool starts) QFUSE_INLINE {
-        constexpr int kAtOnce = kTapPairs > 0 ? kTapPairs : 1;
         for (std::int64_t done = 0; done < tap_pairs; done += kAtOnce) {
-          unrolled<kVectors * kAtOnce>([&](int i) QFUSE_INLINE {
-            add_taps(entries, i / kAtOnce, i % kAtOnce, starts && i % kAtOnce == 0);
-          });
+          add_taps<kDots, kShared, kAtOnce>(entries, pixel_step, weights, starts, tile);
           entries += tap_step;
           weights += kAtOnce * kShared * kEntry;
         }
@@ -75,31 +89,33 @@ HWY_NOINLINE void multiply_row(const DepthwiseBlocking& b, const RowProduct& pro
         add_line(p.lines[line] + start, false);
       }
       if (chunk < p.finished_chunks) {
-        finisher.finish<kPixels>(first, chunk * kChunk,
-                                 [&](int pixel, int v) QFUSE_INLINE { return tile.at(pixel, v); });
+        finisher.finish<kPixels, false>(first, chunk * kChunk, [&](int pixel, int v) QFUSE_INLINE {
+          return tile.at(pixel, v);
+        });
       } else {
         tile.store(p.sums + (first * p.chunks + chunk) * kChunk, p.chunks * kChunk);
       }
     }
   };
-  // With 32 registers, 16 sums leave room for their entries and weights.
   if constexpr (kIsWide) {
-    for_each_halving<16>(p.pixels, multiply_tiles);
+    // With 32 registers, 16 sums leave room for the entries that twins share.
+    for_each_halving<kTwins && kTapPairs == 2 ? 16 : kTileRows>(p.pixels, multiply_tiles);
   } else {
     for_each_tile(0, p.pixels, multiply_tiles);
   }
 }
 
-// Windows 3 and 5 wide are nearly all there are.
+// Most windows are 3 or 5 wide. Loops of their own for CPUs before AVX2 would only slow the build.
 template <bool kDots>
 HWY_INLINE auto row_multiplier(const DepthwiseBlocking& b) {
-  if (b.twins && b.tap_pairs == 2) return multiply_row<kDots, true, 2>;
-  if (b.twins && b.tap_pairs == 3) return multiply_row<kDots, true, 3>;
-  if (b.twins) return multiply_row<kDots, true, 0>;
-  if (b.tap_pairs == 2 && b.pixel_entries == 1 && b.tap_entries == 1) {
-    return multiply_row<kDots, false, 2>;
+  if constexpr (kMayHaveDots || !HWY_ARCH_X86) {
+    if (b.twins && b.tap_pairs == 2) return multiply_row<kDots, true, 2>;
+    if (b.twins && b.tap_pairs == 3) return multiply_row<kDots, true, 3>;
+    if (!b.twins && b.tap_pairs == 2 && b.pixel_entries == 1 && b.tap_entries == 1) {
+      return multiply_row<kDots, false, 2>;
+    }
   }
-  return multiply_row<kDots, false, 0>;
+  return b.twins ? multiply_row<kDots, true, 0> : multiply_row<kDots, false, 0>;
 }
 
 /// Widens the packed weights of `channels`. For twins, each pair is followed by the one a tap

@@ -43,7 +43,8 @@ GemmBlocking::GemmBlocking(const Problem& problem, Method of_method)
   cut_into_items(problem);
   cut_into_passes(problem);
   if (problem.transposed_input) turned_rows = scratch.add<std::uint8_t>(block_rows * depth);
-  inputs = scratch.add<std::int16_t>(block_rows * input_stride);
+  inputs = scratch.add<std::int16_t>(
+      round_up(block_rows, method == Method::kColumns ? kRowStep : 1) * input_stride);
   row_terms = scratch.add<std::int32_t>(block_rows);
   if (problem.kind == ProductKind::kOneCallMatMul) {
     packed_weights = scratch.add<std::int8_t>(
@@ -88,8 +89,9 @@ void GemmBlocking::cut_into_passes(const Problem& problem) {
   if (method == Method::kPacked) {
     // Weights that lie row by row are read in long stretches of a few rows.
     if (problem.kind != ProductKind::kOneCallMatMul || problem.transposed_weights) return;
-    pass_columns = balanced(item_columns, 4 * kWidestPass, kChunk);
-    pass_depth = std::min(depth, balanced(depth, kByteWeights / pass_columns, 4));
+    pass_columns = std::min(item_columns, (matrix_rows == 1 ? 32 : 4) * kWidestPass);
+    pass_depth = std::min(
+        depth, balanced(depth, std::max<std::int64_t>(kByteWeights / pass_columns, 16), 4));
     return;
   }
   if (method == Method::kBytes) {

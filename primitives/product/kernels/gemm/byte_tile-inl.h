@@ -79,7 +79,7 @@ struct ByteProduct {
 /// Adds the remainders of the tile's vector `v`, which starts at `column`.
 template <int kRows, int kWidth>
 HWY_INLINE void add_remainders(const ByteProduct& p, const std::uint8_t* codes, std::int64_t column,
-                               int v, Tile<kRows, kWidth>& tile) {
+                               int v, const std::int8_t*& upcoming, Tile<kRows, kWidth>& tile) {
   static constexpr auto kOneLane = [] {
     std::array<std::int32_t, 2 * kChunk> masks{};
     masks[kChunk] = 0xFF;
@@ -87,12 +87,15 @@ HWY_INLINE void add_remainders(const ByteProduct& p, const std::uint8_t* codes, 
   }();
   const std::int64_t lane = column & (kChunk - 1);
   const std::uint32_t* lists = p.index + (column >> 4) * QuadLayout::kLists + (lane >> 3);
-  unrolled<2>([&](int negative) QFUSE_INLINE {
+  QFUSE_UNROLL
+  for (std::int64_t negative = 0; negative < 2; ++negative) {
     const Remainder* const end = p.remainders + lists[2 * negative + (kIsWide ? 2 : 1)];
     for (const Remainder* r = p.remainders + lists[2 * negative]; r != end; ++r) {
-      const Sums mask = hn::LoadU(kSums, kOneLane.data() + kChunk + lane - r->column());
+      const Sums mask = hn::LoadU(kSums, kOneLane.data() + kChunk + lane - r->column);
       const Pairs weight = hn::And(broadcast_pair(r), hn::BitCast(kPairs, mask));
-      const std::uint8_t* code = codes + r->row();
+      // For one row, memory is the bottleneck, and must not be idle meanwhile.
+      if constexpr (kRows == 1) __builtin_prefetch(upcoming += kCacheLine, 0, 2);
+      const std::uint8_t* code = codes + r->row;
       unrolled<kRows>([&](int row) QFUSE_INLINE {
         // The product is not negative and fills the low half of its lane, so it needs no widening.
         const Sums product =
@@ -101,7 +104,7 @@ HWY_INLINE void add_remainders(const ByteProduct& p, const std::uint8_t* codes, 
         negative != 0 ? sum.subtract(product) : sum.add(product);
       });
     }
-  });
+  }
 }
 
 template <bool kDots, int kRows, int kWidth>
@@ -122,6 +125,7 @@ HWY_INLINE void multiply_byte_tile(const ByteProduct& p, const ByteFinisher& fin
           broadcast_pair(four + r * p.code_stride),
           load_quads(weights + v / kVectors * panel_bytes + v % kVectors * 4 * kLanes), sum);
     });
+    if constexpr (kWidth <= kVectors) __builtin_prefetch(weights + kPrefetchDistance);
     four += 4;
     weights += 4 * kChunk;
   } while (four != end);
@@ -132,8 +136,10 @@ HWY_INLINE void multiply_byte_tile(const ByteProduct& p, const ByteFinisher& fin
                         QFUSE_INLINE { sum.add(hn::Set(kSums, p.row_terms[row + r])); });
     }
   } else if (p.index != nullptr) {
-    unrolled<kWidth>([&](int v)
-                         QFUSE_INLINE { add_remainders(p, codes, column + v * kLanes, v, tile); });
+    const std::int8_t* upcoming = p.panels + (column + kWidth * kLanes) * p.depth;
+    unrolled<kWidth>([&](int v) QFUSE_INLINE {
+      add_remainders(p, codes, column + v * kLanes, v, upcoming, tile);
+    });
   }
   if constexpr (kWidth >= kVectors) {
     if (p.finisher != nullptr) {

@@ -22,6 +22,7 @@
 
 #include "primitives/product/kernels/gemm/block-inl.h"
 #include "primitives/product/kernels/gemm/tile-inl.h"
+#include "primitives/product/kernels/totals-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
@@ -29,46 +30,24 @@ namespace {
 
 constexpr int kMany = 8;
 
-using Four = hn::Vec<hn::Full128<std::int32_t>>;
-
-template <typename D>
-HWY_INLINE Four add_blocks(D d, hn::Vec<D> sums) {
-  if constexpr (hn::MaxLanes(d) == 4) {
-    return sums;
-  } else {
-    const hn::Half<D> half;
-    return add_blocks(half, hn::Add(hn::LowerHalf(half, sums), hn::UpperHalf(half, sums)));
-  }
-}
-
-/// The totals of four accumulators' lanes.
-HWY_INLINE Four add_lanes(const Accumulator* four) {
-  const auto fold = [](auto d, Sums a, Sums b) QFUSE_INLINE {
-    const auto first = hn::BitCast(d, a);
-    const auto second = hn::BitCast(d, b);
-    return hn::Add(hn::BitCast(kSums, hn::InterleaveLower(d, first, second)),
-                   hn::BitCast(kSums, hn::InterleaveUpper(d, first, second)));
-  };
-  return add_blocks(kSums, fold(hn::Repartition<std::int64_t, SumTag>(),
-                                fold(kSums, four[0].total(), four[1].total()),
-                                fold(kSums, four[2].total(), four[3].total())));
-}
-
 /// One row by kMany columns, or the reverse. The rows end in zeros up to a whole vector.
 template <bool kDots, typename Weight, int kRows, int kColumns>
-HWY_INLINE void multiply_tile(const std::int16_t* const* rows, const std::uint8_t* const* columns,
+HWY_INLINE void multiply_tile(const std::int16_t* rows, std::int64_t row_step,
+                              const std::uint8_t* columns, std::int64_t column_step,
                               std::int64_t depth, std::int32_t row_term, std::int32_t* sums) {
   Tile<kRows, kColumns> tile;
   for (std::int64_t k = 0; k < depth; k += 2 * kLanes) {
     tile.for_each([&](int row, int column, Accumulator& sum) QFUSE_INLINE {
-      const auto weights = hn::LoadU(hn::Rebind<Weight, PairTag>(),
-                                     reinterpret_cast<const Weight*>(columns[column]) + k);
-      sum.add_products<kDots>(hn::PromoteTo(kPairs, weights), hn::Load(kPairs, rows[row] + k));
+      const auto weights =
+          hn::LoadU(hn::Rebind<Weight, PairTag>(),
+                    reinterpret_cast<const Weight*>(columns) + column * column_step + k);
+      sum.add_products<kDots>(hn::PromoteTo(kPairs, weights),
+                              hn::Load(kPairs, rows + row * row_step + k));
     });
   }
-  const hn::Full128<std::int32_t> d;
   unrolled<kMany / 4>([&](int i) QFUSE_INLINE {
-    hn::StoreU(hn::Sub(add_lanes(tile.sums + 4 * i), hn::Set(d, row_term)), d, sums + 4 * i);
+    hn::StoreU(hn::Sub(add_lanes(tile.sums + 4 * i), hn::Set(kFour, row_term)), kFour,
+               sums + 4 * i);
   });
 }
 
@@ -105,15 +84,14 @@ class ColumnTask : public GemmTask<ColumnTask<kDots>> {
   HWY_NOINLINE void multiply_many_rows(std::int64_t column, std::int64_t columns) const {
     const auto* packed = reinterpret_cast<const std::uint8_t*>(call_.weights.packed);
     for (std::int64_t row = 0; row < rows_; row += kMany) {
-      std::array<const std::int16_t*, kMany> rows;
-      for (int i = 0; i < kMany; ++i) {
-        rows[i] = inputs_ + std::min(row + i, rows_ - 1) * blocking_.input_stride;
-      }
+      // The block has room for whole tiles, whose surplus sums are dropped.
+      const std::int16_t* rows = inputs_ + row * blocking_.input_stride;
       for (std::int64_t j = 0; j < columns; ++j) {
         const std::uint8_t* weights =
             packed + (this->group_ * this->columns_ + column + j) * depth_;
         std::array<std::int32_t, kMany> sums;
-        multiply_tile<kDots, std::int8_t, kMany, 1>(rows.data(), &weights, depth_, 0, sums.data());
+        multiply_tile<kDots, std::int8_t, kMany, 1>(rows, blocking_.input_stride, weights, 0,
+                                                    depth_, 0, sums.data());
         for (std::int64_t i = 0; i < std::min<std::int64_t>(kMany, rows_ - row); ++i) {
           blocking_.sums.in(scratch_)[(row + i) * blocking_.pass_columns + j] = sums[i];
         }
@@ -128,23 +106,23 @@ class ColumnTask : public GemmTask<ColumnTask<kDots>> {
     // Whole vectors of these last columns would reach past the matrix.
     const std::int64_t overread = round_up(depth, 2 * kLanes) - depth;
     const std::int64_t readable = this->columns_ - divide_up(overread, matrix.column_step);
-    for (std::int64_t j = 0; j < columns; j += kMany) {
-      std::array<const std::uint8_t*, kMany> weights;
-      unrolled<kMany>([&](int i) QFUSE_INLINE {
-        weights[i] = matrix.from(0, std::min(column + j + i, this->columns_ - 1)).data;
-      });
-      if (column + j + kMany > readable && overread > 0) {
-        auto* copies = reinterpret_cast<std::uint8_t*>(blocking_.packed_weights.in(scratch_));
-        for (const std::uint8_t*& original : weights) {
-          original = static_cast<std::uint8_t*>(std::memcpy(copies, original, depth));
-          copies += blocking_.input_stride;
-        }
+    const std::int64_t input_stride = blocking_.input_stride;
+    for (std::int64_t row = 0; row < rows_; ++row) {
+      const std::int16_t* inputs = inputs_ + row * input_stride;
+      const std::int32_t term = blocking_.row_terms.in(scratch_)[row];
+      std::int32_t* sums = blocking_.sums.in(scratch_) + row * blocking_.pass_columns;
+      std::int64_t j = 0;
+      for (; j < columns && column + j + kMany <= readable; j += kMany) {
+        multiply_tile<kDots, Weight, 1, kMany>(inputs, 0, matrix.from(0, column + j).data,
+                                               matrix.column_step, depth, term, sums + j);
       }
-      for (std::int64_t row = 0; row < rows_; ++row) {
-        const std::int16_t* inputs = inputs_ + row * blocking_.input_stride;
-        multiply_tile<kDots, Weight, 1, kMany>(
-            &inputs, weights.data(), depth, blocking_.row_terms.in(scratch_)[row],
-            blocking_.sums.in(scratch_) + row * blocking_.pass_columns + j);
+      for (; j < columns; j += kMany) {
+        auto* copies = reinterpret_cast<std::uint8_t*>(blocking_.packed_weights.in(scratch_));
+        for (std::int64_t i = 0; i < std::min<std::int64_t>(kMany, columns - j); ++i) {
+          std::memcpy(copies + i * input_stride, matrix.from(0, column + j + i).data, depth);
+        }
+        multiply_tile<kDots, Weight, 1, kMany>(inputs, 0, copies, input_stride, depth, term,
+                                               sums + j);
       }
     }
   }

@@ -41,6 +41,31 @@ class WordTask : public GemmTask<WordTask> {
   }
 
   void run_columns(std::int64_t column, std::int64_t columns) const {
+    const bool skips_packing = blocking_.matrix_rows == 1 && blocking_.method == Method::kPacked &&
+                               call_.weights.packed == nullptr && !problem_.transposed_weights;
+    const std::int64_t unpacked = skips_packing ? columns / kUnpackedColumns * kUnpackedColumns : 0;
+    if (unpacked > 0) run_unpacked(column, unpacked);
+    if (unpacked < columns) run_panels(column + unpacked, columns - unpacked);
+  }
+
+ private:
+  void run_unpacked(std::int64_t column, std::int64_t columns) const {
+    const GemmBlocking& b = blocking_;
+    const std::int16_t* inputs = b.inputs.in(scratch_);
+    std::int32_t* sums = b.sums.in(scratch_);
+    std::fill_n(sums, columns,
+                row_term(inputs, b.depth, false, -call_.weights.zero_point - kSignBit));
+    for (std::int64_t k = 0; k < problem_.channels; k += b.pass_depth) {
+      for (std::int64_t i = 0; i < columns; i += kUnpackedColumns) {
+        multiply_unpacked(inputs + k, batch_item_.weights.from(k, column + i),
+                          call_.weights.flip ^ kSignBit,
+                          std::min(b.pass_depth, problem_.channels - k), sums + i);
+      }
+    }
+    finish_sums(0, 1, column, columns);
+  }
+
+  void run_panels(std::int64_t column, std::int64_t columns) const {
     const GemmBlocking& b = blocking_;
     const bool is_constant = call_.weights.packed != nullptr;
     std::int16_t* widened = b.weights.in(scratch_);
@@ -85,7 +110,6 @@ class WordTask : public GemmTask<WordTask> {
     }
   }
 
- private:
   const std::int8_t* constant_panels(std::int64_t column) const {
     return reinterpret_cast<const std::int8_t*>(call_.weights.packed) +
            (group_ * columns_ + column) * blocking_.depth;

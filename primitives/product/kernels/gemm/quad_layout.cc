@@ -36,7 +36,8 @@ void trim_row(std::int8_t* row, std::int64_t depth, Lists& lists) {
       const bool negative = row[larger] < 0;
       row[larger] = static_cast<std::int8_t>(row[larger] + (negative ? excess : -excess));
       lists[2 * negative + (i >= kRowBytes / 2)].push_back(
-          Remainder::of(depth + larger % 4, i / 4, excess));
+          {static_cast<std::uint8_t>(excess), static_cast<std::uint8_t>(i / 4),
+           static_cast<std::uint16_t>(depth + larger % 4)});
     }
   }
 }
@@ -102,8 +103,8 @@ void QuadLayout::unpack(const std::byte* packed, std::int8_t* plain) const {
     }
     for (int list = 0; list < kLists; ++list, ++index) {
       for (const Remainder r : std::span(remainders + index[0], remainders + index[1])) {
-        std::int8_t& weight = out[r.row() * stride + r.column()];
-        weight = static_cast<std::int8_t>(weight + (list < 2 ? r.magnitude() : -r.magnitude()));
+        std::int8_t& weight = out[r.row * stride + r.column];
+        weight = static_cast<std::int8_t>(weight + (list < 2 ? r.magnitude : -r.magnitude));
       }
     }
   }

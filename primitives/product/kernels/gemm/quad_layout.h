@@ -12,18 +12,13 @@ namespace qfuse::detail {
 
 /// What was taken off one weight so that its pair cannot saturate.
 struct Remainder {
-  static constexpr std::int64_t kDeepest = 1 << 20;
+  static constexpr std::int64_t kDeepest = 1 << 16;
 
-  /// The magnitude is the lowest byte, so that a mask leaves it ready to be multiplied.
-  static Remainder of(std::int64_t row, std::int64_t column, int magnitude) {
-    return {static_cast<std::uint32_t>(row << 12 | column << 8 | magnitude)};
-  }
-  [[nodiscard]] std::int64_t row() const { return bits >> 12; }
+  /// This is the lowest byte, so that a mask leaves it ready to be multiplied.
+  std::uint8_t magnitude;
   /// Within its panel.
-  [[nodiscard]] std::int64_t column() const { return bits >> 8 & 15; }
-  [[nodiscard]] int magnitude() const { return static_cast<int>(bits & 127); }
-
-  std::uint32_t bits;
+  std::uint8_t column;
+  std::uint16_t row;
 };
 
 /// The weights of our 8-bit kernel: panels as pack_quads() writes them. Without VNNI, pairs that

@@ -23,6 +23,7 @@
 
 #include "primitives/product/kernels/chunk-inl.h"
 #include "primitives/product/kernels/gemm/blocking.h"
+#include "primitives/product/weights/byte_matrix.h"
 #if HWY_TARGET == HWY_AVX2 && HWY_ARCH_X86_64
 #include "primitives/product/kernels/gemm/tile_avx2.h"
 #endif
@@ -101,8 +102,6 @@ HWY_INLINE void add_steps(const PanelProduct& p, const std::int16_t* inputs,
         s[3].first.raw, s[4].first.raw, s[5].first.raw, s[6].first.raw, s[7].first.raw);
   }
 #endif
-  // Far enough ahead to cover the latency of main memory.
-  constexpr std::int64_t kPrefetchDistance = 3072;
   const std::int16_t* const end = inputs + p.depth;
   const std::int8_t* packed = p.packed;
   const std::int16_t* widened = p.widened;
@@ -187,6 +186,49 @@ HWY_NOINLINE inline void multiply_one_row(const std::int16_t* inputs, const std:
     hn::Store(continues ? hn::Add(sum.total(), hn::Load(kSums, out))
                         : hn::Sub(sum.total(), hn::Set(kSums, row_term)),
               kSums, out);
+  });
+}
+
+/// multiply_unpacked() takes a whole cache line of each row of weights, where registers allow.
+constexpr int kUnpackedLoads = kLanes == 8 ? 2 : 1;
+constexpr std::int64_t kUnpackedColumns = kUnpackedLoads * 4 * kLanes;
+
+/// Adds one row times kUnpackedColumns columns of `[depth, N]` weights to `sums`. The weights count
+/// as `byte ^ flip`, unsigned.
+HWY_NOINLINE inline void multiply_unpacked(const std::int16_t* inputs, const ByteMatrix& matrix,
+                                           std::uint8_t flip, std::int64_t depth,
+                                           std::int32_t* sums) {
+  const Bytes flips = hn::Set(kBytes, flip);
+  const Bytes zero = hn::Zero(kBytes);
+  const std::int64_t step = matrix.row_step;
+  const std::uint8_t* weights = matrix.data;
+  Tile<kUnpackedLoads, 4> tile;
+  for (std::int64_t k = 0; k < depth; k += 2, weights += 2 * step) {
+    // The next stretch of the depth. The CPU does not fetch ahead over such strides.
+    __builtin_prefetch(weights + depth * step, 0, 2);
+    __builtin_prefetch(weights + (depth + 1) * step, 0, 2);
+    // The input that follows an odd depth is 0.
+    const std::uint8_t* next = k + 1 < depth ? weights + step : weights;
+    const Pairs pair = broadcast_pair(inputs + k);
+    unrolled<kUnpackedLoads>([&](int i) QFUSE_INLINE {
+      const Bytes first = hn::Xor(hn::LoadU(kBytes, weights + i * 4 * kLanes), flips);
+      const Bytes second = hn::Xor(hn::LoadU(kBytes, next + i * 4 * kLanes), flips);
+      const auto add = [&](Bytes both, Accumulator* two) QFUSE_INLINE {
+        two[0].add_products(pair, hn::BitCast(kPairs, hn::InterleaveLower(kBytes, both, zero)));
+        two[1].add_products(pair, hn::BitCast(kPairs, hn::InterleaveUpper(kBytes, both, zero)));
+      };
+      add(hn::InterleaveLower(kBytes, first, second), tile.sums + 4 * i);
+      add(hn::InterleaveUpper(kBytes, first, second), tile.sums + 4 * i + 2);
+    });
+  }
+  // Interleaving keeps to blocks of 128 bits, so each vector has four columns of each block.
+  HWY_ALIGN std::int32_t mixed[kUnpackedColumns];
+  tile.store(mixed, 4 * kLanes);
+  const hn::Full128<std::int32_t> four;
+  unrolled<kUnpackedColumns / 4>([&](int i) QFUSE_INLINE {
+    const std::int32_t* from =
+        mixed + i / kLanes * 4 * kLanes + i % 4 * kLanes + i % kLanes / 4 * 4;
+    hn::Store(hn::Add(hn::Load(four, from), hn::Load(four, sums + 4 * i)), four, sums + 4 * i);
   });
 }
 

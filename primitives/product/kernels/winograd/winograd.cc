@@ -327,7 +327,9 @@ float cost(const Problem& p, const Cpu& cpu) {
                                           divide_up(p.x.output, Patch::kSide));
   const auto inputs = static_cast<float>(p.group_channels());
   const auto outputs = static_cast<float>(round_up(p.group_out_channels(), kChunk));
-  const float products = Patch::kPositions * (patches + 3.5F) * (1 + 9 / inputs + 5 / outputs);
+  float products = Patch::kPositions * (patches + 3.5F) * (1 + 9 / inputs + 5 / outputs);
+  // The other kernels can leave out half a panel, though not at half the cost.
+  if (p.group_out_channels() <= kChunk / 2) products *= 1.4F;
   // With VNNI, oneDNN's direct kernel is within reach, and only a measurement can tell.
   return std::max(products / (9 * static_cast<float>(p.rows())),
                   cpu.has_dot_products() ? 0.45F : 0);

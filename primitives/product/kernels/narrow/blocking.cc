@@ -1,69 +1,15 @@
-#include "primitives/product/kernels/shuffles/blocking.h"
+#include "primitives/product/kernels/narrow/blocking.h"
 
 #include <algorithm>
 #include <numeric>
 
 #include "lib/support/integers.h"
 #include "primitives/product/kernel.h"
-#include "primitives/product/weights/panel_layout.h"
 
 namespace qfuse::detail {
 namespace {
 
 constexpr std::int64_t kLoadBytes = 16;
-
-std::int64_t pixels_in_fold(const Problem& p) { return kChunk / std::gcd(kChunk, p.out_channels); }
-
-// A run is the taps that are paired with each other: those that are evenly spaced in memory.
-PanelLayout::Sizes panel_sizes(const Problem& p) {
-  std::int64_t run = p.group_channels();
-  if (run == 1) {
-    run = p.x.window > 1 ? p.x.window : p.y.window;
-  } else if (p.groups == 1 && p.x.dilation == 1) {
-    run *= p.x.window;
-  }
-  return {.columns = pixels_in_fold(p) * p.out_channels,
-          .runs = p.depth() / run,
-          .run_length = run,
-          .padded_run_length = round_up(run, 2)};
-}
-
-/// Panels of the weights, repeated for each pixel of a fold.
-class FoldLayout final : public WeightLayout {
- public:
-  explicit FoldLayout(const Problem& p)
-      : panels_(panel_sizes(p)),
-        depth_(p.depth()),
-        columns_(p.out_channels),
-        pixels_(pixels_in_fold(p)) {}
-
-  [[nodiscard]] bool same_as(const WeightLayout& other) const override {
-    return dynamic_cast<const FoldLayout*>(&other) != nullptr;
-  }
-  [[nodiscard]] std::size_t bytes() const override { return panels_.bytes(); }
-
-  void pack(const Executor& executor, const std::int8_t* plain, std::byte* packed) const override {
-    std::vector<std::int8_t> repeated(depth_ * pixels_ * columns_);
-    for (std::int64_t i = 0; i < depth_ * pixels_; ++i) {
-      std::copy_n(plain + i / pixels_ * columns_, columns_, &repeated[i * columns_]);
-    }
-    panels_.pack(executor, repeated.data(), packed);
-  }
-
-  void unpack(const std::byte* packed, std::int8_t* plain) const override {
-    std::vector<std::int8_t> repeated(depth_ * pixels_ * columns_);
-    panels_.unpack(packed, repeated.data());
-    for (std::int64_t k = 0; k < depth_; ++k) {
-      std::copy_n(&repeated[k * pixels_ * columns_], columns_, plain + k * columns_);
-    }
-  }
-
- private:
-  PanelLayout panels_;
-  std::int64_t depth_;
-  std::int64_t columns_;
-  std::int64_t pixels_;
-};
 
 // Where the window of a fold's `column` starts, from that of its first.
 std::int64_t lane_offset(const Problem& p, std::int64_t x_stride, std::int64_t column) {
@@ -73,30 +19,38 @@ std::int64_t lane_offset(const Problem& p, std::int64_t x_stride, std::int64_t c
 
 }  // namespace
 
-bool ShuffleBlocking::fits(const Problem& problem) {
+bool NarrowBlocking::fits(const Problem& problem) {
   constexpr std::int64_t kLargestCopy = 1 << 20;
   constexpr std::int64_t kMostColumns = 4096;
   const Problem p = problem.as_row();
   return capped_product({p.y.span(), p.x.span() + kChunk * p.x.stride, p.channels}) <=
              kLargestCopy &&
-         pixels_in_fold(p) * p.out_channels <= kMostColumns && p.depth() <= kMostColumns;
+         pixels_in_fold(p) * p.out_channels <= kMostColumns &&
+         p.depth() * pixels_in_fold(p) * p.out_channels <= 4 * kLargestCopy;
 }
 
-std::int64_t ShuffleBlocking::loads_per_vector(const Problem& p) {
+std::int64_t NarrowBlocking::loads_per_vector(const Problem& p) {
   // A tall image may be walked along its other axis.
   const std::int64_t stride = p.x.window == 1 ? std::max(p.x.stride, p.y.stride) : p.x.stride;
   return std::min<std::int64_t>(divide_up(lane_offset(p, stride, 7) + 2, kLoadBytes), 8);
 }
 
-std::shared_ptr<const WeightLayout> ShuffleBlocking::layout(const Problem& problem) {
-  return std::make_shared<FoldLayout>(problem);
+std::int64_t NarrowBlocking::pixels_in_fold(const Problem& p) {
+  return kChunk / std::gcd(kChunk, p.out_channels);
 }
 
-ShuffleBlocking::ShuffleBlocking(const Problem& problem, int lanes)
-    : y(problem.as_row().y),
+std::int64_t NarrowBlocking::run_of(const Problem& p) {
+  if (p.group_channels() == 1) return p.x.window > 1 ? p.x.window : p.y.window;
+  return p.group_channels() * (p.groups == 1 && p.x.dilation == 1 ? p.x.window : 1);
+}
+
+NarrowBlocking::NarrowBlocking(const Problem& problem, Method of_method, int lanes)
+    : method(of_method),
+      y(problem.as_row().y),
       x(problem.as_row().x),
       fold_pixels(pixels_in_fold(problem)),
       fold_columns(fold_pixels * problem.out_channels),
+      run_length(run_of(problem)),
       tasks(useful_threads(problem)) {
   cut_into_items(problem);
   const auto offset_of = [&](std::int64_t k) {
@@ -105,25 +59,31 @@ ShuffleBlocking::ShuffleBlocking(const Problem& problem, int lanes)
         tap / x.window * y.dilation * copy_width + tap % x.window * x.dilation;
     return static_cast<std::int32_t>(pixel * problem.channels + k % problem.group_channels());
   };
-  const PanelLayout::Sizes sizes = panel_sizes(problem);
-  for (std::int64_t run = 0; run < sizes.runs; ++run) {
-    for (std::int64_t k = 0; k < sizes.run_length; k += 2) {
-      pair_offsets.push_back(offset_of(run * sizes.run_length + k));
+  for (std::int64_t run = 0; run < problem.depth(); run += run_length) {
+    for (std::int64_t k = 0; k < run_length; k += method == Method::kFolds ? 2 : run_length) {
+      tap_offsets.push_back(offset_of(run + k));
     }
   }
-  const std::int64_t pair_distance = sizes.run_length > 1 ? offset_of(1) : 0;
-  plan_loads(problem, lanes, pair_distance);
+  // Loads reach past the last window, to bytes whose weights are 0 or whose sums are dropped.
+  std::int64_t overread = kRunPixels * x.stride * problem.channels + kRunStep;
+  if (method == Method::kFolds) {
+    const std::int64_t pair_distance = run_length > 1 ? offset_of(1) : 0;
+    plan_loads(problem, lanes, pair_distance);
+    overread = pair_distance + kLoadBytes;
+  } else {
+    for (std::int64_t i = 0; i < problem.out_channels; ++i) {
+      load_offsets.push_back(static_cast<std::int32_t>(lane_offset(problem, x.stride, i)));
+    }
+  }
 
-  // The last tap of an odd run has a partner whose weight is 0.
   const std::int64_t copy_rows = (band_rows - 1) * y.stride + y.span();
-  copy = scratch.add<std::uint8_t>(copy_rows * copy_width * problem.channels + pair_distance +
-                                   kLoadBytes);
+  copy = scratch.add<std::uint8_t>(copy_rows * copy_width * problem.channels + overread);
   epilogue_arrays = scratch.add<std::byte>(fold_pixels > 1 ? epilogue_bytes(fold_columns) : 0);
   column_terms = scratch.add<std::int32_t>(fold_columns);
-  sums = scratch.add<std::int32_t>(strip_folds * fold_columns);
+  sums = scratch.add<std::int32_t>(strip_folds * fold_columns + kRunPixels * problem.out_channels);
 }
 
-void ShuffleBlocking::cut_into_items(const Problem& p) {
+void NarrowBlocking::cut_into_items(const Problem& p) {
   constexpr std::int64_t kCopyBytes = 64 << 10;
   constexpr std::int64_t kStripSums = 2048;
   constexpr std::int64_t kItemsPerTask = 4;
@@ -148,7 +108,7 @@ void ShuffleBlocking::cut_into_items(const Problem& p) {
   tasks = static_cast<int>(std::min<std::int64_t>(tasks, items));
 }
 
-void ShuffleBlocking::plan_loads(const Problem& p, int lanes, std::int64_t pair_distance) {
+void NarrowBlocking::plan_loads(const Problem& p, int lanes, std::int64_t pair_distance) {
   const auto wanted_byte = [&](std::int64_t vector, int slot) {
     return lane_offset(p, x.stride, vector * lanes + slot / 2) + slot % 2 * pair_distance;
   };

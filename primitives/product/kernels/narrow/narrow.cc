@@ -1,93 +1,36 @@
-// Our own kernel for convolutions with a few channels, or a few in each group. Its lanes are
-// neighbouring elements of the output, whichever pixels and groups those belong to. A shuffle
-// brings each lane the two input codes that it needs.
+// Our own kernel for convolutions with a few channels, or a few in each group. The matrix kernels
+// would leave most lanes idle there, and gather far more than they multiply.
 
 #include <algorithm>
 #include <bit>
 #include <cstring>
 #include <memory>
-#include <span>
 #include <utility>
 
 #include "lib/support/cpu.h"
 #include "lib/support/simd.h"
 #include "primitives/product/kernel_table.h"
-#include "primitives/product/kernels/shuffles/blocking.h"
+#include "primitives/product/kernels/narrow/blocking.h"
+#include "primitives/product/kernels/narrow/layouts.h"
 #include "primitives/product/kernels/task_kernel.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "primitives/product/kernels/shuffles/shuffles.cc"
+#define HWY_TARGET_INCLUDE "primitives/product/kernels/narrow/narrow.cc"
 #include <hwy/foreach_target.h>
 
 #include <hwy/highway.h>
 
-#include "primitives/product/kernels/chunk-inl.h"
+#include "primitives/product/kernels/narrow/strip-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
 namespace {
 
-/// Neighbouring folds of one output row.
-struct Strip {
-  const std::uint8_t* corner;
-  std::int64_t fold_step;
-  std::int64_t folds;
-  const std::int8_t* weights;
-  const std::int32_t* column_terms;
-  std::int32_t* sums;
-};
-
-/// `kLoads`, if not 0, is ShuffleBlocking::loads.
-template <bool kDots, int kLoads>
-HWY_NOINLINE void multiply_strip(const ShuffleBlocking& b, const Strip& strip) {
-  const Strip s = strip;
-  const std::int64_t loads = kLoads > 0 ? kLoads : b.loads;
-  const std::int64_t columns = b.fold_columns;
-  const std::span<const std::int32_t> pair_offsets = b.pair_offsets;
-  for_each_tile(0, s.folds, [&]<int kFolds>(std::int64_t first) QFUSE_INLINE {
-    const std::int8_t* weights = s.weights;
-    const std::int32_t* offsets = b.load_offsets.data();
-    const std::uint8_t* shuffles = b.shuffles.data();
-    for (std::int64_t column = 0; column < columns; column += kChunk) {
-      Tile<kFolds> tile;
-      tile.for_each([&](int /*fold*/, int v, Accumulator& sum) QFUSE_INLINE {
-        sum.first = hn::Load(kSums, s.column_terms + column + v * kLanes);
-      });
-      for (const std::int32_t pair_offset : pair_offsets) {
-        const std::uint8_t* codes = s.corner + first * s.fold_step + pair_offset;
-        unrolled<kVectors>([&](int v) QFUSE_INLINE {
-          const auto pick = [&](int fold, std::int64_t load) QFUSE_INLINE {
-            return hn::TableLookupBytesOr0(
-                load_in_each_block(codes + fold * s.fold_step + offsets[v * loads + load]),
-                hn::LoadU(kBytes, shuffles + (v * loads + load) * 4 * kLanes));
-          };
-          Bytes pairs[kFolds];
-          unrolled<kFolds>([&](int fold) QFUSE_INLINE { pairs[fold] = pick(fold, 0); });
-          for (std::int64_t load = 1; load < loads; ++load) {
-            unrolled<kFolds>([&](int fold) QFUSE_INLINE {
-              pairs[fold] = hn::Or(pairs[fold], pick(fold, load));
-            });
-          }
-          const Pairs taps = load_weight_pairs(weights + 2 * v * kLanes);
-          unrolled<kFolds>([&](int fold) QFUSE_INLINE {
-            tile.sums[fold * kVectors + v].template add_products<kDots>(
-                hn::BitCast(kPairs, pairs[fold]), taps);
-          });
-        });
-        weights += 2 * kChunk;
-      }
-      tile.store(s.sums + first * columns + column, columns);
-      offsets += kVectors * loads;
-      shuffles += kChunk * 4 * loads;
-    }
-  });
-}
-
 template <bool kDots>
-class ShuffleTask {
+class NarrowTask {
  public:
-  ShuffleTask(const Problem& problem, const ShuffleBlocking& blocking, const KernelCall& call,
-              std::byte* scratch)
+  NarrowTask(const Problem& problem, const NarrowBlocking& blocking, const KernelCall& call,
+             std::byte* scratch)
       : problem_(problem), b_(blocking), call_(call), scratch_(scratch), epilogue_(call.epilogue) {
     const std::int64_t channels = problem.out_channels;
     std::int32_t* terms = b_.column_terms.in(scratch);
@@ -154,7 +97,11 @@ class ShuffleTask {
                       reinterpret_cast<const std::int8_t*>(call_.weights.packed),
                       b_.column_terms.in(scratch_),
                       sums};
-    b_.loads == 1 ? multiply_strip<kDots, 1>(b_, strip) : multiply_strip<kDots, 0>(b_, strip);
+    if (b_.method == NarrowBlocking::Method::kRuns) {
+      multiply_runs<kDots>(b_, strip);
+    } else {
+      b_.loads == 1 ? multiply_folds<kDots, 1>(b_, strip) : multiply_folds<kDots, 0>(b_, strip);
+    }
     epilogue_.output.data = call_.epilogue.output.from(first_pixel).data;
     epilogue_.residual.data = call_.epilogue.residual.from(first_pixel).data;
     const std::int64_t columns = b_.fold_columns;
@@ -163,16 +110,16 @@ class ShuffleTask {
   }
 
   const Problem& problem_;
-  const ShuffleBlocking& b_;
+  const NarrowBlocking& b_;
   const KernelCall& call_;
   std::byte* scratch_;
   /// Its rows are the folds of the strip that is being worked on.
   Epilogue epilogue_;
 };
 
-TaskRunner<ShuffleBlocking> shuffle_runner(bool dots) {
-  if (dots) return run_task<ShuffleTask<kMayHaveDots>>;
-  return run_task<ShuffleTask<false>>;
+TaskRunner<NarrowBlocking> narrow_runner(bool dots) {
+  if (dots) return run_task<NarrowTask<kMayHaveDots>>;
+  return run_task<NarrowTask<false>>;
 }
 
 }  // namespace
@@ -183,43 +130,69 @@ HWY_AFTER_NAMESPACE();
 namespace qfuse::detail {
 namespace {
 
-HWY_EXPORT(shuffle_runner);
+HWY_EXPORT(narrow_runner);
+
+using Method = NarrowBlocking::Method;
 
 bool able(const Problem& p, const Cpu& /*cpu*/) {
-  return p.kind == ProductKind::kConvolution && ShuffleBlocking::fits(p);
+  return p.kind == ProductKind::kConvolution && NarrowBlocking::fits(p);
 }
 
-float cost(const Problem& p, const Cpu& /*cpu*/) {
-  const std::int64_t loads = ShuffleBlocking::loads_per_vector(p);
+// `operations` are for eight outputs and two taps. A matrix kernel needs about 4 for half a tile,
+// and for its gathering.
+float cost_of(const Problem& p, float operations) {
+  const float cost = operations * static_cast<float>(p.group_out_channels()) / 36;
+  // With VNNI, only a measurement can tell whether this beats oneDNN.
+  return p.group_out_channels() <= 12 && cost <= 1 ? 0.41F + cost / 4 : 5;
+}
+
+float cost_of_folds(const Problem& p, const Cpu& /*cpu*/) {
+  const std::int64_t loads = NarrowBlocking::loads_per_vector(p);
   // The depthwise kernel is better once its chunks are mostly full.
-  if (p.is_depthwise()) return p.out_channels * (loads + 1) <= 24 ? 0.45F : 5;
-  // The matrix kernels fill half a tile at least, and gather each group's taps one by one.
-  const std::int64_t outputs = p.group_out_channels();
-  return outputs <= 12 && loads <= 4 && outputs * (2 * loads + 1) <= 36 ? 0.6F : 5;
+  if (p.is_depthwise()) return p.out_channels * (loads + 1) <= 20 ? 0.45F : 5;
+  return cost_of(p, static_cast<float>(2 * loads + 1));
 }
 
+float cost_of_runs(const Problem& p, const Cpu& /*cpu*/) {
+  if (p.is_depthwise()) return 5;
+  // Runs are padded to whole vectors, and adding up the lanes costs as much as one more.
+  const std::int64_t run = NarrowBlocking::run_of(p);
+  const std::int64_t products = p.depth() / run * round_up(run, 16) + 16;
+  return cost_of(p, 4.5F * static_cast<float>(products) / static_cast<float>(p.depth()));
+}
+
+template <Method kMethod>
 std::shared_ptr<Kernel> make(const ContextState& /*context*/, const Problem& p) {
   const bool dots = highway_has_dot_products();
-  ShuffleBlocking blocking(p, highway_vector_bytes() / 4);
+  NarrowBlocking blocking(p, kMethod, highway_vector_bytes() / 4);
   const std::size_t table_bytes =
-      blocking.shuffles.size() + 4 * (blocking.pair_offsets.size() + blocking.load_offsets.size());
+      blocking.shuffles.size() + 4 * (blocking.tap_offsets.size() + blocking.load_offsets.size());
   std::shared_ptr<Kernel> kernel =
-      make_task_kernel(p, std::move(blocking), HWY_DYNAMIC_DISPATCH(shuffle_runner)(dots),
+      make_task_kernel(p, std::move(blocking), HWY_DYNAMIC_DISPATCH(narrow_runner)(dots),
                        highway_implementation(p.is_depthwise() ? "depthwise" : "convolution", dots),
-                       ShuffleBlocking::layout(p));
+                       kMethod == Method::kFolds ? fold_layout(p) : run_layout(p));
   kernel->extra_bytes += table_bytes;
   return kernel;
 }
 
 }  // namespace
 
-constinit const KernelRow kShuffles{.name = "shuffles",
-                                    .backend = KernelRow::Backend::kHighway,
-                                    .layout = "folds",
-                                    .able = able,
-                                    .exact = always_exact,
-                                    .cost = cost,
-                                    .make = make};
+constinit const KernelRow kNarrowFolds{.name = "narrow-folds",
+                                       .backend = KernelRow::Backend::kHighway,
+                                       .layout = "folds",
+                                       .able = able,
+                                       .exact = always_exact,
+                                       .cost = cost_of_folds,
+                                       .make = make<Method::kFolds>};
+
+constinit const KernelRow kNarrowRuns{
+    .name = "narrow-runs",
+    .backend = KernelRow::Backend::kHighway,
+    .layout = "runs",
+    .able = [](const Problem& p, const Cpu& cpu) { return able(p, cpu) && p.group_channels() > 1; },
+    .exact = always_exact,
+    .cost = cost_of_runs,
+    .make = make<Method::kRuns>};
 
 }  // namespace qfuse::detail
 #endif

@@ -1,0 +1,136 @@
+// Where the methods of our own kernels come closest to their bounds.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+#include "tests/product/tester.h"
+#include "tests/support/targets.h"
+
+namespace qfuse::test {
+namespace {
+
+using enum DataType;
+
+void check_on(const char* kernel, const Tester& tester) {
+  for_each_highway_target([&] {
+    EXPECT_TRUE(tester.check_in_own_workspace(Context({.threads = 1, .kernel = kernel})));
+  });
+}
+
+// Sums are known modulo 2^26, and inputs count from 128. So weights whose magnitudes add up to 2^18
+// are the first that need the depth split.
+TEST(Winograd, IsExactOnEitherSideOfItsBound) {
+  for (const std::int64_t magnitudes : {(1 << 18) - 1, 1 << 18, 9 * 250 * 128}) {
+    for (const int code : {0, 255}) {
+      Tester tester({.input = {1, 3, 4, 250},
+                     .weights = {3, 3, 250, 2},
+                     .output_type = kInt32,
+                     .bias = std::nullopt},
+                    0);
+      for (std::int64_t k = 0; k < 9 * 250; ++k) {
+        const auto share =
+            static_cast<double>(std::clamp<std::int64_t>(magnitudes - 128 * k, 0, 128));
+        tester.weights.set(2 * k, -share);
+        tester.weights.set(2 * k + 1, std::min(share, 127.0));
+      }
+      tester.input.fill(tester.random, code, code);
+      tester.input.view.quantization.zero_point = 255 - code;
+      tester.update();
+      check_on("winograd", tester);
+    }
+  }
+}
+
+// These signs make one position of each transform as large as it can be.
+TEST(Winograd, TransformsTheExtremesWithinSixteenBits) {
+  const std::vector<std::vector<int>> patterns = {
+      {1, 0, -1, 0, 1, 0}, {0, -1, -1, 1, 1, 0}, {0, 1, -1, -1, 1, 0}, {0, 1, 0, -1, 0, 1}};
+  for (const DataType type : {kUInt8, kInt8}) {
+    Tester tester(
+        {.input = {8, 6, 6, 2}, .weights = {3, 3, 2, 4}, .input_type = type, .output_type = kInt32},
+        0);
+    for (std::int64_t i = 0; i < tester.input.size(); ++i) {
+      const std::vector<int>& signs = patterns[i / 144];
+      const int sign = signs[i / 12 % 6] * signs[i / 2 % 6] * (i / 72 % 2 == 0 ? 1 : -1);
+      tester.input.set(i, (sign > 0 ? 255 : 0) - (type == kInt8 ? 128 : 0));
+    }
+    for (std::int64_t i = 0; i < tester.weights.size(); ++i) {
+      const bool flipped = i % 4 >= 2 && i / 8 % 2 == 1;
+      tester.weights.set(i, (i % 2 == 0) != flipped ? -128 : 127);
+    }
+    tester.update();
+    check_on("winograd", tester);
+  }
+}
+
+TEST(Remainders, MakeUpForEveryPairOfWeightsThatCouldSaturate) {
+  const std::vector<int> values = {-128, -127, -65, -64, -1, 0, 1, 2, 64, 65, 126, 127};
+  const std::int64_t count = std::ssize(values);
+  for (const std::int64_t rows : {1, 7}) {
+    // Each column has its pair in both halves of a quad, and at the very end of the depth.
+    Tester tester({.form = Form::kMatMul,
+                   .input = {rows, 6},
+                   .weights = {6, count * count},
+                   .output_type = kInt32},
+                  0);
+    for (std::int64_t i = 0; i < tester.weights.size(); ++i) {
+      const bool is_second = i / (count * count) % 2 == 1;
+      tester.weights.set(i, values[is_second ? i % count : i / count % count]);
+    }
+    tester.input.fill(tester.random, 253, 255);
+    tester.update();
+    check_on("gemm-bytes", tester);
+  }
+}
+
+TEST(WeightBytes, HardlyGrowForWinogradOrRemainders) {
+  for (const char* kernel : {"winograd", "gemm-bytes"}) {
+    const Tester tester(
+        {.input = {1, 3, 3, 64}, .weights = {3, 3, 64, 32}, .bell_shaped_weights = true}, 0);
+    const Convolution op(Context({.kernel = kernel}), tester.weights.view);
+    (void)op.plan({kUInt8, {1, 28, 28, 64}}, {kUInt8, {1, 26, 26, 32}});
+    EXPECT_GE(op.weight_bytes(), 9U * 64 * 32);
+    EXPECT_LE(op.weight_bytes(), 9U * 64 * 32 * 105 / 100) << kernel;
+  }
+}
+
+TEST(DotProducts, AreUsedWhereTheCpuHasThem) {
+  const std::vector<std::pair<const char*, Case>> layers = {
+      {"winograd", {.input = {1, 17, 18, 20}, .weights = {3, 3, 20, 48}}},
+      {"depthwise", {.input = {1, 4, 33, 40}, .weights = {3, 3, 1, 40}, .groups = 40}},
+      {"depthwise",
+       {.input = {1, 5, 31, 16}, .weights = {3, 3, 1, 16}, .strides = {2, 2}, .groups = 16}},
+      {"depthwise", {.input = {1, 5, 19, 16}, .weights = {5, 5, 1, 16}, .groups = 16}},
+      {"gemm-bytes",
+       {.form = Form::kMatMul, .input = {11, 30}, .weights = {30, 120}, .residual = kInt8}},
+      {"gemm-bytes",
+       {.form = Form::kOneCallMatMul,
+        .input = {2, 10, 37},
+        .weights = {2, 37, 100},
+        .weight_type = kUInt8}},
+      {"gemm-columns",
+       {.form = Form::kOneCallMatMul,
+        .input = {1, 70},
+        .weights = {20, 70},
+        .transpose_weights = true}},
+      {"narrow-folds", {.input = {1, 3, 90, 1}, .weights = {3, 3, 1, 1}}},
+      {"narrow-runs", {.input = {1, 3, 20, 24}, .weights = {3, 3, 24, 2}}}};
+  // Only an emulated run is sure of its CPU.
+  const char* level = std::getenv("QFUSE_TEST_ISA");
+  const bool has_them = level != nullptr && system_info().dot_products;
+  for (const auto& [kernel, layer] : layers) {
+    const bool needs_them = layer.form == Form::kOneCallMatMul && !layer.transpose_weights;
+    if (needs_them && !has_them) continue;
+    const Context context({.threads = 1, .kernel = kernel});
+    EXPECT_TRUE(Tester(layer, 1).check_in_own_workspace(context));
+    const std::string name = context.cache_entries().at(0).implementation;
+    EXPECT_TRUE(!has_them || name.find("+vnni") != std::string::npos) << name;
+  }
+}
+
+}  // namespace
+}  // namespace qfuse::test
