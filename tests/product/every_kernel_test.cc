@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include <algorithm>
+#include <set>
 #include <string>
 
 #include "tests/product/tester.h"
@@ -12,52 +12,44 @@
 namespace qfuse::test {
 namespace {
 
-class EveryKernel : public testing::TestWithParam<std::string_view> {};
-
-INSTANTIATE_TEST_SUITE_P(Table, EveryKernel, testing::ValuesIn(kernels().begin(), kernels().end()),
-                         [](const auto& row) {
-                           std::string name(row.param);
-                           std::ranges::replace(name, '-', '_');
-                           return name;
-                         });
-
-// A 3x3 layer that every kernel of convolutions takes.
-Case random_plain_layer(Random& random) {
-  return {.input = {1, random.integer(9, 15), random.integer(9, 15), 32},
-          .weights = {3, 3, 32, 32},
-          .seven_bit_weights = true,
-          .padding = Padding::same()};
+// Returns whether the kernel took the case.
+bool check_if_able(const std::string& name, const Tester& tester) {
+  SCOPED_TRACE(name);
+  // Only on its own route does oneDNN's matmul accept a reference kernel.
+  const Route route =
+      name == "onednn-matmul" && tester.weights.size() < 3000 ? Route::kOneDnnMatMul : Route::kAuto;
+  const Context context({.threads = 2, .route = route, .kernel = name});
+  const testing::AssertionResult result = tester.check_in_own_workspace(context);
+  if (std::string_view(result.message()).find("kernel is " + name) != std::string::npos)
+    return false;
+  EXPECT_TRUE(result);
+  if (tester.spec.form != Form::kOneCallMatMul) {
+    EXPECT_EQ(tester.plan(context).kernel(), name);
+  }
+  return true;
 }
 
-TEST_P(EveryKernel, IsRightOnAllThatItTakes) {
-  const std::string name(GetParam());
-  const bool on_onednn = name.starts_with("onednn");
-  int taken = 0;
+TEST(EveryKernel, IsRightOnAllThatItTakes) {
+  std::set<std::string> have_run;
   const auto check = [&](const Tester& tester) {
-    // Only on its own route does oneDNN's matmul accept a reference kernel.
-    const Route route = name == "onednn-matmul" && tester.weights.size() < 3000
-                            ? Route::kOneDnnMatMul
-                            : Route::kAuto;
-    const Context context({.threads = 2, .route = route, .kernel = name});
-    const testing::AssertionResult result = tester.check_in_own_workspace(context);
-    if (std::string_view(result.message()).find("kernel is " + name) != std::string::npos) return;
-    ++taken;
-    EXPECT_TRUE(result);
-    if (tester.spec.form == Form::kOneCallMatMul) return;
-    EXPECT_EQ(tester.plan(context).kernel(), name);
-  };
-  const auto check_all = [&] {
-    for (const auto generate : {random_convolution, random_depthwise, random_matmul, random_3x3,
-                                random_narrow, random_decoding}) {
-      for_random_cases(generate, 60, check);
+    for (const std::string_view row : kernels()) {
+      const std::string name(row);
+      const auto run = [&] {
+        if (check_if_able(name, tester)) have_run.insert(name);
+      };
+      name.starts_with("onednn") ? run() : for_each_highway_target(run);
     }
-    Random random(0);
-    check(Tester(random_plain_layer(random), 0));
-    check(Tester({.input = {1, 9, 9, 24}, .weights = {3, 3, 1, 24}, .groups = 24}, 0));
-    check(Tester({.form = Form::kMatMul, .input = {9, 40}, .weights = {40, 24}}, 0));
   };
-  on_onednn ? check_all() : for_each_highway_target(check_all);
-  EXPECT_GT(taken, 0);
+  for (const auto generate : {random_convolution, random_depthwise, random_matmul, random_3x3,
+                              random_narrow, random_decoding}) {
+    for_random_cases(generate, 60, check);
+  }
+  // Each kernel takes one of these, however few of the others are selected.
+  check(
+      Tester({.input = {1, 9, 10, 32}, .weights = {3, 3, 32, 32}, .padding = Padding::same()}, 0));
+  check(Tester({.input = {1, 9, 9, 24}, .weights = {3, 3, 1, 24}, .groups = 24}, 0));
+  check(Tester({.form = Form::kMatMul, .input = {9, 40}, .weights = {40, 24}}, 0));
+  EXPECT_EQ(have_run.size(), kernels().size());
 }
 
 TEST(ForcedKernel, IsRefusedWhereItIsUnableOrDoesNotExist) {

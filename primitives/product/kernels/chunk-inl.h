@@ -11,14 +11,13 @@
 
 #include <cstdint>
 #include <cstring>
-#include <utility>
 
 #include "primitives/product/epilogue/epilogue.h"
 
 /// For lambdas that hold vectors, and for loops over arrays of vectors: the arrays stay in
 /// registers only if the lambdas are inlined and the loops are gone.
 #define QFUSE_INLINE HWY_ATTR __attribute__((always_inline))
-#define QFUSE_UNROLL _Pragma("GCC unroll 16")
+#define QFUSE_UNROLL _Pragma("GCC unroll 32")
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
@@ -61,8 +60,8 @@ constexpr bool kMayHaveDots = HWY_ARCH_X86_64 && (HWY_TARGET == HWY_AVX2 || HWY_
 /// Calls `work(i)` for each i below `kCount`, without a loop.
 template <int kCount, typename Work>
 HWY_INLINE void unrolled(const Work& work) {
-  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>)
-      QFUSE_INLINE { (work(kIndex), ...); }(std::make_integer_sequence<int, kCount>());
+  QFUSE_UNROLL
+  for (int i = 0; i < kCount; ++i) work(i);
 }
 
 /// Sums of products of 16-bit pairs. Unlike the 8-bit multiply-add, this one cannot saturate.
