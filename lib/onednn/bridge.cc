@@ -29,9 +29,9 @@ std::size_t bytes_touched_by_thread() {
 std::size_t primitive_bytes(const DnnlKernelName& kind, std::int64_t steps, std::size_t touched) {
   constexpr std::size_t kKiB = 1024;
   const bool matmul = kind.family == DnnlFamily::kBrgemmMatMul;
-  // Code for AMX is unrolled over the shape, from a few pages to megabytes, so only a measurement
+  // Code for AMX is unrolled over the shape, from 30 KiB to megabytes, so only a measurement
   // will do. There is none if oneDNN's own cache had the primitive.
-  if (kind.amx && touched > 4 * kKiB) return touched + (matmul ? 200 : 40) * kKiB;
+  if (kind.amx && touched > 0) return touched + (matmul ? 200 : 40) * kKiB;
   if (matmul) return 440 * kKiB;
   if (kind.amx) return 300 * kKiB;
   if (kind.is_reference()) return 24 * kKiB;
@@ -103,7 +103,10 @@ DnnlPrimitive::DnnlPrimitive(const Executor& executor, const DnnlChoice& choice)
     create_with_threads(executor, threads_, [&] {
       const std::size_t before = bytes_touched_by_thread();
       primitive_ = dnnl::primitive(choice.descriptor_.get());
-      touched_bytes_ = bytes_touched_by_thread() - before;
+      // Up to this much is the heap's growth, with no code.
+      constexpr std::size_t kNoise = 16 << 10;
+      const std::size_t touched = bytes_touched_by_thread() - before;
+      touched_bytes_ = touched > kNoise ? touched : 0;
     });
   });
 }

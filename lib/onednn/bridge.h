@@ -67,6 +67,11 @@ class DnnlPrimitive {
   /// the code has for one vector of outputs: the taps of a window's row, and the post-ops.
   void label(CacheEntry& entry, std::string_view route, std::int64_t steps) const;
 
+  /// What building it was seen to take. That is 0 if oneDNN's own cache had it, and a caller that
+  /// knows better may then correct it before label().
+  [[nodiscard]] std::size_t touched_bytes() const { return touched_bytes_; }
+  void set_touched_bytes(std::size_t bytes) { touched_bytes_ = bytes; }
+
   /// Every call must pass the same arguments in the same order, with only their data changed.
   void run(const Executor& executor, std::span<const DnnlArgument> arguments,
            std::byte* scratchpad) const;

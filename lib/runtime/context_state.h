@@ -38,7 +38,7 @@ class ContextState {
   std::atomic<std::uint64_t> packs = 0;
   std::atomic<std::uint64_t> repacks = 0;
   ScratchPool scratch;
-  LayerNotes layers;
+  mutable LayerNotes layers;
 
  private:
   struct alignas(8) KnownCpu {

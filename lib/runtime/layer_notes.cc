@@ -20,6 +20,13 @@ bool LayerNotes::is_early_size(std::size_t layer, std::uint32_t size) {
   return false;
 }
 
+std::size_t LayerNotes::code_bytes(std::size_t layer, std::size_t measured) {
+  const std::lock_guard lock(mutex_);
+  std::size_t& known = note_of(layer).code_bytes;
+  if (measured != 0) known = measured;
+  return known;
+}
+
 const Measurements* LayerNotes::measurements(std::size_t layer,
                                              FunctionRef<const Measurements*()> find) {
   std::unique_lock lock(mutex_);

@@ -168,12 +168,12 @@ TEST(ExtremeGeometry, AWorkspaceThatCannotBeHadIsAnError) {
     // Each thread gathers 64 rows of this depth in 16 bits, which takes 128 MiB.
     constexpr int64_t kDepth = 1 << 20;
     const std::vector<std::int8_t> weights(kDepth);
-    const MatMul on_many_threads(Context({.threads = 200, .route = Route::kHighway}),
+    const MatMul on_many_threads(Context({.threads = 200, .kernel = "gemm-widened"}),
                                  view(weights.data(), {kDepth, 1}));
     EXPECT_TRUE(refused("input", "the limit is", [&] {
       (void)on_many_threads.plan({kUInt8, {1 << 19, kDepth}}, {kUInt8, {1 << 19, 1}});
     }));
-    const Context context({.threading = Threading::kCallingThread, .route = Route::kHighway});
+    const Context context({.threading = Threading::kCallingThread, .kernel = "gemm-widened"});
     const MatMul op(context, view(weights.data(), {kDepth, 1}));
     const GuardedTensor input(kUInt8, {64, kDepth});
     const GuardedTensor output(kUInt8, {64, 1});

@@ -63,7 +63,8 @@ std::vector<Job> common_jobs(int most_threads) {
   // BERT-base.
   for (const auto& [rows, depth, columns] : std::vector<std::array<int, 3>>{
            {1, 768, 768}, {16, 768, 768}, {128, 768, 768}, {128, 768, 3072}, {128, 3072, 768}}) {
-    add(fmt::format("matmul M={} K={} N={} src=uint8 dst=float32 pairs=mostly_safe", rows, depth, columns));
+    add(fmt::format("matmul M={} K={} N={} src=uint8 dst=float32 pairs=mostly_safe", rows, depth,
+                    columns));
   }
   add("one_call_matmul B=12 M=128 K=64 N=128 src=uint8 dst=float32 weights_order=transposed");
   // ResNet-50, ResNeXt-50 and MobileNetV2: size, channels, outputs, groups, window and stride.

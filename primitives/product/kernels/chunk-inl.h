@@ -66,14 +66,18 @@ HWY_INLINE void unrolled(const Work& work) {
 
 /// Sums of products of 16-bit pairs. Unlike the 8-bit multiply-add, this one cannot saturate.
 struct Accumulator {
-  HWY_INLINE Accumulator() : first(hn::Zero(kSums)), second(hn::Zero(kSums)) {}
+  HWY_INLINE Accumulator()
+      : first(hn::Zero(kSums)), second(hn::Zero(kSums)), others(hn::Zero(kSums)) {}
+
+  /// For an accumulator that is still zero.
+  HWY_INLINE void start_with(Sums terms) { (kMayHaveDots ? first : others) = terms; }
 
   HWY_INLINE void add(Sums terms) {
     // Given the plain addition, GCC copies every sum to another register in every iteration.
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
     asm("vpaddd %1, %0, %0" : "+v"(first.raw) : "v"(terms.raw));
 #else
-    first = hn::Add(first, terms);
+    others = hn::Add(others, terms);
 #endif
   }
 
@@ -81,7 +85,7 @@ struct Accumulator {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
     asm("vpsubd %1, %0, %0" : "+v"(first.raw) : "v"(terms.raw));
 #else
-    first = hn::Sub(first, terms);
+    others = hn::Sub(others, terms);
 #endif
   }
 
@@ -101,10 +105,13 @@ struct Accumulator {
     first = hn::ReorderWidenMulAccumulate(kSums, a, b, hn::Zero(kSums), second);
   }
 
-  [[nodiscard]] HWY_INLINE Sums total() const { return hn::RearrangeToOddPlusEven(first, second); }
+  [[nodiscard]] HWY_INLINE Sums total() const {
+    return hn::Add(hn::RearrangeToOddPlusEven(first, second), others);
+  }
 
   Sums first;
   Sums second;  // Some targets keep the two products of a pair apart until the end.
+  Sums others;  // So there, what is not a product must stay apart too.
 };
 
 /// Sums for `kRows` rows of the first `kWidth` vectors of a chunk.

@@ -24,6 +24,7 @@ namespace qfuse::detail::HWY_NAMESPACE {
 template <typename Method>
 class GemmTask {
  public:
+  // NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): each method inherits it.
   GemmTask(const Problem& problem, const GemmBlocking& blocking, const KernelCall& call,
            std::byte* scratch)
       : problem_(problem), blocking_(blocking), call_(call), scratch_(scratch) {}

@@ -112,7 +112,7 @@ HWY_INLINE void multiply_byte_tile(const ByteProduct& p, const ByteFinisher& fin
                                    std::int64_t row, std::int64_t column) {
   Tile<kRows, kWidth> tile;
   tile.for_each([&](int /*row*/, int v, Accumulator& sum) QFUSE_INLINE {
-    sum.first = hn::Load(kSums, p.column_terms + column + v * kLanes);
+    sum.start_with(hn::Load(kSums, p.column_terms + column + v * kLanes));
   });
   const std::uint8_t* const codes = p.codes + row * p.code_stride;
   const std::int64_t panel_bytes = p.depth * kChunk;

@@ -138,6 +138,10 @@ bool able(const Problem& p, const Cpu& /*cpu*/) {
   return p.kind == ProductKind::kConvolution && NarrowBlocking::fits(p);
 }
 
+bool able_in_runs(const Problem& p, const Cpu& cpu) {
+  return able(p, cpu) && p.group_channels() > 1;
+}
+
 // `operations` are for eight outputs and two taps. A matrix kernel needs about 4 for half a tile,
 // and for its gathering.
 float cost_of(const Problem& p, float operations) {
@@ -185,14 +189,13 @@ constinit const KernelRow kNarrowFolds{.name = "narrow-folds",
                                        .cost = cost_of_folds,
                                        .make = make<Method::kFolds>};
 
-constinit const KernelRow kNarrowRuns{
-    .name = "narrow-runs",
-    .backend = KernelRow::Backend::kHighway,
-    .layout = "runs",
-    .able = [](const Problem& p, const Cpu& cpu) { return able(p, cpu) && p.group_channels() > 1; },
-    .exact = always_exact,
-    .cost = cost_of_runs,
-    .make = make<Method::kRuns>};
+constinit const KernelRow kNarrowRuns{.name = "narrow-runs",
+                                      .backend = KernelRow::Backend::kHighway,
+                                      .layout = "runs",
+                                      .able = able_in_runs,
+                                      .exact = always_exact,
+                                      .cost = cost_of_runs,
+                                      .make = make<Method::kRuns>};
 
 }  // namespace qfuse::detail
 #endif

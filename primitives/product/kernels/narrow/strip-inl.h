@@ -45,7 +45,7 @@ HWY_NOINLINE void multiply_folds(const NarrowBlocking& b, const Strip& strip) {
     for (std::int64_t column = 0; column < columns; column += kChunk) {
       Tile<kFolds> tile;
       tile.for_each([&](int /*fold*/, int v, Accumulator& sum) QFUSE_INLINE {
-        sum.first = hn::Load(kSums, s.column_terms + column + v * kLanes);
+        sum.start_with(hn::Load(kSums, s.column_terms + column + v * kLanes));
       });
       const std::uint8_t* corner = s.corner + first * s.fold_step;
       // Most vectors need only their first load, whose place and shuffle stay in registers.

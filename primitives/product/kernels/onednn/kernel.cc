@@ -9,6 +9,7 @@
 #include <string>
 
 #include "lib/support/integers.h"
+#include "primitives/product/kernel_table.h"
 #include "primitives/product/kernels/onednn/staging.h"
 #include "primitives/product/kernels/onednn/weights.h"
 
@@ -65,15 +66,18 @@ struct BandRun {
 
 class DnnlKernel final : public Kernel {
  public:
-  DnnlKernel(const Executor& executor, const Problem& p, const DnnlPlan& plan)
+  DnnlKernel(const ContextState& context, const Problem& p, const DnnlPlan& plan)
       : Kernel(p),
         bands_(plan.bands),
         statement_(plan.solution.statement),
         weights_(std::make_shared<DnnlWeightLayout>(plan.solution)),
-        primitive_(plan.band_per_task ? serial_ : executor, plan.solution.choice),
+        primitive_(plan.band_per_task ? serial_ : context.executor, plan.solution.choice),
         band_per_task_(plan.band_per_task),
         tasks_(plan.tasks) {
     const bool smooth = statement_.fusion && p.activation_kind != Activation::Kind::kClip;
+    // Images of two sizes may have equal bands, and then share their code.
+    primitive_.set_touched_bytes(
+        context.layers.code_bytes(hash_of_layer(p), primitive_.touched_bytes()));
     primitive_.label(*this, route_name(statement_), p.x.window + (smooth ? 8 : 0));
     extra_bytes += kDescriptorBytes;
     if (statement_.fusion) {
@@ -351,9 +355,9 @@ class DnnlKernel final : public Kernel {
 
 }  // namespace
 
-std::shared_ptr<Kernel> make_onednn_kernel(const Executor& executor, const Problem& problem,
+std::shared_ptr<Kernel> make_onednn_kernel(const ContextState& context, const Problem& problem,
                                            const DnnlPlan& plan) {
-  return std::make_shared<DnnlKernel>(executor, problem, plan);
+  return std::make_shared<DnnlKernel>(context, problem, plan);
 }
 
 }  // namespace qfuse::detail

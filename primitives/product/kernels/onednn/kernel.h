@@ -8,7 +8,7 @@
 namespace qfuse::detail {
 
 /// Generates the plan's code.
-std::shared_ptr<Kernel> make_onednn_kernel(const Executor& executor, const Problem& problem,
+std::shared_ptr<Kernel> make_onednn_kernel(const ContextState& context, const Problem& problem,
                                            const DnnlPlan& plan);
 
 }  // namespace qfuse::detail

@@ -68,7 +68,7 @@ std::shared_ptr<Kernel> make(const ContextState& context, const Problem& p) {
       kOp == DnnlOp::kMatMul ? p.route == Route::kOneDnnMatMul : p.route != Route::kAuto;
   if (choice.kind().is_slow() && !last_resort) return nullptr;
   if (context.strict && choice.kind().is_reference()) refuse_reference(choice);
-  return make_onednn_kernel(context.executor, p, *plan);
+  return make_onednn_kernel(context, p, *plan);
 }
 
 }  // namespace

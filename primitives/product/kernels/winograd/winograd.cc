@@ -106,9 +106,11 @@ class WinogradTask {
     std::int64_t image = first / b_.across / b_.down;
     for (std::int64_t i = 0; i < patches_; ++i) {
       load_patch(i, image, y, x);
-      if ((x += kSide) < problem_.x.output) continue;
+      x += kSide;
+      if (x < problem_.x.output) continue;
       x = 0;
-      if ((y += kSide) < problem_.y.output) continue;
+      y += kSide;
+      if (y < problem_.y.output) continue;
       y = 0;
       ++image;
     }
