@@ -12,6 +12,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
+from comparison.leads import CLIFFS
 from comparison.machine import usable_cores
 from comparison.worker import Worker, WorkerError
 
@@ -23,6 +24,17 @@ SMALL_PRODUCTS = [
     "matmul/3x40x9",
     "convolution/5x6x7k3s1-zp-lin-res",
     "convolution/4x8x16k1s2-res",
+    "convolution/9by4x6x9k3by2s2by1g3-valid",
+    "depthwise/5by7x8k5by1s1",
+]
+SMALL_OTHERS = [
+    "clip/2x3x5x7-axis1",
+    "one_call/3x2x40x9",
+    "one_call/3x1x9x40-transposed",
+    "add/2x3x5x2-broadcast",
+    "concat/1x2x3x2p5",
+    "concat/1x2x3x1p4-copy",
+    "average_pool/1x7x6x3k3by5s2by1",
 ]
 
 
@@ -45,18 +57,20 @@ def load(path):
 def convolve(folder, numbers):
     """The unrounded output codes, by plain loops."""
     image, (_, height, width, channels) = load(folder / "input.npy")
-    weights, (kernel, _, inputs, outputs) = load(folder / "weights.npy")
+    weights, (tall, wide, inputs, outputs) = load(folder / "weights.npy")
     bias, scales = load(folder / "bias.npy")[0], load(folder / "weight_scales.npy")[0]
     residual = load(folder / "residual.npy")[0] if (folder / "residual.npy").exists() else None
-    padding, stride, groups = (int(numbers[name]) for name in ("padding", "stride", "groups"))
-    tops, lefts = (range(-padding, n + padding - kernel + 1, stride) for n in (height, width))
+    names = ("padding", "padding_across", "stride", "stride_across", "groups")
+    above, beside, down, across, groups = (int(numbers[name]) for name in names)
+    tops = range(-above, height + above - tall + 1, down)
+    lefts = range(-beside, width + beside - wide + 1, across)
     for index, (top, left, o) in enumerate(itertools.product(tops, lefts, range(outputs))):
         total = bias[o]
-        for y, x, i in itertools.product(range(kernel), range(kernel), range(inputs)):
+        for y, x, i in itertools.product(range(tall), range(wide), range(inputs)):
             if 0 <= top + y < height and 0 <= left + x < width:
                 channel = o // (outputs // groups) * inputs + i
                 code = image[((top + y) * width + left + x) * channels + channel]
-                weight = weights[((y * kernel + x) * inputs + i) * outputs + o]
+                weight = weights[((y * wide + x) * inputs + i) * outputs + o]
                 total += (code - numbers["input_zero_point"]) * weight
         real = total * numbers["input_scale"] * scales[o]
         if residual:
@@ -82,6 +96,7 @@ class Benchmarks(unittest.TestCase):
             "average_pool/1x6x6x3k2s2",
             "cache/1x8x8",
             "matmul/2x8x8",
+            *SMALL_OTHERS,
         ]
         flags = ["--benchmark_min_time=0.0001", "--benchmark_format=json"]
         result = run(BENCH, *flags, *(f"--shape={shape}" for shape in shapes))
@@ -97,6 +112,8 @@ class Benchmarks(unittest.TestCase):
             ("--shape=matmul/1x2x3-res", "expected matmul/MxKxN"),
             ("--shape=matmul/1x99999x99999", "at most 2^28"),
             ("--shape=depthwise/5x5", "kKERNELsSTRIDE"),
+            ("--shape=convolution/5x4x6k3s1g4", "groups that divide"),
+            ("--shape=convolution/5by2x4x6k3s1-valid", "a kernel that fits"),
             ("--shape=softmax/1", "no op 'softmax'"),
             ("--fast", "no option '--fast'"),
         ]:
@@ -123,6 +140,21 @@ class Benchmarks(unittest.TestCase):
                         pairs = zip(load(output)[0], expected, strict=True)
                         self.assertLess(max(abs(a - b) for a, b in pairs), 0.51)
 
+    def test_bell_weights_saturate_as_seldom_as_trained_ones(self):
+        worker = Worker([BENCH, "--serve"], usable_cores(), {})
+        self.addCleanup(worker.close)
+        depth, columns = 768, 64
+        with tempfile.TemporaryDirectory() as folder:
+            worker.ask("export", case=f"matmul/1x{depth}x{columns}", bell=1, folder=folder)
+            weights = load(Path(folder) / "weights.npy")[0]
+        self.assertEqual({max(map(abs, weights[o::columns])) for o in range(columns)}, {127})
+        unsafe = {
+            (k // 4, o // 8)
+            for k, o in itertools.product(range(0, depth, 2), range(columns))
+            if abs(weights[k * columns + o] + weights[(k + 1) * columns + o]) > 128
+        }
+        self.assertAlmostEqual(len(unsafe) / (len(weights) / 32), 0.125, delta=0.025)
+
 
 class Comparison(unittest.TestCase):
     def test_a_crash_is_reported_with_its_last_words(self):
@@ -134,6 +166,16 @@ class Comparison(unittest.TestCase):
     def test_selection(self):
         listed = compare("--list", "matmul/1x", "--shape", "matmul/5x6x7").stdout.split()
         self.assertEqual(listed[1:], ["matmul/1x768x3072", "matmul/1x4096x4096", "matmul/5x6x7"])
+
+    def test_each_cliff_has_a_neighbour_and_a_limit(self):
+        worker = Worker([BENCH, "--serve"], usable_cores(), {})
+        self.addCleanup(worker.close)
+        listed = compare("--list", "cliffs").stdout.split()[1:]
+        replies = [worker.ask("variants", case=case) for case in listed]
+        self.assertEqual({reply["cliff"] for reply in replies}, set(CLIFFS))
+        for reply in replies:
+            self.assertIn("neighbour", reply["variants"].split())
+            self.assertIn("qfuse", worker.ask("variants", case=reply["neighbour"])["variants"])
 
     def test_bad_usage(self):
         for arguments, message in [
@@ -152,7 +194,7 @@ class Comparison(unittest.TestCase):
 
     @unittest.skipUnless(importlib.util.find_spec("numpy"), "the exact results need NumPy")
     def test_a_run_checks_outputs_and_can_be_loaded_again(self):
-        shapes = [f"--shape={shape}" for shape in [*SMALL_PRODUCTS, "clip/2x3x5x7-axis1"]]
+        shapes = [f"--shape={shape}" for shape in [*SMALL_PRODUCTS, *SMALL_OTHERS]]
         with tempfile.TemporaryDirectory() as folder:
             saved = Path(folder) / "timings.json"
             result = compare("--rounds=2", "--turn=1", "--threads=1", "--json", saved, *shapes)

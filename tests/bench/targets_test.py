@@ -2,6 +2,7 @@
 
 import unittest
 
+from comparison.leads import lead_verdicts
 from comparison.report import tables
 from comparison.results import TWO_PROCESSES, CaseResult, Entry, Results, ratio
 from comparison.table import Table
@@ -74,6 +75,42 @@ class Targets(unittest.TestCase):
             faults(results(("matmul/9x9x9", *wrong))),
             ["matmul/9x9x9/qfuse/t1: 25.00% of the outputs are wrong"],
         )
+
+
+class Leads(unittest.TestCase):
+    def lead(self, run, work, threads=1):
+        return next(v for v in lead_verdicts(run) if work in v.work and v.threads == threads)
+
+    def test_3x3_counts_stride_1_from_13x13_up(self):
+        times = {"13x8x8k3s1": 200, "56x8x8k3s1-zp": 450, "7x8x8k3s1": 1, "56x8x8k3s2": 1}
+        cases = [
+            (f"convolution/{shape}", entry("qfuse", 100), entry("onnxruntime_u8u8", time))
+            for shape, time in times.items()
+        ]
+        found = self.lead(results(*cases), "3x3 stride 1: speed / exact")
+        self.assertEqual((found.met, found.measured), (True, "3.00, of 2"))
+        self.assertEqual(found.worst, "2.00 convolution/13x8x8k3s1")
+
+    def test_the_fastest_peer_may_be_inexact(self):
+        entries = [entry("qfuse", 100), entry("xnnpack", 300), entry("ncnn", 120, wrong=0.9)]
+        found = self.lead(results(("convolution/14x8x8k3s1", *entries)), "1: speed / fastest")
+        self.assertEqual((found.met, found.worst), (False, "1.20 convolution/14x8x8k3s1 (ncnn)"))
+
+    def test_two_threads_keep_nine_tenths(self):
+        for time, met in [(550, True), (560, False)]:
+            two = [entry("qfuse", time, threads=2), entry("memcpy", 100, threads=2)]
+            self.assertEqual(self.lead(results(("add/1x1x1x1", *two)), "memcpy", 2).met, met)
+
+    def test_only_other_cliffs_are_per_unit_of_work(self):
+        ours, neighbour = (
+            entry("qfuse", 100, multiply_adds=1),
+            entry("neighbour", 100, multiply_adds=4),
+        )
+        for kind, work, cost in [("other", "Other cliffs", 4), ("mono", "One input", 1)]:
+            case = CaseResult("convolution/14x8x8k3s1", [ours, neighbour], kind, "matmul/1x1x1")
+            run = Results({}, False, [1], cases=[case])
+            self.assertEqual(self.lead(run, work).measured, f"{cost:.2f}, of 1")
+            self.assertEqual(run.of("convolution"), [])
 
 
 class Report(unittest.TestCase):

@@ -8,6 +8,8 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "tools/bench/cliffs.h"
+
 namespace qfuse::bench {
 namespace {
 
@@ -18,9 +20,10 @@ struct Spelling {
 };
 
 constexpr Spelling kSpellings[] = {
-    {"depthwise", 2, "SIZExCHANNELSkKERNELsSTRIDE[mMULTIPLIER][-zp][-lin]"},
+    {"depthwise", 2, "SIZExCHANNELSkKERNELsSTRIDE[mMULTIPLIER][-valid][-zp][-lin]"},
     {"matmul", 3, "MxKxN"},
-    {"convolution", 3, "SIZExINPUTSxOUTPUTSkKERNELsSTRIDE[-zp][-lin][-res]"},
+    {"convolution", 3, "SIZExINPUTSxOUTPUTSkKERNELsSTRIDE[gGROUPS][-valid][-zp][-lin][-res]"},
+    {"one_call", 4, "BATCHxMxKxN[-transposed]"},
     {"range", 4, "NxHxWxC"},
     {"clip", 4, "NxHxWxC[-tensor|-axis0|-axis1|-axis2]"},
     {"relux", 4, "NxHxWxC[-u8]"},
@@ -28,8 +31,8 @@ constexpr Spelling kSpellings[] = {
     {"quantize_dynamic", 4, "NxHxWxC"},
     {"dequantize", 4, "NxHxWxC"},
     {"requantize", 4, "NxHxWxC"},
-    {"add", 4, "NxHxWxC"},
-    {"concat", 4, "NxHxWxC"},
+    {"add", 4, "NxHxWxC[-broadcast]"},
+    {"concat", 4, "NxHxWxC[pPIECES][-copy]"},
     {"max_pool", 4, "NxHxWxCkKERNELsSTRIDE"},
     {"average_pool", 4, "NxHxWxCkKERNELsSTRIDE"},
     {"global_average_pool", 4, "NxHxWxC"},
@@ -62,6 +65,12 @@ class Scanner {
     return value;
   }
 
+  /// A square as "3", or a height and a width as "7by1".
+  Size2D size_after(std::string_view word) {
+    const std::int64_t height = number_after(word);
+    return {height, accept("by") ? number_after("") : height};
+  }
+
   [[nodiscard]] bool matched() const { return valid_ && rest_.empty(); }
 
  private:
@@ -70,16 +79,22 @@ class Scanner {
 };
 
 void read_suffixes(Scanner& scanner, Case& c) {
-  const bool image = c.op == "depthwise" || c.op == "convolution";
+  const bool image = c.is_convolution();
   if (image || c.op == "max_pool" || c.op == "average_pool") {
-    c.kernel = scanner.number_after("k");
-    c.stride = scanner.number_after("s");
+    c.kernel = scanner.size_after("k");
+    c.stride = scanner.size_after("s");
   }
   if (c.op == "depthwise" && scanner.accept("m")) c.multiplier = scanner.number_after("");
+  if (c.op == "convolution" && scanner.accept("g")) c.groups = scanner.number_after("");
+  if (c.op == "concat" && scanner.accept("p")) c.pieces = scanner.number_after("");
+  c.valid = image && scanner.accept("-valid");
   c.input_zero_point = c.is_matmul() || (image && scanner.accept("-zp"));
   c.linear = c.is_matmul() || (image && scanner.accept("-lin"));
   c.residual = c.op == "convolution" && scanner.accept("-res");
   c.bytes = c.op == "relux" && scanner.accept("-u8");
+  c.transposed = c.op == "one_call" && scanner.accept("-transposed");
+  c.broadcast = c.op == "add" && scanner.accept("-broadcast");
+  c.copy = c.op == "concat" && scanner.accept("-copy");
   if (c.op == "peak") scanner.require("registers");
   if (c.op == "clip" && !scanner.accept("-tensor")) {
     c.axis = scanner.accept("-axis0")   ? 0
@@ -92,15 +107,28 @@ void read_suffixes(Scanner& scanner, Case& c) {
 /// At least the number of elements in the case's largest tensor.
 double largest_tensor(const Case& c) {
   const std::vector<double> d(c.dims.begin(), c.dims.end());
-  const auto kernel = static_cast<double>(c.kernel);
+  const auto taps = static_cast<double>(c.kernel.height * c.kernel.width);
   if (c.is_matmul()) return std::max({d[0] * d[1], d[1] * d[2], d[0] * d[2]});
-  if (c.op == "convolution") {
-    return std::max(d[0] * d[0] * std::max(d[1], d[2]), kernel * kernel * d[1] * d[2]);
+  if (c.op == "one_call") return d[0] * std::max({d[1] * d[2], d[2] * d[3], d[1] * d[3]});
+  if (c.is_convolution()) {
+    const double pixels = d[0] * static_cast<double>(c.width);
+    return c.op == "depthwise" ? std::max(pixels, taps) * d[1] * static_cast<double>(c.multiplier)
+                               : std::max(pixels * std::max(d[1], d[2]), taps * d[1] * d[2]);
   }
-  if (c.op == "depthwise") {
-    return std::max(d[0] * d[0], kernel * kernel) * d[1] * static_cast<double>(c.multiplier);
+  const double elements = d.empty() ? 0 : d[0] * d[1] * d[2] * d[3];
+  return c.op == "concat" ? elements * static_cast<double>(c.pieces) : elements;
+}
+
+void check_convolution(const Case& c) {
+  if (c.groups > 1 && (c.dims[1] % c.groups != 0 || c.dims[2] % c.groups != 0)) {
+    throw std::invalid_argument(
+        fmt::format("shape is '{}', expected groups that divide the channels", c.name));
   }
-  return d.empty() ? 0 : d[0] * d[1] * d[2] * d[3];
+  if (c.kernel.height > c.dims[0] + 2 * c.padding().height ||
+      c.kernel.width > c.width + 2 * c.padding().width) {
+    throw std::invalid_argument(
+        fmt::format("shape is '{}', expected a kernel that fits the padded image", c.name));
+  }
 }
 
 }  // namespace
@@ -115,7 +143,13 @@ Case parse_case(const std::string& name) {
   Scanner scanner(std::string_view(name).substr(c.op.size()));
   scanner.require("/");
   for (std::size_t i = 0; i < spelling->dims; ++i) {
-    c.dims.push_back(scanner.number_after(i == 0 ? "" : "x"));
+    if (i == 0 && c.is_convolution()) {
+      const Size2D image = scanner.size_after("");
+      c.dims.push_back(image.height);
+      c.width = image.width;
+    } else {
+      c.dims.push_back(scanner.number_after(i == 0 ? "" : "x"));
+    }
   }
   read_suffixes(scanner, c);
   if (!scanner.matched()) {
@@ -126,6 +160,7 @@ Case parse_case(const std::string& name) {
     throw std::invalid_argument(
         fmt::format("shape is '{}', expected at most 2^28 elements in a tensor", name));
   }
+  if (c.is_convolution()) check_convolution(c);
   return c;
 }
 
@@ -165,6 +200,9 @@ std::vector<std::string> standard_cases() {
       {"112x32x16k1s1-lin", "56x96x24k1s1-lin", "56x144x24k1s1-lin-res", "28x144x32k1s1-lin",
        "28x192x32k1s1-lin-res", "14x192x64k1s1-lin", "14x384x64k1s1-lin-res", "14x384x96k1s1-lin",
        "14x576x96k1s1-lin-res", "7x576x160k1s1-lin", "7x960x160k1s1-lin-res", "7x960x320k1s1-lin"});
+  // The 3x3 layers of VGG, U-Net and YOLO, on larger or odder images.
+  add("convolution",
+      {"112x32x32k3s1", "80x64x128k3s1", "40x256x256k3s1", "20x128x128k3s1", "13x256x384k3s1"});
   add("range", {"1x56x56x256", "8x112x112x64", "1x512x512x3"});
   add("clip", {"1x56x56x256", "8x112x112x64", "1x512x512x3", "1x56x56x256-tensor",
                "1x256x56x56-axis1", "1x512x512x3-axis2"});
@@ -177,6 +215,7 @@ std::vector<std::string> standard_cases() {
   add("average_pool", {"1x56x56x256k3s2"});
   add("global_average_pool", {"1x7x7x2048"});
   add("cache", {"1x16x16"});
+  for (const Cliff& cliff : cliffs()) names.emplace_back(cliff.name);
   return names;
 }
 

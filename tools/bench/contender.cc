@@ -4,16 +4,53 @@
 #include <chrono>
 #include <stdexcept>
 
+#include "tools/bench/cliffs.h"
 #include "tools/bench/elementwise.h"
+#include "tools/bench/one_call.h"
 #include "tools/bench/peak.h"
 #include "tools/bench/product.h"
 #include "tools/bench/product_data.h"
 
 namespace qfuse::bench {
 
+namespace {
+
+Contender contender_of(const Case& c, const std::string& variant, int threads) {
+  if (c.op == "peak") return peak_contender(variant == "exact", threads);
+  if (c.op == "one_call") return one_call_contender(c, variant, threads);
+  return c.has_weights() ? product_contender(c, variant, threads)
+                         : elementwise_contender(c, variant, threads);
+}
+
+}  // namespace
+
+void CaseData::add_quantization(const std::string& name, const Tensor& tensor) {
+  numbers[name + "_scale"] = tensor.quantization.scale;
+  numbers[name + "_zero_point"] = tensor.quantization.zero_point;
+}
+
+void CaseData::add_window(const Case& c) {
+  const auto add = [&](const std::string& name, Size2D size) {
+    numbers[name] = static_cast<double>(size.height);
+    numbers[name + "_across"] = static_cast<double>(size.width);
+  };
+  add("kernel", c.kernel);
+  add("stride", c.stride);
+  add("padding", c.padding());
+}
+
 std::vector<std::string> variants_of(const Case& c) {
   if (c.op == "peak") return {"exact", "saturating"};
-  return c.has_weights() ? product_variants(c) : std::vector<std::string>{"qfuse", "memcpy"};
+  std::vector<std::string> variants{"qfuse", "memcpy"};
+  if (c.op == "one_call") variants = {"qfuse", "route_onednn", "route_highway"};
+  if (c.has_weights()) variants = product_variants(c);
+  if (find_cliff(c.name) != nullptr) variants.emplace_back(kNeighbourVariant);
+  return variants;
+}
+
+Route route_of(const std::string& variant) {
+  if (variant == "route_onednn") return Route::kOneDnn;
+  return variant == "route_highway" ? Route::kHighway : Route::kAuto;
 }
 
 Contender make_contender(const Case& c, const std::string& variant, int threads) {
@@ -21,14 +58,16 @@ Contender make_contender(const Case& c, const std::string& variant, int threads)
   if (std::ranges::find(variants, variant) == variants.end()) {
     throw std::invalid_argument(c.name + " has no variant '" + variant + "'");
   }
-  if (c.op == "peak") return peak_contender(variant == "exact", threads);
-  return c.has_weights() ? product_contender(c, variant, threads)
-                         : elementwise_contender(c, variant, threads);
+  if (variant != kNeighbourVariant) return contender_of(c, variant, threads);
+  const Cliff& cliff = *find_cliff(c.name);
+  return contender_of(parse_case(std::string(cliff.neighbour)),
+                      std::string(cliff.neighbour_variant), threads);
 }
 
-CaseData data_of(const Case& c, bool seven_bit) {
+CaseData data_of(const Case& c, Weights weights) {
   if (c.op == "peak") return {};
-  return c.has_weights() ? product_data(c, seven_bit)->describe() : elementwise_data(c);
+  if (c.op == "one_call") return one_call_data(c);
+  return c.has_weights() ? product_data(c, weights)->describe() : elementwise_data(c);
 }
 
 double now() {

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "qfuse/context.h"
 #include "tools/bench/cases.h"
 #include "tools/bench/tensor.h"
 
@@ -33,15 +35,30 @@ struct Contender {
 struct CaseData {
   std::map<std::string, Tensor> tensors{};
   std::map<std::string, double> numbers{};
+
+  /// Adds the tensor's scale and zero point to the numbers.
+  void add_quantization(const std::string& name, const Tensor& tensor);
+  /// Adds a case's strides and padding to them.
+  void add_window(const Case& c);
 };
 
-/// The variants that exist for a case. One that ends in this has weights of -63 to 63.
-[[nodiscard]] std::vector<std::string> variants_of(const Case& c);
+enum class Weights : std::uint8_t {
+  kUniform,   ///< Over -127 to 127.
+  kSevenBit,  ///< Uniform over -63 to 63.
+  kBell,      ///< Like trained ones.
+};
+/// The endings of the variants whose weights are not kUniform.
 inline constexpr const char* kSevenBitSuffix = "_7bit";
+inline constexpr const char* kBellSuffix = "_bell";
+
+/// The variants that exist for a case.
+[[nodiscard]] std::vector<std::string> variants_of(const Case& c);
+
+[[nodiscard]] Route route_of(const std::string& variant);
 
 [[nodiscard]] Contender make_contender(const Case& c, const std::string& variant, int threads);
 
-[[nodiscard]] CaseData data_of(const Case& c, bool seven_bit);
+[[nodiscard]] CaseData data_of(const Case& c, Weights weights);
 
 /// Seconds on a steady clock.
 [[nodiscard]] double now();

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 #include <limits>
+#include <vector>
 
 #include "qfuse/add.h"
 #include "qfuse/clip.h"
@@ -98,30 +99,47 @@ Operation requantize(const Shape& shape) {
   return operation;
 }
 
-Operation binary(const Shape& shape, bool add) {
+Operation sum(const Case& c, const Shape& shape) {
+  Shape other_shape = shape;
+  if (c.broadcast) other_shape[3] = 1;
   const Tensor input = random_input(kUInt8, shape);
-  const Tensor other = Tensor::random(kUInt8, shape, 0, 255, 2, kOther);
-  const std::array<ConstTensorView, 2> both{input, other};
-  const Tensor output(kUInt8, add ? shape : concat_output_shape(both, -1), kOutput);
+  const Tensor other = Tensor::random(kUInt8, other_shape, 0, 255, 2, kOther);
+  const Tensor output(kUInt8, shape, kOutput);
   return {{.tensors = {{"input", input}, {"other", other}}}, output, [=](const Context& context) {
-            add ? qfuse::add(context, both[0], both[1], output) : concat(context, both, -1, output);
+            add(context, input, other, output);
           }};
 }
 
+/// The pieces come in turn from "input" and "other", whose first axis counts them.
+Operation join(const Case& c, const Shape& shape) {
+  const auto stack = [&](std::int64_t count, std::uint64_t seed, const Quantization& own) {
+    return Tensor::random(kUInt8, {count, shape[0], shape[1], shape[2], shape[3]}, 0, 255, seed,
+                          c.copy ? kOutput : own);
+  };
+  const std::array stacks{stack((c.pieces + 1) / 2, 1, kInput), stack(c.pieces / 2, 2, kOther)};
+  std::vector<ConstTensorView> pieces;
+  for (std::int64_t i = 0; i < c.pieces; ++i) {
+    const Tensor& from = stacks[i % 2];
+    pieces.push_back(view(from.values<const std::uint8_t>().data() + i / 2 * shape.elements(),
+                          shape, from.quantization));
+  }
+  const Tensor output(kUInt8, concat_output_shape(pieces, -1), kOutput);
+  return {{.tensors = {{"input", stacks[0]}, {"other", stacks[1]}}},
+          output,
+          [=](const Context& context) { concat(context, pieces, -1, output); }};
+}
+
 Operation pool(const Case& c, const Shape& shape) {
-  const std::int64_t padding = (c.kernel - 1) / 2;
-  const PoolOptions options{.window = {c.kernel, c.kernel},
-                            .strides = {c.stride, c.stride},
-                            .padding = {padding, padding, padding, padding}};
+  const auto [above, beside] = c.padding();
+  const PoolOptions options{
+      .window = c.kernel, .strides = c.stride, .padding = {above, above, beside, beside}};
   const auto op = c.op == "max_pool" ? max_pool : average_pool;
   Operation operation =
       unary(random_input(kUInt8, shape), Tensor(kUInt8, pool_output_shape(shape, options), kInput),
             [=](const Context& context, const ConstTensorView& input, const TensorView& output) {
               op(context, input, output, options);
             });
-  operation.data.numbers = {{"kernel", static_cast<double>(c.kernel)},
-                            {"stride", static_cast<double>(c.stride)},
-                            {"padding", static_cast<double>(padding)}};
+  operation.data.add_window(c);
   return operation;
 }
 
@@ -131,7 +149,8 @@ Operation make_operation(const Case& c) {
   if (c.op == "clip") return clip(shape, c.axis);
   if (c.op == "relux") return relu_x(shape, c.bytes ? kUInt8 : kInt32);
   if (c.op == "requantize") return requantize(shape);
-  if (c.op == "add" || c.op == "concat") return binary(shape, c.op == "add");
+  if (c.op == "add") return sum(c, shape);
+  if (c.op == "concat") return join(c, shape);
   if (c.op == "max_pool" || c.op == "average_pool") return pool(c, shape);
   if (c.op == "global_average_pool") {
     return unary(random_input(kUInt8, shape), Tensor(kUInt8, {shape[0], shape[3]}, kInput),
@@ -166,12 +185,8 @@ std::function<void()> copy(std::size_t bytes, int threads) {
 CaseData elementwise_data(const Case& c) {
   const Operation operation = make_operation(c);
   CaseData data = operation.data;
-  const auto describe = [&](const std::string& name, const Tensor& tensor) {
-    data.numbers[name + "_scale"] = tensor.quantization.scale;
-    data.numbers[name + "_zero_point"] = tensor.quantization.zero_point;
-  };
-  for (const auto& [name, tensor] : data.tensors) describe(name, tensor);
-  describe("output", operation.output);
+  for (const auto& [name, tensor] : data.tensors) data.add_quantization(name, tensor);
+  data.add_quantization("output", operation.output);
   return data;
 }
 

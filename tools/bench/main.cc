@@ -28,6 +28,9 @@ Benchmarks are named OP/SHAPE/VARIANT/tTHREADS, as in
 {}
   -zp gives the input a zero point, -lin drops the ReLU and gives the output a zero point, and
   -res adds a residual. Clip has bounds along the last axis unless its shape says otherwise.
+  A SIZE, KERNEL or STRIDE may be a height and a width, as in 7by1. -valid drops the padding.
+  one_call is the matmul whose weights come with the call. -broadcast gives add's second operand
+  one channel. Concat joins PIECES tensors of its shape, and requantizes them unless -copy is given.
 
 Variants:
   qfuse          the default configuration, on full-range weights
@@ -36,6 +39,8 @@ Variants:
   saturating     allow_saturation
   onednn         a hand-held oneDNN primitive, which saturates without VNNI
   *_7bit         the same on weights of -63 to 63
+  *_bell         the same on bell-shaped weights, like trained ones
+  neighbour      for an awkward shape, the usual one that it is held against
   multiplier1    the depthwise convolution with multiplier 1 and the same output
   first_call     packing, building and one run, from empty caches
   many_shapes    after 12 other shapes; packed_ratio is the op's memory per int8 weight

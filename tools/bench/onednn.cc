@@ -172,10 +172,10 @@ class HandHeld {
     if (matmul) {
       desc = dnnl::matmul::primitive_desc(engine_, src, any, bias, dst, fusions(data, 2));
     } else {
-      const dnnl::memory::dims padding{data.padding, data.padding};
+      const dnnl::memory::dims padding{data.spec.padding().height, data.spec.padding().width};
       desc = dnnl::convolution_forward::primitive_desc(
           engine_, dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct, src,
-          any, bias, dst, {data.spec.stride, data.spec.stride}, padding, padding,
+          any, bias, dst, {data.spec.stride.height, data.spec.stride.width}, padding, padding,
           fusions(data, data.groups == 1 ? 1 : 3));
     }
     primitive_ = dnnl::primitive(desc);

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <memory>
-#include <string_view>
 #include <type_traits>
 
 #include "qfuse/convolution.h"
 #include "qfuse/matmul.h"
+#include "tools/bench/cliffs.h"
 #include "tools/bench/onednn.h"
 #include "tools/bench/product_data.h"
 
@@ -27,11 +27,12 @@ Op make_op(const Context& context, const ProductData& data) {
     return MatMul(context, weights,
                   {.bias = data.bias, .activation = activation, .symmetric = symmetric});
   } else {
+    const auto [above, beside] = c.padding();
     return Convolution(context, weights,
                        {.bias = data.bias,
                         .activation = activation,
-                        .strides = {c.stride, c.stride},
-                        .padding = {data.padding, data.padding, data.padding, data.padding},
+                        .strides = c.stride,
+                        .padding = {above, above, beside, beside},
                         .groups = data.groups,
                         .symmetric = symmetric});
   }
@@ -108,7 +109,8 @@ Contender many_shapes(const Data& data, const ContextOptions& options) {
     if (data->spec.is_matmul()) {
       input.shape[0] = size;
     } else {
-      input.shape[1] = input.shape[2] = std::max(size, data->spec.kernel);
+      input.shape[1] = std::max(size, data->spec.kernel.height);
+      input.shape[2] = std::max(size, data->spec.kernel.width);
     }
     const DataType type = size % 2 == 0 ? DataType::kFloat32 : DataType::kUInt8;
     static_cast<void>(op.plan(input, {type, op.output_shape(input.shape)}));
@@ -123,11 +125,8 @@ Contender many_shapes(const Data& data, const ContextOptions& options) {
 
 template <typename Op>
 Contender qfuse_contender(const Data& data, const std::string& variant, int threads) {
-  const ContextOptions options{.threads = threads,
-                               .route = variant == "route_onednn"    ? Route::kOneDnn
-                                        : variant == "route_highway" ? Route::kHighway
-                                                                     : Route::kAuto,
-                               .allow_saturation = variant == "saturating"};
+  const ContextOptions options{
+      .threads = threads, .route = route_of(variant), .allow_saturation = variant == "saturating"};
   if (variant == "first_call") return first_call<Op>(data, options);
   if (variant == "many_shapes") return many_shapes<Op>(data, options);
   return steady_state<Op>(data, options);
@@ -156,6 +155,7 @@ Case without_multiplier(Case c) {
 
 std::vector<std::string> product_variants(const Case& c) {
   if (c.op == "cache") return {"qfuse", "plan"};
+  if (find_cliff(c.name) != nullptr) return {"qfuse", "route_onednn"};
   std::vector<std::string> variants{"qfuse", "route_onednn", "route_highway", "onednn"};
   if (c.multiplier > 1) variants.emplace_back("multiplier1");
   // A depthwise kernel never adds two products in 16 bits, so the weights' range is nothing to it.
@@ -164,15 +164,18 @@ std::vector<std::string> product_variants(const Case& c) {
     for (const std::string variant : {"qfuse", "route_onednn", "route_highway", "onednn"}) {
       variants.push_back(variant + kSevenBitSuffix);
     }
+    for (const std::string variant : {"qfuse", "onednn"}) variants.push_back(variant + kBellSuffix);
   }
   variants.insert(variants.end(), {"first_call", "many_shapes"});
   return variants;
 }
 
 Contender product_contender(const Case& c, std::string variant, int threads) {
-  const bool seven_bit = variant.ends_with(kSevenBitSuffix);
-  if (seven_bit) variant.resize(variant.size() - std::string_view(kSevenBitSuffix).size());
-  const Data data = product_data(variant == "multiplier1" ? without_multiplier(c) : c, seven_bit);
+  const Weights weights = variant.ends_with(kSevenBitSuffix) ? Weights::kSevenBit
+                          : variant.ends_with(kBellSuffix)   ? Weights::kBell
+                                                             : Weights::kUniform;
+  if (weights != Weights::kUniform) variant.resize(variant.rfind('_'));
+  const Data data = product_data(variant == "multiplier1" ? without_multiplier(c) : c, weights);
   if (c.op == "cache") return cache_contender(data, variant == "plan", threads);
   Contender contender = variant == "onednn" ? onednn_contender(*data, threads)
                         : c.is_matmul()     ? qfuse_contender<MatMul>(data, variant, threads)

@@ -14,11 +14,9 @@ namespace qfuse::bench {
 struct ProductData {
   Case spec{};
   std::int64_t groups = 1;
-  /// On each side.
-  std::int64_t padding = 0;
   /// uint8 NHWC, uniform over all codes.
   Tensor input{};
-  /// int8 HWIO, uniform over -127 to 127, or -63 to 63. Its view borrows `weight_scales`.
+  /// int8 HWIO. Its view borrows `weight_scales`.
   Tensor weights{};
   Tensor weight_scales{};
   /// int32, in accumulator units.
@@ -32,6 +30,6 @@ struct ProductData {
 };
 
 /// Makes the operands, or returns those of the previous call if it was for the same.
-[[nodiscard]] std::shared_ptr<const ProductData> product_data(const Case& c, bool seven_bit);
+[[nodiscard]] std::shared_ptr<const ProductData> product_data(const Case& c, Weights weights);
 
 }  // namespace qfuse::bench

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "qfuse/info.h"
+#include "tools/bench/cliffs.h"
 #include "tools/bench/contender.h"
 
 namespace qfuse::bench {
@@ -74,8 +75,7 @@ class Server {
   Fields answer(Fields request) {
     const std::string command = request["command"];
     if (command == "info") return info();
-    if (command == "variants")
-      return {{"variants", join(variants_of(parse_case(request["case"])))}};
+    if (command == "variants") return variants(parse_case(request["case"]));
     if (command == "export") return export_data(request);
     if (command == "prepare") return prepare(request);
     if (command == "time") {
@@ -90,15 +90,30 @@ class Server {
  private:
   static Fields info() {
     const SystemInfo system = system_info();
+    std::vector<std::string> cliff_names;
+    for (const Cliff& cliff : cliffs()) cliff_names.emplace_back(cliff.name);
     return {{"version", version()},
             {"onednn", system.onednn_version + " " + system.onednn_runtime},
             {"isa", system.onednn_isa},
             {"dot_products", system.dot_products ? "1" : "0"},
-            {"cases", join(standard_cases())}};
+            {"cases", join(standard_cases())},
+            {"cliffs", join(cliff_names)}};
+  }
+
+  static Fields variants(const Case& c) {
+    Fields reply{{"variants", join(variants_of(c))}};
+    if (const Cliff* cliff = find_cliff(c.name)) {
+      reply["cliff"] = cliff->kind;
+      reply["neighbour"] = cliff->neighbour;
+    }
+    return reply;
   }
 
   static Fields export_data(Fields& request) {
-    const CaseData data = data_of(parse_case(request["case"]), request["seven_bit"] == "1");
+    const Weights weights = request["seven_bit"] == "1" ? Weights::kSevenBit
+                            : request["bell"] == "1"    ? Weights::kBell
+                                                        : Weights::kUniform;
+    const CaseData data = data_of(parse_case(request["case"]), weights);
     for (const auto& [name, tensor] : data.tensors) {
       tensor.save(fmt::format("{}/{}.npy", request["folder"], name));
     }

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from .engines import ENGINES, Engine
 from .environment import Environment, InstallError
+from .leads import lead_verdicts
 from .machine import ForeignLoad, cpu_name, usable_cores
 from .options import make_parser
 from .report import tables
@@ -40,11 +41,16 @@ def _select_cases(options: Namespace) -> tuple[list[str], dict[str, str]]:
     finally:
         bench.close()
     cases = info["cases"].split()
+    chosen: set[str] = set()
     for pattern in options.filters:
-        if not any(map(pattern.search, cases)):
+        matching = list(filter(pattern.search, cases))
+        if pattern.pattern == "cliffs":
+            matching = info["cliffs"].split()
+        if not matching:
             raise UsageError(f"no standard case matches '{pattern.pattern}' (see --list, --shape)")
+        chosen.update(matching)
     if options.filters or options.shape:
-        cases = [case for case in cases if any(p.search(case) for p in options.filters)]
+        cases = [case for case in cases if case in chosen]
     return list(dict.fromkeys([PEAK, *cases, *options.shape])), info
 
 
@@ -117,7 +123,7 @@ def _run(options: Namespace) -> int:
         if options.list:
             print("\n".join(cases))
             return 0
-        ops = {case.partition("/")[0] for case in cases}
+        ops = {case.partition("/")[0] for case in cases if case not in info["cliffs"].split()}
         engines = [e for e in ENGINES if e.name in options.peers and ops & set(e.ops)]
         if engines or not find_spec("numpy"):
             _enter(environment)
@@ -134,7 +140,8 @@ def _run(options: Namespace) -> int:
     found = faults(results)
     for fault in found:
         print(f"FAULT {fault}", file=sys.stderr)
-    missed = any(v.met is False for v in headline_verdicts(results) + onednn_verdicts(results))
+    verdicts = headline_verdicts(results) + onednn_verdicts(results) + lead_verdicts(results)
+    missed = any(verdict.met is False for verdict in verdicts)
     return 1 if found or (options.check and missed) else 0
 
 

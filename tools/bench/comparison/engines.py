@@ -17,6 +17,9 @@ class Engine:
     conda_package: str = ""
     #: Each model has threads of its own, which would spin while another model is timed.
     pool_per_model: bool = False
+    #: Also run on bell-shaped weights. No engine's time depends on the weights' values, so the
+    #: others' times on uniform weights stand for both.
+    bell: bool = False
 
 
 ENGINES = (
@@ -27,6 +30,7 @@ ENGINES = (
         ("onnxruntime", "onnx<1.20"),
         ("onnxruntime", "onnxruntime_u8u8"),
         pool_per_model=True,
+        bell=True,
     ),
     Engine("xnnpack", "XNNPACK (LiteRT)", ("ai-edge-litert",), ("xnnpack",), pool_per_model=True),
     # The wheel of torch brings gigabytes of CUDA libraries.
@@ -38,6 +42,7 @@ ENGINES = (
         conda_package="pytorch=2.13.*=cpu*",
     ),
     Engine("openvino", "OpenVINO", ("openvino",), ("openvino",)),
+    Engine("ncnn", "ncnn", ("ncnn",), ("ncnn",), ("depthwise", "convolution"), bell=True),
     # The release whose ops qfuse::tf follows.
     Engine(
         "tensorflow",

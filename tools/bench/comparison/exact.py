@@ -15,28 +15,44 @@ def _codes(data: Operands, real: Array) -> Array:
     return np.clip(np.rint(real / data.scale("output")) + data.zero_point("output"), 0, 255)
 
 
-def _taps(data: Operands, image: Array, kernel: int, border: float) -> Iterator[Array]:
+def _taps(data: Operands, image: Array, border: float) -> Iterator[Array]:
     """For each position in the window, row by row, the pixels that it sees."""
-    padding, stride = data.integer("padding"), data.integer("stride")
-    sides = (padding, padding)
-    padded = np.pad(image, ((0, 0), sides, sides, (0, 0)), constant_values=border)
-    height, width = (size - kernel + 1 for size in padded.shape[1:3])
-    for y, x in np.ndindex(kernel, kernel):
-        yield padded[:, y : y + height : stride, x : x + width : stride]
+    (above, beside), (down, across) = data.pair("padding"), data.pair("stride")
+    sides = ((0, 0), (above, above), (beside, beside), (0, 0))
+    padded = np.pad(image, sides, constant_values=border)
+    height, width = np.subtract(padded.shape[1:3], data.pair("kernel")) + 1
+    for y, x in np.ndindex(data.pair("kernel")):
+        yield padded[:, y : y + height : down, x : x + width : across]
+
+
+def _tap_sums(pixels: Array, tap: Array, groups: int) -> Array:
+    if groups == 1:
+        return np.tensordot(pixels, tap, 1)
+    grouped = pixels.reshape(*pixels.shape[:3], groups, -1)
+    sums = np.einsum("nyxgi,igo->nyxgo", grouped, tap.reshape(len(tap), groups, -1))
+    return sums.reshape(*pixels.shape[:3], -1)
 
 
 def _product(data: Operands) -> Array:
-    kernel, _, inputs, outputs = data["weights"].shape
-    weights = data["weights"].reshape(-1, inputs, outputs).astype(np.float64)
+    weights = data["weights"].reshape(-1, *data["weights"].shape[2:]).astype(np.float64)
     image = data["input"].astype(np.float64) - data.zero_point("input")
-    depthwise = data.op == "depthwise"
-    if depthwise:
-        image = np.repeat(image, outputs // image.shape[3], axis=3)
     sums = np.zeros(data.output_shape) + data["bias"]
-    for pixels, tap in zip(_taps(data, image, kernel, 0), weights, strict=True):
-        sums += pixels * tap if depthwise else np.tensordot(pixels, tap, 1)
+    for pixels, tap in zip(_taps(data, image, 0), weights, strict=True):
+        sums += _tap_sums(pixels, tap, data.integer("groups"))
     real = sums * data.sum_scales + (_real(data, "residual") if data.has_residual else 0)
     return _codes(data, np.maximum(real, 0) if data.integer("relu") else real)
+
+
+def _one_call(data: Operands) -> Array:
+    weights = _real(data, "weights")
+    weights = weights.swapaxes(1, 2) if data.integer("transposed") else weights
+    return _codes(data, _real(data, "input") @ weights)
+
+
+def _concat(data: Operands) -> Array:
+    stacks = _real(data, "input"), _real(data, "other")
+    pieces = [stacks[i % 2][i // 2] for i in range(sum(map(len, stacks)))]
+    return _codes(data, np.concatenate(pieces, axis=-1))
 
 
 def _range(data: Operands) -> Array:
@@ -67,7 +83,7 @@ def _quantize_dynamic(data: Operands) -> Array:
 
 
 def _pool(data: Operands, reduce: Callable[..., Array]) -> Array:
-    taps = _taps(data, _real(data, "input"), data.integer("kernel"), np.nan)
+    taps = _taps(data, _real(data, "input"), np.nan)
     return _codes(data, reduce(np.stack(list(taps)), axis=0))
 
 
@@ -76,6 +92,7 @@ _RESULTS: dict[str, Callable[[Operands], Array]] = {
     "matmul": _product,
     "convolution": _product,
     "cache": _product,
+    "one_call": _one_call,
     "range": _range,
     "clip": _clip,
     "relux": _relu_x,
@@ -84,7 +101,7 @@ _RESULTS: dict[str, Callable[[Operands], Array]] = {
     "dequantize": lambda data: _real(data, "input"),
     "requantize": lambda data: _codes(data, data["input"] * data["scales"].astype(np.float64)),
     "add": lambda data: _codes(data, _real(data, "input") + _real(data, "other")),
-    "concat": lambda data: _codes(data, np.block([_real(data, "input"), _real(data, "other")])),
+    "concat": _concat,
     "max_pool": lambda data: _pool(data, np.nanmax),
     "average_pool": lambda data: _pool(data, np.nanmean),
     "global_average_pool": lambda data: _codes(data, _real(data, "input").mean(axis=(1, 2))),

@@ -42,6 +42,15 @@ class Operands:
     def zero_point(self, tensor: str) -> int:
         return self.integer(f"{tensor}_zero_point")
 
+    def pair(self, name: str) -> tuple[int, int]:
+        """The kernel, stride or padding, down and across."""
+        return self.integer(name), self.integer(f"{name}_across")
+
+    @property
+    def has_square_window(self) -> bool:
+        names = {"kernel", "stride"} & self.numbers.keys()
+        return all(len(set(self.pair(name))) == 1 for name in names)
+
     @property
     def has_residual(self) -> bool:
         return "residual" in self.tensors
@@ -62,10 +71,10 @@ class Operands:
 
     @property
     def output_shape(self) -> list[int]:
-        kernel, _, _, outputs = self["weights"].shape
         batch, *sizes, _ = self["input"].shape
-        padding, stride = self.integer("padding"), self.integer("stride")
-        return [batch, *((size + 2 * padding - kernel) // stride + 1 for size in sizes), outputs]
+        axes = zip(sizes, *map(self.pair, ("padding", "kernel", "stride")), strict=True)
+        slides = ((size + 2 * pad - kernel) // stride + 1 for size, pad, kernel, stride in axes)
+        return [batch, *slides, self["bias"].size]
 
     @property
     def product_quantization(self) -> tuple[float, int]:

@@ -10,6 +10,7 @@ ROOT = Path(__file__).resolve().parents[3]
 EXAMPLES = """examples:
   %(prog)s                                     everything, in a few minutes
   %(prog)s depthwise matmul/128x               the standard cases that match
+  %(prog)s cliffs                              the awkward shapes, each beside its neighbour
   %(prog)s --shape matmul/100x700x900 --peers onnxruntime --threads 1
   %(prog)s --load build/bench.json --markdown tables.md --chart chart.svg
 

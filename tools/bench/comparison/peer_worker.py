@@ -11,7 +11,7 @@ import numpy as np
 from .engines import ENGINES
 from .operands import Operands
 from .peers.prepared import Prepared, UnsupportedError
-from .protocol import SEVEN_BIT, decode, encode
+from .protocol import decode, encode, stem
 from .timing import time_calls
 
 
@@ -43,13 +43,14 @@ class PeerServer:
                 raise ValueError(f"there is no command '{command}'")
 
     def _prepare(self, request: dict[str, str]) -> dict[str, object]:
-        variant = request["variant"].removesuffix(SEVEN_BIT)
-
+        variant = stem(request["variant"])
         threads = int(request["threads"])
 
         def load(folder: str, count: int) -> Prepared:
-            prepare = importlib.import_module(self._module).prepare
-            loaded: Prepared = prepare(Operands.load(Path(folder)), variant, count)
+            data = Operands.load(Path(folder))
+            if not data.has_square_window:
+                raise UnsupportedError("engines are only given square windows and strides")
+            loaded: Prepared = importlib.import_module(self._module).prepare(data, variant, count)
             return loaded
 
         # The tiny case goes first, so that no first call pays for starting the engine.

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from statistics import geometric_mean, median
 
 from .engines import ENGINE_VARIANTS, PEER_VARIANTS, PRODUCTS
-from .protocol import SEVEN_BIT
+from .leads import cliff_cost, lead_verdicts
+from .protocol import NEIGHBOUR, SEVEN_BIT, WEIGHTS, stem
 from .results import TWO_PROCESSES, CaseResult, Entry, Results, ratio
 from .table import Table
 from .targets import Verdict, cache_cost, headline_verdicts, match, onednn_verdicts, scaling
@@ -47,9 +48,8 @@ def _share_of_peak(results: Results, entry: Entry, kind: str) -> str:
 
 def _products(results: Results, op: str, threads: int, suffix: str) -> Table:
     variants = OUR_VARIANTS + PEER_VARIANTS
-    weights = "7-bit" if suffix else "full-range"
     table = Table(
-        f"{op}, {weights} weights, {_on(threads)}",
+        f"{op}, {WEIGHTS[suffix]} weights, {_on(threads)}",
         ["shape", "speed", "against", *variants, "of peak", "kernel"],
     )
     for case in results.of(op):
@@ -63,7 +63,7 @@ def _products(results: Results, op: str, threads: int, suffix: str) -> Table:
                 str(duel.speed) if duel else "",
                 duel.peer.variant.removesuffix(suffix) if duel else "",
                 *(_time(case.find(variant + suffix, threads)) for variant in variants),
-                _share_of_peak(results, ours, "saturating" if suffix else "exact"),
+                _share_of_peak(results, ours, "saturating" if suffix == SEVEN_BIT else "exact"),
                 ours.implementation,
             ]
         )
@@ -76,7 +76,7 @@ def _elementwise(results: Results, threads: int) -> Table:
     table = Table(f"Ops without weights, {_on(threads)}", header)
     for case in results.cases:
         ours, copy, peer = (case.timed(variant, threads) for variant in variants)
-        if ours and ours.bytes:
+        if ours and ours.bytes and not case.cliff:
             table.rows.append(
                 [
                     case.name,
@@ -85,6 +85,25 @@ def _elementwise(results: Results, threads: int) -> Table:
                     str(ratio(ours, copy)) if copy else "",
                     str(ratio(peer, ours)) if peer else "",
                     f"{copy.bytes / copy.time / 1e9:.1f}" if copy else "",
+                ]
+            )
+    return table
+
+
+def _cliffs(results: Results, threads: int) -> Table:
+    variants = ("qfuse", "route_onednn", NEIGHBOUR)
+    header = ["case", "cost", *variants, "neighbour's case", "kernel"]
+    note = "The cost is the time over the neighbour's: per unit of work where the target says so."
+    table = Table(f"Cliffs, {_on(threads)}", header, note=note)
+    for case in results.cliffs:
+        if ours := case.timed("qfuse", threads):
+            table.rows.append(
+                [
+                    case.name,
+                    _optional(cliff_cost(case, threads)),
+                    *(_time(case.find(variant, threads)) for variant in variants),
+                    "itself, with route_onednn" if case.neighbour == case.name else case.neighbour,
+                    ours.implementation,
                 ]
             )
     return table
@@ -177,7 +196,7 @@ def _failures(results: Results) -> Table:
     for case in results.cases:
         for entry in case.entries:
             if entry.error:
-                shapes[entry.variant.removesuffix(SEVEN_BIT), entry.error][case.name] = None
+                shapes[stem(entry.variant), entry.error][case.name] = None
     rows = [[engine, "all", reason] for engine, reason in results.absent.items()]
     for (variant, reason), names in shapes.items():
         others = f" and {len(names) - 1} more" if len(names) > 1 else ""
@@ -200,13 +219,15 @@ def _tables(results: Results, unmeasured: bool) -> Iterator[Table]:
     )
     yield _limits(results)
     for op in PRODUCTS:
-        for suffix in ("", SEVEN_BIT):
+        for suffix in WEIGHTS:
             yield from (_products(results, op, threads, suffix) for threads in results.threads)
     yield from (_elementwise(results, threads) for threads in results.threads)
+    yield from (_cliffs(results, threads) for threads in results.threads)
     yield from (make(results) for make in (_cache, _scaling, _first_calls, _peers, _failures))
     for title, verdicts in (
         ("Time over hand-held oneDNN", onednn_verdicts(results)),
         ("Targets", headline_verdicts(results)),
+        ("Targets of leads and cliffs", lead_verdicts(results)),
     ):
         yield _verdicts(title, [v for v in verdicts if unmeasured or v.met is not None])
 

@@ -60,6 +60,9 @@ def ratio(numerator: Entry, denominator: Entry) -> Spread:
 class CaseResult:
     name: str
     entries: list[Entry] = field(default_factory=list)
+    #: For an awkward shape: its kind, and the case that it is held against.
+    cliff: str = ""
+    neighbour: str = ""
 
     @property
     def op(self) -> str:
@@ -96,7 +99,12 @@ class Results:
     cases: list[CaseResult] = field(default_factory=list)
 
     def of(self, *ops: str) -> list[CaseResult]:
-        return [case for case in self.cases if case.op in ops]
+        """Without the cliffs, which have targets of their own."""
+        return [case for case in self.cases if case.op in ops and not case.cliff]
+
+    @property
+    def cliffs(self) -> list[CaseResult]:
+        return [case for case in self.cases if case.cliff]
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self), indent=1) + "\n")
@@ -105,7 +113,7 @@ class Results:
     def load(path: Path) -> "Results":
         fields = json.loads(path.read_text())
         cases = [
-            CaseResult(case["name"], [Entry(**entry) for entry in case["entries"]])
+            CaseResult(**{**case, "entries": [Entry(**entry) for entry in case["entries"]]})
             for case in fields.pop("cases")
         ]
         return Results(**fields, cases=cases)

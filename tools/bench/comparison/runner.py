@@ -14,7 +14,7 @@ from .engines import PRODUCTS, Engine
 from .exact import exact_result, share_wrong
 from .machine import usable_cores
 from .operands import Array, Operands
-from .protocol import SEVEN_BIT
+from .protocol import BELL, NEIGHBOUR, SEVEN_BIT, WEIGHTS, stem
 from .results import TWO_PROCESSES, CaseResult, Entry
 from .worker import Worker, WorkerError
 
@@ -68,8 +68,9 @@ class Runner:
         return versions[0]
 
     def run(self, name: str) -> CaseResult:
-        result = CaseResult(name)
-        turns = self._prepare_all(result)
+        reply = self._bench.ask("variants", case=name)
+        result = CaseResult(name, [], reply.get("cliff", ""), reply.get("neighbour", ""))
+        turns = self._prepare_all(result, reply["variants"].split())
         workers_used = {worker for _, workers in turns for worker in workers}
         # The cache's second caller starts on each turn, and would inherit the first one's core.
         # TensorFlow's caller waits while two other threads compute.
@@ -102,49 +103,56 @@ class Runner:
             self._workers[key] = Worker(command, self._cores[:threads], environment)
         return self._workers[key]
 
-    def _export(self, name: str, seven_bit: bool, folder: Path) -> Path:
+    def _export(self, name: str, suffix: str, folder: Path) -> Path:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-        reply = self._bench.ask("export", case=name, seven_bit=int(seven_bit), folder=folder)
+        weights = {"seven_bit": int(suffix == SEVEN_BIT), "bell": int(suffix == BELL)}
+        reply = self._bench.ask("export", case=name, folder=folder, **weights)
         numbers = {key: float(value) for key, value in reply.items()}
         Operands.describe(folder, name.partition("/")[0], numbers)
         return folder
 
-    def _contenders(self, case: CaseResult) -> list[tuple[str, Engine | None]]:
-        ours = self._bench.ask("variants", case=case.name)["variants"].split()
-        suffixes = ["", SEVEN_BIT] if f"qfuse{SEVEN_BIT}" in ours else [""]
+    def _contenders(self, case: CaseResult, ours: list[str]) -> list[tuple[str, Engine | None]]:
         # Every contender's first call is timed anyway.
         contenders: list[tuple[str, Engine | None]] = [(v, None) for v in ours if v != "first_call"]
         for engine in self._engines:
-            if case.op in engine.ops:
+            if case.op in engine.ops and not case.cliff:
+                suffixes = [
+                    s for s in WEIGHTS if f"qfuse{s}" in ours and (s != BELL or engine.bell)
+                ]
                 contenders += [(v + suffix, engine) for v in engine.variants for suffix in suffixes]
         wanted = self._settings.variants
-        return [c for c in contenders if c[0] == "qfuse" or wanted.search(c[0])]
+        return [c for c in contenders if c[0] in ("qfuse", NEIGHBOUR) or wanted.search(c[0])]
 
-    def _prepare_all(self, case: CaseResult) -> list[tuple[Entry, list[Worker]]]:
+    def _prepare_all(self, case: CaseResult, ours: list[str]) -> list[tuple[Entry, list[Worker]]]:
         turns = []
-        contenders = self._contenders(case)
-        for seven_bit in (False, True):
-            group = [c for c in contenders if c[0].endswith(SEVEN_BIT) == seven_bit]
-            if not group:
-                continue
+        # Contenders that have the same operands, by the case and the weights that those are of.
+        groups: dict[tuple[str, str], list[tuple[str, Engine | None]]] = {}
+        for variant, engine in self._contenders(case, ours):
+            name = case.neighbour if variant == NEIGHBOUR else case.name
+            groups.setdefault((name, variant.removeprefix(stem(variant))), []).append(
+                (variant, engine)
+            )
+        for (name, suffix), group in groups.items():
             fields: dict[str, object] = {"case": case.name}
-            fields["folder"] = folder = self._export(case.name, seven_bit, self._scratch / "case")
-            exact = None if case.op == "peak" else exact_result(Operands.load(folder))
+            fields["folder"] = folder = self._export(name, suffix, self._scratch / "case")
+            data = Operands.load(folder)
+            exact = None if case.op == "peak" else exact_result(data)
             if any(engine for _, engine in group):
                 tiny = tiny_case(case.name)
-                fields["tiny"] = self._export(tiny, False, self._scratch / tiny)
+                fields["tiny"] = self._export(tiny, "", self._scratch / tiny)
             for threads in self._settings.threads:
                 for variant, engine in group:
                     entry = Entry(variant, threads)
                     worker = self._peer(engine, variant, threads) if engine else self._ours(threads)
-                    self._prepare(entry, worker, case.op, fields, exact)
+                    self._prepare(entry, worker, data.op, fields, exact)
                     case.entries.append(entry)
                     if not entry.error and variant != "many_shapes":
                         turns.append((entry, [worker]))
 
         single = case.find("qfuse", 1)
-        if single and not single.error and 2 in self._settings.threads and case.op in PRODUCTS:
+        scales = 2 in self._settings.threads and case.op in PRODUCTS and not case.cliff
+        if single and not single.error and scales:
             twin = self._ours(1, first_core=1)
             output = self._scratch / "twin.npy"
             twin.ask("prepare", case=case.name, variant="qfuse", threads=1, output=output)

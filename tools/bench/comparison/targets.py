@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from .engines import ENGINE_VARIANTS, PEER_VARIANTS, PRODUCTS
-from .protocol import SEVEN_BIT
+from .protocol import SEVEN_BIT, stem
 from .results import TWO_PROCESSES, CaseResult, Entry, Results, Spread, ratio
 
 LOWEST_SPEED = 0.95
@@ -46,7 +46,7 @@ def match(case: CaseResult, threads: int, suffix: str = "") -> Match | None:
         return None
     depthwise = case.op == "depthwise"
     peers = [variant + suffix for variant in (ENGINE_VARIANTS if depthwise else PEER_VARIANTS)]
-    peer = case.fastest(peers, ours, exact=not depthwise and not suffix)
+    peer = case.fastest(peers, ours, exact=not depthwise and suffix != SEVEN_BIT)
     return Match(case, ours, peer) if peer else None
 
 
@@ -160,7 +160,7 @@ def _scaling_verdicts(results: Results) -> Iterator[Verdict]:
     slowdowns = {}
     for case in results.cases:
         one, threads = case.timed("qfuse", 1), scaling(case)
-        if not one or not threads or case.op == "cache":
+        if not one or not threads or case.op == "cache" or case.cliff:
             continue
         processes = scaling(case, TWO_PROCESSES)
         if processes and one.time > LONG_CALL_SECONDS and _is_compute_bound(case):
@@ -223,6 +223,6 @@ def faults(results: Results) -> list[str]:
         + (entry.error or f"{entry.wrong:.2%} of the outputs are wrong")
         for case in results.cases
         for entry in case.entries
-        if case.op != "peak" and entry.variant.removesuffix(SEVEN_BIT) not in PEER_VARIANTS
+        if case.op != "peak" and stem(entry.variant) not in PEER_VARIANTS
         if entry.error or (entry.wrong and entry.variant != "saturating")
     ]

@@ -50,8 +50,8 @@ def _product(data: Operands, values: Any) -> Any:
         return ops.add(product, _number(data.real_bias.reshape(1, -1)))
     oihw = data["weights"].transpose(3, 2, 0, 1)
     kernel, convolve = weights(oihw, [-1, 1, 1, 1]), ops.convolution
-    if data.op == "depthwise":
-        groups = data.integer("groups")
+    groups = data.integer("groups")
+    if data.op == "depthwise" or groups > 1:
         kernel = ops.reshape(kernel, [groups, len(oihw) // groups, *oihw.shape[1:]], False)
         convolve = ops.group_convolution
     padding = [data.integer("padding")] * 2

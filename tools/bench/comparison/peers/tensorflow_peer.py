@@ -47,7 +47,7 @@ def _product(data: Operands) -> Any:
         min_freezed_output=0.0,
         max_freezed_output=255 * data.scale("output"),
         strides=[1, stride, stride, 1],
-        padding="SAME",
+        padding="SAME" if padding else "VALID",
         padding_list=[0, 0, *[padding] * 4, 0, 0],
     )[:1]
 
