@@ -64,19 +64,20 @@ class BlockSource {
  public:
   explicit BlockSource(const BroadcastReader& reader) : reader_(reader) {}
 
-  const std::uint8_t* block(std::int64_t begin, std::int64_t count) {
+  const std::uint8_t* read(std::int64_t begin, std::int64_t count) {
     if (reader_.is_whole()) return reader_.data() + begin;
+    std::uint8_t* const block = buffer_.data() + BroadcastReader::kMargin;
     const std::int64_t phase = begin % reader_.period();
     if (phase != phase_ || count > count_) {
-      reader_.read(begin, count, buffer_.data());
+      reader_.read(begin, count, block);
       phase_ = phase;
       count_ = count;
     }
-    return buffer_.data();
+    return block;
   }
 
  private:
-  alignas(kCacheLine) std::array<std::uint8_t, kBlock> buffer_;
+  alignas(kCacheLine) std::array<std::uint8_t, kBlock + 2 * BroadcastReader::kMargin> buffer_;
   const BroadcastReader& reader_;
   std::int64_t phase_ = 0;
   std::int64_t count_ = 0;
@@ -96,7 +97,7 @@ void add_broadcast(const Executor& executor, const AddParameters& parameters,
         BlockSource b_source(b_reader);
         for (; begin < end; begin += block) {
           const std::int64_t count = std::min(block, end - begin);
-          add_codes(parameters, a_source.block(begin, count), b_source.block(begin, count),
+          add_codes(parameters, a_source.read(begin, count), b_source.read(begin, count),
                     static_cast<std::uint8_t*>(output.data) + begin, count);
         }
       });
@@ -128,7 +129,7 @@ void add(const Context& context, const ConstTensorView& a, const ConstTensorView
     const float scale = output.quantization.scale;
     const std::int32_t zero_point = output.quantization.zero_point;
     const auto bound = [&](float real) {
-      return static_cast<float>(code_of(real, scale, zero_point, output.type) - zero_point);
+      return static_cast<std::int16_t>(code_of(real, scale, zero_point, output.type) - zero_point);
     };
     const AddParameters parameters{.a = addend_of(inputs[0], scale),
                                    .b = addend_of(inputs[1], scale),

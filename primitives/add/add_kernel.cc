@@ -7,65 +7,73 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 #include "primitives/elementwise/rows-inl.h"
+#include "primitives/elementwise/widen-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
 namespace {
 
-// Takes a whole vector of bytes at a time, as four sets of 32-bit lanes, which needs no shuffles.
-struct AddRow {
-  AddParameters parameters;
-  const std::uint8_t* a;
-  const std::uint8_t* b;
-  std::uint8_t* output;
+using Bytes = hn::ScalableTag<std::uint8_t>;
+using Reals = hn::Repartition<float, Bytes>;
 
-  template <int kShift, typename D>
-  static HWY_INLINE auto steps(D d, hn::Vec<D> codes, const Addend& addend) {
-    const hn::RebindToSigned<D> ints;
-    const hn::RebindToFloat<D> reals;
-    const auto code = hn::BitCast(ints, hn::And(hn::ShiftRight<kShift>(codes), hn::Set(d, 0xFF)));
-    return hn::Mul(hn::Sub(hn::ConvertTo(reals, code), hn::Set(reals, addend.zero)),
-                   hn::Set(reals, addend.factor));
-  }
+// Up to this sum of the factors, no sum of steps overflows int32.
+constexpr float kLargestModerateFactor = 1 << 22;
 
-  template <int kShift, typename D>
-  [[nodiscard]] HWY_INLINE hn::Vec<D> sum(D d, hn::Vec<D> a_codes, hn::Vec<D> b_codes) const {
-    const hn::RebindToFloat<D> reals;
-    const auto total =
-        hn::Add(steps<kShift>(d, a_codes, parameters.a), steps<kShift>(d, b_codes, parameters.b));
-    const auto clamped =
-        hn::Min(hn::Max(total, hn::Set(reals, parameters.low)), hn::Set(reals, parameters.high));
-    const auto rounded = hn::BitCast(d, hn::Add(clamped, hn::Set(reals, kRoundingBias)));
-    return hn::ShiftLeft<kShift>(hn::And(rounded, hn::Set(d, 0xFF)));
-  }
+// The loop is bound by its number of instructions, so each form leaves out what it does not need.
+enum class Form : std::uint8_t { kUnsignedUnclipped, kModerate, kMayOverflow };
 
-  template <typename D>
-  [[nodiscard]] HWY_INLINE hn::Vec<D> compute(D d, std::int64_t i) const {
-    const auto a_codes = hn::Xor(hn::LoadU(d, a + i), hn::Set(d, parameters.a.flip));
-    const auto b_codes = hn::Xor(hn::LoadU(d, b + i), hn::Set(d, parameters.b.flip));
-    if constexpr (hn::MaxLanes(D()) == 1) {
-      const hn::Rebind<std::uint32_t, D> word;
-      return hn::TruncateTo(
-          d, sum<0>(word, hn::PromoteTo(word, a_codes), hn::PromoteTo(word, b_codes)));
-    } else {
-      const hn::Repartition<std::uint32_t, D> words;
-      const auto x = hn::BitCast(words, a_codes);
-      const auto y = hn::BitCast(words, b_codes);
-      return hn::BitCast(d, hn::Or(hn::Or(sum<0>(words, x, y), sum<8>(words, x, y)),
-                                   hn::Or(sum<16>(words, x, y), sum<24>(words, x, y))));
+template <Form kForm>
+class AddVectors {
+ public:
+  HWY_INLINE explicit AddVectors(const AddParameters& parameters) : parameters_(parameters) {}
+
+  HWY_INLINE hn::Vec<Bytes> operator()(hn::Vec<Bytes> a, hn::Vec<Bytes> b) const {
+    if constexpr (kForm == Form::kUnsignedUnclipped) {
+      return bytes_above(rounded_sums<0>(a, b), rounded_sums<1>(a, b), parameters_.low);
     }
+    a = hn::Xor(a, hn::Set(Bytes(), parameters_.a.flip));
+    b = hn::Xor(b, hn::Set(Bytes(), parameters_.b.flip));
+    const auto above = bytes_above(rounded_sums<0>(a, b), rounded_sums<1>(a, b), parameters_.low);
+    const auto span = static_cast<std::uint8_t>(parameters_.high - parameters_.low);
+    const auto first = static_cast<std::uint8_t>(parameters_.low + parameters_.zero_point);
+    return hn::Add(hn::Min(above, hn::Set(Bytes(), span)), hn::Set(Bytes(), first));
   }
 
-  template <typename D>
-  HWY_INLINE void store(D d, std::int64_t i, hn::Vec<D> codes) const {
-    hn::StoreU(hn::Add(codes, hn::Set(d, parameters.zero_point)), d, output + i);
+ private:
+  static HWY_INLINE hn::Vec<Reals> steps(hn::Vec<Reals> widened, const Addend& addend) {
+    return hn::Mul(hn::Sub(widened, hn::Set(Reals(), kWideningBias + addend.zero)),
+                   hn::Set(Reals(), addend.factor));
   }
+
+  template <int kHalf, typename V>
+  [[nodiscard]] HWY_INLINE hn::Vec<Reals> sums(V a, V b) const {
+    const auto total = hn::Add(steps(widen_to_reals<kHalf>(a), parameters_.a),
+                               steps(widen_to_reals<kHalf>(b), parameters_.b));
+    if constexpr (kForm != Form::kMayOverflow) return total;
+    return hn::Min(hn::Max(total, hn::Set(Reals(), -256)), hn::Set(Reals(), 256));
+  }
+
+  template <int kHalf>
+  [[nodiscard]] HWY_INLINE auto rounded_sums(hn::Vec<Bytes> a, hn::Vec<Bytes> b) const {
+    const auto x = widen_to_words<kHalf>(Bytes(), a);
+    const auto y = widen_to_words<kHalf>(Bytes(), b);
+    return round_to_words(sums<0>(x, y), sums<1>(x, y));
+  }
+
+  AddParameters parameters_;
 };
 
 void add_row(const AddParameters& parameters, const std::uint8_t* a, const std::uint8_t* b,
              std::uint8_t* output, std::int64_t count) {
-  map_row<std::uint8_t>(AddRow{parameters, a, b, output}, count);
+  const auto& [x, y, low, high, zero_point] = parameters;
+  if (x.factor + y.factor > kLargestModerateFactor) {
+    map_bytes(AddVectors<Form::kMayOverflow>(parameters), count, output, a, b);
+  } else if (x.flip == 0 && y.flip == 0 && low == -zero_point && high - low == 255) {
+    map_bytes(AddVectors<Form::kUnsignedUnclipped>(parameters), count, output, a, b);
+  } else {
+    map_bytes(AddVectors<Form::kModerate>(parameters), count, output, a, b);
+  }
 }
 
 }  // namespace

@@ -11,12 +11,12 @@ struct Addend {
   float factor = 1;
 };
 
-/// `output = round(clamp(a + b, low, high)) + zero_point`, modulo 256. The bounds are whole.
+/// `output = round(clamp(a + b, low, high)) + zero_point`, modulo 256.
 struct AddParameters {
   Addend a{};
   Addend b{};
-  float low = 0;
-  float high = 0;
+  std::int16_t low = 0;
+  std::int16_t high = 0;
   std::uint8_t zero_point = 0;
 };
 

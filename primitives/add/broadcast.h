@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 
+#include "primitives/add/shuffle_plan.h"
 #include "qfuse/tensor.h"
 
 namespace qfuse::detail {
@@ -10,6 +11,9 @@ namespace qfuse::detail {
 /// Reads an 8-bit tensor as if it had been broadcast to a larger shape.
 class BroadcastReader {
  public:
+  /// read() may write over this many bytes on either side of what it is asked for.
+  static constexpr std::int64_t kMargin = ShufflePlan::kLongestUnit;
+
   /// The tensor must broadcast to `shape`, which is not empty.
   BroadcastReader(const ConstTensorView& tensor, const Shape& shape);
 
@@ -34,13 +38,18 @@ class BroadcastReader {
     std::int64_t stride;
   };
 
+  void plan_shuffles(std::int64_t elements);
   void read_axis(int index, const std::uint8_t* from, std::int64_t begin, std::int64_t count,
                  std::uint8_t* to) const;
 
   const std::uint8_t* data_;
+  const std::uint8_t* end_;
   /// Innermost first. Each has 2 or more indices, and a tensor has at most 2^40 elements.
   std::array<Axis, 40> axes_;
   int count_ = 0;
+  /// Where runs are short, the plan reads this axis together with those within it.
+  int shuffled_axis_ = -1;
+  ShufflePlan plan_;
 };
 
 }  // namespace qfuse::detail

@@ -1,1 +1,1 @@
-target_sources(qfuse PRIVATE concat.cc join.cc)
+target_sources(qfuse PRIVATE columns.cc concat.cc join.cc rescale.cc weave.cc)

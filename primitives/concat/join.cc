@@ -3,8 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "lib/support/fail.h"
+#include "lib/support/integers.h"
+#include "primitives/concat/columns.h"
+#include "primitives/concat/weave.h"
 
 namespace qfuse::detail {
 namespace {
@@ -13,71 +17,166 @@ namespace {
 constexpr std::int64_t kBytesPerTask = std::int64_t{512} << 10;
 // A band of output rows stays in the L2 cache while each input adds its columns.
 constexpr std::int64_t kBytesPerBand = std::int64_t{128} << 10;
+// With many inputs a band is larger, or it would take longer to turn to each than to copy it.
+constexpr std::int64_t kBytesPerInputOfBand = 1024;
+// A strip is a row of thin inputs that are joined in a buffer, a tile of its rows at a time.
+constexpr std::int64_t kWidestStrip = 128;
+// Wider inputs gain from the buffer only if the output's rows are long, and so evict each other.
+constexpr std::int64_t kWidestMeanOfStrip = 11;
+constexpr std::int64_t kLongRow = 2048;
+constexpr std::int64_t kFewestWovenRows = 16;
+constexpr std::int64_t kFewestWovenInputs = 4;
 
 // Where part `index` of `parts` starts, without the overflow of `count * index`.
 std::int64_t part_start(std::int64_t count, std::int64_t index, std::int64_t parts) {
   return count / parts * index + std::min(index, count % parts);
 }
 
-// One input's columns of the output, in bytes.
-struct Columns {
-  std::byte* first;
-  std::int64_t width;
-  std::int64_t stride;
+struct Join {
+  std::span<const ConstTensorView> inputs;
+  FunctionRef<std::optional<TensorConversion>(std::size_t)> conversion;
+  std::byte* output;
+  std::int64_t element_size;
+  std::int64_t rows;
+  std::int64_t row_bytes;
 
-  // Two moves of a fixed size, which may overlap, are several times faster than a call of memcpy.
-  template <std::int64_t kMove>
-  void copy_short_rows(const std::byte* from, std::byte* to, std::int64_t rows) const {
-    const std::int64_t second = width - kMove;
-    const std::int64_t step = stride;
-    for (; rows > 0; --rows, from += second + kMove, to += step) {
-      std::memcpy(to, from, kMove);
-      std::memcpy(to + second, from + second, kMove);
+  [[nodiscard]] const std::byte* data_of(std::size_t index) const {
+    return static_cast<const std::byte*>(inputs[index].data);
+  }
+  /// In bytes of the output.
+  [[nodiscard]] std::int64_t width_of(std::size_t index) const {
+    return inputs[index].shape.elements() / rows * element_size;
+  }
+
+  /// Writes the elements `[begin, end)` of one input.
+  void write(std::size_t index, const Columns& columns, std::int64_t begin,
+             std::int64_t end) const {
+    if (const auto converted = conversion(index)) {
+      columns.write_converted(*converted, data_of(index), begin, end);
+    } else {
+      columns.write(data_of(index) + begin * element_size, begin * element_size,
+                    (end - begin) * element_size);
     }
   }
 
-  void copy_rows(const std::byte* from, std::byte* to, std::int64_t rows) const {
-    if (width <= 2) return copy_short_rows<1>(from, to, rows);
-    if (width <= 4) return copy_short_rows<2>(from, to, rows);
-    if (width <= 8) return copy_short_rows<4>(from, to, rows);
-    if (width <= 16) return copy_short_rows<8>(from, to, rows);
-    if (width <= 32) return copy_short_rows<16>(from, to, rows);
-    if (width <= 64) return copy_short_rows<32>(from, to, rows);
-    for (std::int64_t row = 0; row < rows; ++row) {
-      std::memcpy(to + row * stride, from + row * width, width);
-    }
-  }
-
-  // Writes `bytes` of the input, which belong at `position` of it.
-  void write(const std::byte* from, std::int64_t position, std::int64_t bytes) const {
-    while (bytes > 0) {
-      const std::int64_t column = position % width;
-      std::byte* to = first + position / width * stride + column;
-      const std::int64_t rows = column == 0 ? bytes / width : 0;
-      const std::int64_t done = rows > 0 ? rows * width : std::min(width - column, bytes);
-      if (rows > 0) {
-        copy_rows(from, to, rows);
-      } else {
-        std::memcpy(to, from, done);
-      }
-      from += done;
-      position += done;
-      bytes -= done;
+  void write_rows(std::size_t index, const Columns& columns, std::int64_t first,
+                  std::int64_t end) const {
+    if (const auto converted = conversion(index)) {
+      const std::int64_t elements = columns.width / element_size;
+      columns.write_converted(*converted, data_of(index), first * elements, end * elements);
+    } else {
+      columns.write_rows(data_of(index) + first * columns.width, columns.width, first, end - first);
     }
   }
 };
 
-// Converts through a buffer, so that the kernel gets long runs however short the rows are.
-void write_converted(const TensorConversion& conversion, const std::byte* input, std::int64_t begin,
-                     std::int64_t end, const Columns& columns) {
-  constexpr std::int64_t kBatch = 2048;
-  const auto from_size = static_cast<std::int64_t>(size_of(conversion.conversion.from));
-  const auto to_size = static_cast<std::int64_t>(size_of(conversion.conversion.to));
-  alignas(kCacheLine) std::array<std::byte, kBatch * sizeof(float)> buffer;
-  for (; begin < end; begin += kBatch) {
-    const std::int64_t count = std::min(kBatch, end - begin);
-    convert_run(conversion, input + begin * from_size, buffer.data(), count);
-    columns.write(buffer.data(), begin * to_size, count * to_size);
+class Strip {
+ public:
+  /// Takes thin inputs from `first` on, as far as they go and fit.
+  Strip(const Join& join, std::size_t first) : join_(join), end_(first) {
+    for (; end_ < join.inputs.size(); ++end_) {
+      const std::int64_t width = join.width_of(end_);
+      if (width > kWidestThinPiece || width_ + width > kWidestStrip) break;
+      if (width == 0) continue;
+      const auto input_size = static_cast<std::int64_t>(size_of(join.inputs[end_].type));
+      members_[count_++] = {end_, width, width / join.element_size * input_size,
+                            join.conversion(end_).has_value()};
+      width_ += width;
+    }
+  }
+
+  [[nodiscard]] std::size_t end() const { return end_; }
+  [[nodiscard]] std::int64_t width() const { return width_; }
+  [[nodiscard]] bool pays() const {
+    if (count_ < kFewestWovenInputs) return count_ > 1 && weaves_densely(count_, width_);
+    return width_ <= count_ * kWidestMeanOfStrip || join_.row_bytes >= kLongRow;
+  }
+
+  void write(const Columns& columns, std::int64_t first_row, std::int64_t end_row) const {
+    const std::int64_t stride = woven_stride(count_, width_);
+    const std::int64_t rows_per_tile = most_woven_rows(stride);
+    alignas(kCacheLine) std::array<std::byte, kWovenBytes + kWeaveOverread> staged;
+    alignas(kCacheLine) std::array<std::byte, kWovenBytes + kWidestThinPiece> woven;
+    std::array<ThinPiece, kWidestStrip> pieces;
+    for (std::int64_t row = first_row; row < end_row; row += rows_per_tile) {
+      const std::int64_t rows = std::min(rows_per_tile, end_row - row);
+      if (join_.row_bytes >= kLongRow) prefetch(row, rows);
+      for (std::int64_t i = 0, column = 0; i < count_; column += members_[i++].width) {
+        pieces[i] = piece_of(members_[i], row, rows, staged.data() + column * rows);
+      }
+      weave(std::span(pieces).first(count_), width_, rows, woven.data());
+      columns.write_rows(woven.data(), stride, row, rows);
+    }
+  }
+
+ private:
+  struct Member {
+    std::size_t index;
+    std::int64_t width;
+    std::int64_t input_width;
+    bool converted;
+  };
+
+  /// The CPU follows few of so many inputs by itself, and would wait for each in turn.
+  [[gnu::always_inline]] void prefetch(std::int64_t row, std::int64_t rows) const {
+    for (const Member& member : std::span(members_).first(count_)) {
+      const std::byte* const data = join_.data_of(member.index) + row * member.input_width;
+      __builtin_prefetch(data);
+      __builtin_prefetch(data + rows * member.input_width / 2);
+      __builtin_prefetch(data + rows * member.input_width - 1);
+    }
+  }
+
+  /// The rows go to `spare` if they must be converted, or end too near the end of their input.
+  ThinPiece piece_of(const Member& member, std::int64_t row, std::int64_t rows,
+                     std::byte* spare) const {
+    const auto& [index, width, input_width, converted] = member;
+    const std::byte* const data = join_.data_of(index) + row * input_width;
+    if (const auto conversion = converted ? join_.conversion(index) : std::nullopt) {
+      convert_piece(*conversion, data, spare, rows * width / join_.element_size);
+      return {spare, width};
+    }
+    if ((join_.rows - row - rows) * width >= kWeaveOverread) return {data, width};
+    std::memcpy(spare, data, rows * width);
+    return {spare, width};
+  }
+
+  const Join& join_;
+  std::array<Member, kWidestStrip> members_;
+  std::int64_t count_ = 0;
+  std::int64_t width_ = 0;
+  std::size_t end_;
+};
+
+void join_rows(const Join& join, std::int64_t first_row, std::int64_t end_row) {
+  Columns columns{join.output, 0, join.row_bytes};
+  // Inputs before this one were in a strip that did not pay.
+  std::size_t untried = 0;
+  for (std::size_t index = 0; index < join.inputs.size();) {
+    columns.first += std::exchange(columns.width, join.width_of(index));
+    if (columns.width <= kWidestThinPiece && index >= untried) {
+      const Strip strip(join, index);
+      untried = strip.end();
+      if (strip.pays()) {
+        columns.width = strip.width();
+        strip.write(columns, first_row, end_row);
+        index = strip.end();
+        continue;
+      }
+    }
+    if (columns.width > 0) join.write_rows(index, columns, first_row, end_row);
+    ++index;
+  }
+}
+
+// Takes the same share of every input, so that a few long rows are divided as well.
+void join_share(const Join& join, std::int64_t share, std::int64_t shares) {
+  Columns columns{join.output, 0, join.row_bytes};
+  for (std::size_t index = 0; index < join.inputs.size(); ++index) {
+    const std::int64_t count = join.inputs[index].shape.elements();
+    columns.first += std::exchange(columns.width, join.width_of(index));
+    join.write(index, columns, part_start(count, share, shares),
+               part_start(count, share + 1, shares));
   }
 }
 
@@ -119,22 +218,19 @@ void join(ContextState& state, std::string_view op, std::span<const ConstTensorV
     std::int64_t rows = 1;
     for (int i = 0; i < axis; ++i) rows *= output.shape[i];
     const int tasks = state.executor.tasks_for(bytes, kBytesPerTask);
-    // Each band takes the same share of every input, so one long row is divided as well.
-    const std::int64_t bands = std::max<std::int64_t>(tasks, std::min(rows, bytes / kBytesPerBand));
-    state.executor.for_ranges(bands, bands / tasks, [&](std::int64_t first, std::int64_t last) {
-      for (std::int64_t band = first; band < last; ++band) {
-        Columns columns{static_cast<std::byte*>(output.data), 0, bytes / rows};
-        for (std::size_t index = 0; index < inputs.size(); ++index) {
-          const std::int64_t count = inputs[index].shape.elements();
-          const auto* input = static_cast<const std::byte*>(inputs[index].data);
-          const std::int64_t begin = part_start(count, band, bands);
-          const std::int64_t end = part_start(count, band + 1, bands);
-          columns.first += std::exchange(columns.width, count / rows * size);
-          if (const auto converted = conversion(index)) {
-            write_converted(*converted, input, begin, end, columns);
-          } else {
-            columns.write(input + begin * size, begin * size, (end - begin) * size);
-          }
+    const std::int64_t band_bytes =
+        std::max(kBytesPerBand, std::ssize(inputs) * kBytesPerInputOfBand);
+    const std::int64_t bands_per_task =
+        std::max<std::int64_t>(std::min(rows, bytes / band_bytes) / tasks, 1);
+    const std::int64_t bands = bands_per_task * tasks;
+    auto* const data = static_cast<std::byte*>(output.data);
+    const Join job{inputs, conversion, data, size, rows, bytes / rows};
+    state.executor.run(tasks, [&](int task) {
+      for (std::int64_t band = task * bands_per_task; band < (task + 1) * bands_per_task; ++band) {
+        if (rows >= bands * kFewestWovenRows) {
+          join_rows(job, part_start(rows, band, bands), part_start(rows, band + 1, bands));
+        } else {
+          join_share(job, band, bands);
         }
       }
     });

@@ -1,5 +1,7 @@
 #include "primitives/elementwise/call.h"
 
+#include <charconv>
+#include <limits>
 #include <string>
 
 #include "lib/support/cpu.h"
@@ -34,6 +36,14 @@ int resolve_axis(std::string_view name, std::int64_t axis, const Shape& shape) {
     fail(name, "is {}, expected an axis of the shape {}", axis, to_string(shape));
   }
   return static_cast<int>(axis < 0 ? axis + shape.rank() : axis);
+}
+
+// A list may have thousands of items, and fmt takes longer than their checks.
+ItemName::ItemName(std::string_view list, std::size_t index) {
+  constexpr std::size_t kMostDigits = std::numeric_limits<std::size_t>::digits10 + 1;
+  char* const colon = text_.data() + list.copy(text_.data(), text_.size() - kMostDigits - 1);
+  *colon = ':';
+  size_ = std::to_chars(colon + 1, colon + 1 + kMostDigits, index).ptr - text_.data();
 }
 
 void ElementwiseCall::run(std::string_view kernel, const TensorArgument& tensor,

@@ -47,9 +47,8 @@ int resolve_axis(std::string_view name, std::int64_t axis, const Shape& shape);
 /// The name of an item of a list, as "values:1", made without allocating.
 class ItemName {
  public:
-  ItemName(std::string_view list, std::size_t index)
-      : size_(fmt::format_to_n(text_.data(), text_.size(), "{}:{}", list, index).size) {}
-  operator std::string_view() const { return {text_.data(), std::min(size_, text_.size())}; }
+  ItemName(std::string_view list, std::size_t index);
+  operator std::string_view() const { return {text_.data(), size_}; }
 
  private:
   std::array<char, 40> text_{};

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <limits>
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
@@ -71,6 +72,14 @@ template <typename D, typename V>
 HWY_INLINE void store_bytes(D /*d*/, V lanes, std::uint8_t* bytes) {
   const hn::Rebind<std::uint8_t, D> d8;
   hn::StoreU(hn::TruncateTo(d8, hn::BitCast(hn::Rebind<std::uint32_t, D>(), lanes)), d8, bytes);
+}
+
+template <typename D>
+HWY_INLINE hn::Vec<D> round_half_away(D d, hn::Vec<D> values) {
+  using Real = hn::TFromD<D>;
+  // A whole half would also carry the number just below a tie over it.
+  constexpr Real kNearlyHalf = Real{0.5} - std::numeric_limits<Real>::epsilon() / 4;
+  return hn::Trunc(hn::Add(values, hn::CopySign(hn::Set(d, kNearlyHalf), values)));
 }
 
 /// Adding this to a small float rounds it to nearest even, and leaves the integer in the low bits.

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <limits>
 #include <type_traits>
 
 #include "primitives/quantize/convert.h"
@@ -99,9 +98,7 @@ struct ConvertRow {
     if (rounding == Rounding::kHalfUp) {
       return hn::Floor(as_input_precision(d, hn::Add(t, hn::Set(d, Real{0.5}))));
     }
-    // A whole half would also carry the number just below a tie over it.
-    constexpr Real kNearlyHalf = Real{0.5} - std::numeric_limits<Real>::epsilon() / 4;
-    return hn::Trunc(hn::Add(t, hn::CopySign(hn::Set(d, kNearlyHalf), t)));
+    return round_half_away(d, t);
   }
 
   template <typename D>

@@ -189,9 +189,14 @@ void check_add(const Layout& layout, Random& random) {
     shapes[1] = Shape(std::span(shapes[1].begin() + 1, shapes[1].end()));
   }
   ASSERT_EQ(add_output_shape(shapes[0], shapes[1]), layout.shape);
-  GuardedTensor a = random_tensor(random, random.pick({kU8, kS8}), shapes[0]);
-  GuardedTensor b = random_tensor(random, random.pick({kU8, kS8}), shapes[1]);
-  GuardedTensor output(random.pick({kU8, kS8}), layout.shape);
+  check_add_of(shapes[0], shapes[1], random);
+}
+
+void check_add_of(const Shape& a_shape, const Shape& b_shape, Random& random) {
+  const Shape shape = add_output_shape(a_shape, b_shape);
+  GuardedTensor a = random_tensor(random, random.pick({kU8, kS8}), a_shape);
+  GuardedTensor b = random_tensor(random, random.pick({kU8, kS8}), b_shape);
+  GuardedTensor output(random.pick({kU8, kS8}), shape);
   const RandomQuantization qa(random, a, -1, 0.02);
   const RandomQuantization qb(random, b, -1, 0.02);
   const RandomQuantization q(random, output, -1, 0.05);
@@ -200,8 +205,8 @@ void check_add(const Layout& layout, Random& random) {
   expect_everywhere(
       a, output,
       [&](std::int64_t i) {
-        const double x = a.at(source_index(i, layout.shape, shapes[0])) - qa.zero_point(0);
-        const double y = b.at(source_index(i, layout.shape, shapes[1])) - qb.zero_point(0);
+        const double x = a.at(source_index(i, shape, a_shape)) - qa.zero_point(0);
+        const double y = b.at(source_index(i, shape, b_shape)) - qb.zero_point(0);
         const double sum =
             std::clamp<double>(x * qa.scale(0) + y * qb.scale(0), activation.low, activation.high);
         return Allowed::code(sum / q.scale(0), 800 * kFloatError, q.zero_point(0),
@@ -216,14 +221,23 @@ void check_concat(const Layout& layout, Random& random) {
   if (layout.shape.rank() == 0 || layout.shape[std::max(layout.axis, 0)] == 0) return;
   const int axis = std::max(layout.axis, 0);
   const DataType type = layout.shape.elements() > 250'000 ? kS32 : random.pick({kU8, kS8, kF32});
+  std::vector<std::int64_t> sizes;
+  for (std::int64_t left = layout.shape[axis]; left > 0; left -= sizes.back()) {
+    sizes.push_back(random.integer(0, left));
+  }
+  check_concat_of({layout.shape, axis}, type, sizes, random);
+}
+
+void check_concat_of(const Layout& layout, DataType type, const std::vector<std::int64_t>& sizes,
+                     Random& random) {
+  const int axis = layout.axis;
   GuardedTensor output(type, layout.shape);
   const RandomQuantization q(random, output, -1, unit_scale(type));
   std::deque<GuardedTensor> inputs;
   std::vector<ConstTensorView> views;
-  for (std::int64_t left = layout.shape[axis]; left > 0;) {
+  for (const std::int64_t size : sizes) {
     Shape shape = layout.shape;
-    shape[axis] = random.integer(0, left);
-    left -= shape[axis];
+    shape[axis] = size;
     const bool copied = random.one_in(2);
     const DataType from = copied ? type : random.pick({kU8, kS8, kS32, kF32});
     GuardedTensor& input = inputs.emplace_back(random_tensor(random, from, shape));

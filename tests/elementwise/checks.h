@@ -16,4 +16,11 @@ void check_quantize_dynamic(const Layout& layout, Random& random);
 void check_add(const Layout& layout, Random& random);
 void check_concat(const Layout& layout, Random& random);
 
+// The same, with the inputs' shapes given.
+
+void check_add_of(const Shape& a_shape, const Shape& b_shape, Random& random);
+/// `sizes` are those of the inputs along the layout's axis.
+void check_concat_of(const Layout& layout, DataType type, const std::vector<std::int64_t>& sizes,
+                     Random& random);
+
 }  // namespace qfuse::test
