@@ -36,7 +36,7 @@ PoolProblem place_pool(PoolKind kind, const Shape& input, const PoolOptions& opt
 /// Picks a route and runs it.
 void run_pool(ContextState& state, const PoolProblem& problem, const void* input, void* output);
 
-/// The Highway kernel, on channels `[first_channel, end_channel)` of the output pixels
+/// The fastest Highway kernel, on channels `[first_channel, end_channel)` of the output pixels
 /// `[first_pixel, end_pixel)`.
 struct PoolTile {
   std::int64_t first_pixel = 0;
@@ -44,6 +44,6 @@ struct PoolTile {
   std::int64_t first_channel = 0;
   std::int64_t end_channel = 0;
 };
-void pool_tile(const PoolProblem& problem, const PoolTile& tile, const void* input, void* output);
+void pool_tile(PoolProblem problem, const PoolTile& tile, const void* input, void* output);
 
 }  // namespace qfuse::detail

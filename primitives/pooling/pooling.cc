@@ -5,6 +5,7 @@
 #include "lib/support/fail.h"
 #include "lib/support/guarded.h"
 #include "primitives/elementwise/call.h"
+#include "primitives/pooling/kernels.h"
 #include "primitives/pooling/pool.h"
 #include "qfuse/limits.h"
 
@@ -25,7 +26,7 @@ PoolProblem detail::place_pool(PoolKind kind, const Shape& input, const PoolOpti
                   std::max(axis.before, axis.after), axis.window);
     }
   }
-  const std::int64_t pixels = std::min(y.window, y.input) * std::min(x.window, x.input);
+  const std::int64_t pixels = pixels_in_window(geometry);
   if (kind != PoolKind::kMax && pixels > limits::kMaxChannels) {
     unsupported(window_name, "sums {} pixels, the limit is {}", pixels, limits::kMaxChannels);
   }

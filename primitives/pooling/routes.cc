@@ -9,6 +9,7 @@
 #include "lib/onednn/bridge.h"
 #include "lib/support/cpu.h"
 #include "lib/support/integers.h"
+#include "primitives/pooling/kernels.h"
 #include "primitives/pooling/pool.h"
 
 namespace qfuse::detail {
@@ -134,9 +135,12 @@ void run_highway(const Executor& executor, int tasks, const PoolProblem& problem
 
 void run_pool(ContextState& state, const PoolProblem& problem, const void* input, void* output) {
   const auto& [y, x] = problem.geometry;
-  const std::int64_t taps = capped_product(
-      {problem.batch, y.output, x.output, std::max<std::int64_t>(problem.channels, 16),
-       std::min(y.window, y.input), std::min(x.window, x.input)});
+  const std::int64_t pixels = pixels_in_window(problem.geometry);
+  const bool averages = problem.kind != PoolKind::kMax;
+  // A tap costs about twice as much in a sum, and again with few channels.
+  const std::int64_t taps =
+      capped_product({problem.batch, y.output, x.output, problem.channels, pixels, averages ? 2 : 1,
+                      problem.channels <= kMostStridedChannels ? 2 : 1});
   const int tasks = state.executor.tasks_for(taps, kTapsPerTask);
   const PoolKey key{.kind = static_cast<std::int64_t>(problem.kind),
                     .type = static_cast<std::int64_t>(problem.input_type),
@@ -145,9 +149,10 @@ void run_pool(ContextState& state, const PoolProblem& problem, const void* input
                     .geometry = problem.geometry,
                     .threads = tasks};
   std::shared_ptr<const PoolEntry> entry;
-  // Our maximum measures faster than oneDNN's on AVX2.
-  const bool prefers_ours = state.route == Route::kHighway ||
-                            (state.route == Route::kAuto && problem.kind == PoolKind::kMax);
+  // Our maximum and our 16-bit sums measure faster than oneDNN's kernels on AVX2.
+  const bool ours_is_faster = !averages || pixels <= kMostPixelsOfShortSum;
+  const bool prefers_ours =
+      state.route == Route::kHighway || (state.route == Route::kAuto && ours_is_faster);
   if (!prefers_ours && suits_onednn(problem)) {
     entry = state.cache.get<PoolEntry>(key, [&] { return build_entry(state.executor, key); });
   }

@@ -125,7 +125,9 @@ TEST(Pooling, OneDnnRunsWhereItIsExact) {
   EXPECT_TRUE(on_highway({.average = true, .requantize = true}, Route::kOneDnn));
 #if defined(__x86_64__)
   EXPECT_TRUE(on_highway({}, Route::kAuto));
-  EXPECT_FALSE(on_highway({.average = true}, Route::kAuto));
+  EXPECT_TRUE(on_highway({.average = true}, Route::kAuto));
+  EXPECT_FALSE(on_highway(
+      {.average = true, .shape = {1, 17, 17, 64}, .options = {.window = {17, 17}}}, Route::kAuto));
   EXPECT_FALSE(on_highway({}, Route::kOneDnn));
   EXPECT_FALSE(on_highway({.average = true}, Route::kOneDnn));
 #endif
