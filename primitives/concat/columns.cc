@@ -17,9 +17,9 @@ template <std::int64_t kMove>
 void copy_short_rows(const Columns to, const std::byte* from, std::int64_t from_stride,
                      std::int64_t rows) {
   const std::int64_t second = to.width - kMove;
-  for (std::int64_t row = 0; row < rows; ++row) {
-    std::memcpy(to.first + row * to.stride, from + row * from_stride, kMove);
-    std::memcpy(to.first + row * to.stride + second, from + row * from_stride + second, kMove);
+  for (std::byte* place = to.first; rows > 0; --rows, from += from_stride, place += to.stride) {
+    std::memcpy(place, from, kMove);
+    std::memcpy(place + second, from + second, kMove);
   }
 }
 
@@ -55,7 +55,7 @@ void Columns::write_rows(const std::byte* from, std::int64_t from_stride, std::i
   if (width <= 32) return copy_short_rows<16>(to, from, from_stride, rows);
   if (width <= 64) return copy_short_rows<32>(to, from, from_stride, rows);
   for (std::int64_t i = 0; i < rows; ++i) {
-    std::memcpy(to.first + i * stride, from + i * from_stride, width);
+    std::memcpy(to.first + i * to.stride, from + i * from_stride, to.width);
   }
 }
 

@@ -137,10 +137,14 @@ void run_pool(ContextState& state, const PoolProblem& problem, const void* input
   const auto& [y, x] = problem.geometry;
   const std::int64_t pixels = pixels_in_window(problem.geometry);
   const bool averages = problem.kind != PoolKind::kMax;
-  // A tap costs about twice as much in a sum, and again with few channels.
+  // A tap costs about twice as much in a sum, and again with few channels. In a short line those
+  // fill no vector, and each pixel costs as much as one.
+  const std::int64_t line =
+      problem.channels > kMostStridedChannels
+          ? x.output * problem.channels
+          : std::max(x.output * problem.channels * 2, std::min<std::int64_t>(x.output, 16) * 16);
   const std::int64_t taps =
-      capped_product({problem.batch, y.output, x.output, problem.channels, pixels, averages ? 2 : 1,
-                      problem.channels <= kMostStridedChannels ? 2 : 1});
+      capped_product({problem.batch, y.output, line, pixels, averages ? 2 : 1});
   const int tasks = state.executor.tasks_for(taps, kTapsPerTask);
   const PoolKey key{.kind = static_cast<std::int64_t>(problem.kind),
                     .type = static_cast<std::int64_t>(problem.input_type),
