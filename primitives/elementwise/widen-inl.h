@@ -133,7 +133,17 @@ HWY_INLINE void map_bytes(const Map map, std::int64_t length, std::uint8_t* outp
   }
   // The last vector overlaps the one before, so it is read before anything is written.
   const auto last = map(hn::LoadU(d, inputs + length - lanes)...);
-  for (std::int64_t i = 0; i < length - lanes; i += lanes) {
+  std::int64_t i = 0;
+  // A load waits for an earlier store to the same place in another page, so stores go in batches.
+  constexpr std::int64_t kBatch = 4;
+  for (; i < length - kBatch * lanes; i += kBatch * lanes) {
+    hn::Vec<decltype(d)> batch[kBatch];
+    HWY_UNROLL(4)
+    for (std::int64_t j = 0; j < kBatch; ++j)
+      batch[j] = map(hn::LoadU(d, inputs + i + j * lanes)...);
+    for (std::int64_t j = 0; j < kBatch; ++j) hn::StoreU(batch[j], d, output + i + j * lanes);
+  }
+  for (; i < length - lanes; i += lanes) {
     hn::StoreU(map(hn::LoadU(d, inputs + i)...), d, output + i);
   }
   hn::StoreU(last, d, output + length - lanes);
