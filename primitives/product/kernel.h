@@ -92,6 +92,9 @@ struct KernelRow {
   std::shared_ptr<Kernel> (*make)(const ContextState&, const Problem&);
 };
 
+/// The cost of a product in 8 bits with VNNI, in a kernel that fills its lanes.
+inline constexpr float kCostWithVnni = 0.4F;
+
 inline bool always_exact(const Problem& /*problem*/) { return true; }
 
 /// How many threads the problem keeps busy for longer than it takes to wake them, if its products

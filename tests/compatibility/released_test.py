@@ -66,5 +66,6 @@ class Files(ProgramTest):
         self.assertEqual(len(shapes), 6, shapes)
 
     def test_a_case_file_passes(self):
-        done = self.call("run", "--check", RELEASED / "cases.json")
+        # It has no tolerance, and the bits of the route that was the default where it was written.
+        done = self.call("run", "--route", "highway", "--check", RELEASED / "cases.json")
         self.assertIn("3 passed, 0 failed", done.stdout)

@@ -311,7 +311,8 @@ TEST(Saturation, IsAnOptionThatOnlyMattersWithoutDotProducts) {
       name.ends_with(":avx2") || name.ends_with(":sse41") || name.ends_with(":avx512_core");
   EXPECT_EQ(sum, saturates ? 32767 : 64770) << name;
 #if defined(__x86_64__)
-  EXPECT_EQ(saturates, !system_info().dot_products) << name;
+  // Our own kernels keep VNNI when ONEDNN_MAX_CPU_ISA takes it from oneDNN.
+  EXPECT_EQ(saturates, !system_info().dot_products && !name.starts_with("gemm+vnni")) << name;
 #endif
 }
 

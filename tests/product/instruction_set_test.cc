@@ -18,6 +18,11 @@ struct Expected {
   std::string matmul;
   std::string convolution;
   std::string depthwise;
+  /// Where ours take a layer from oneDNN's although it has dot products: on any level, unless that
+  /// has AMX, or if it has AVX-512.
+  std::string ours{};
+  std::string ours_without_amx{};
+  std::string ours_with_avx512{};
 };
 
 // An emulated run says which level it is for, so that it cannot pass on a lower one.
@@ -26,10 +31,19 @@ Expected expected_kernels() {
   if (const char* demanded = std::getenv("QFUSE_TEST_ISA")) level = demanded;
   for (char& letter : level) letter = static_cast<char>(std::tolower(letter));
   const auto has = [&](const char* part) { return level.find(part) != std::string::npos; };
-  if (has("amx")) return {"amx", "amx", "brdgmm_dw:avx"};
-  if (has("avx2_vnni")) return {"brg_matmul:avx2_vnni", ":avx2_vnni", ":avx2_vnni"};
+  const std::string vnni = "+vnni via highway:AVX";
+  if (has("amx")) return {"amx", "amx", "brdgmm_dw:avx", vnni + "3", "", vnni + "3"};
+  if (has("avx2_vnni")) {
+    // Our kernels stay on AVX-512 when ONEDNN_MAX_CPU_ISA takes it from oneDNN.
+    return {"brg_matmul:avx2_vnni",
+            ":avx2_vnni",
+            ":avx2_vnni",
+            vnni,
+            vnni,
+            system_info().highway_target == "AVX3" ? vnni : ""};
+  }
   if (has("vnni") || has("bf16") || has("fp16") || has("avx10")) {
-    return {"brg_matmul:avx", "_vnni", "brdgmm_dw:avx"};
+    return {"brg_matmul:avx", "_vnni", "brdgmm_dw:avx", vnni + "3", vnni + "3", vnni + "3"};
   }
   const std::string ours = has("avx512") ? "via highway:AVX3" : "via highway";
   return {ours, ours, ours};
@@ -41,8 +55,13 @@ class DefaultRoute : public testing::Test {
     EXPECT_NE(implementation_.find(part), std::string::npos)
         << implementation_ << " lacks " << part;
   }
-  void check(const Case& layer, const std::string& kernel) {
+  /// If `ours` takes the layer, oneDNN's `kernel` is checked on its own route.
+  void check(const Case& layer, const std::string& kernel, const std::string& ours = "") {
     EXPECT_TRUE(Tester(layer, 1).check_in_own_workspace(context_));
+    if (!ours.empty()) {
+      expect_ran(ours);
+      EXPECT_TRUE(Tester(layer, 1).check_in_own_workspace(onednn_context_));
+    }
     expect_ran(kernel);
     if (!system_info().dot_products) return;
     const bool fuses = layer.output_type != kInt32 && layer.form != Form::kOneCallMatMul;
@@ -51,14 +70,20 @@ class DefaultRoute : public testing::Test {
     EXPECT_EQ(implementation_.find("+digits"), std::string::npos) << implementation_;
   }
 
+  Context observed(Route route) {
+    return Context(
+        {.threads = 2, .route = route, .strict = true, .observer = [this](const Event& event) {
+           if (event.kind != EventKind::kRun) return;
+           implementation_ = event.implementation;
+           post_ops_ = event.post_ops;
+         }});
+  }
+
   const Expected kernels_ = expected_kernels();
   std::string implementation_;
   std::string post_ops_;
-  const Context context_{{.threads = 2, .strict = true, .observer = [this](const Event& event) {
-                            if (event.kind != EventKind::kRun) return;
-                            implementation_ = event.implementation;
-                            post_ops_ = event.post_ops;
-                          }}};
+  const Context context_ = observed(Route::kAuto);
+  const Context onednn_context_ = observed(Route::kOneDnn);
 };
 
 TEST_F(DefaultRoute, MatMuls) {
@@ -86,7 +111,7 @@ TEST_F(DefaultRoute, MatMuls) {
          .weights = {2, 48, 64},
          .weight_type = kUInt8,
          .transpose_weights = true},
-        kernels_.matmul);
+        kernels_.matmul, kernels_.ours_without_amx);
 }
 
 TEST_F(DefaultRoute, DeepInt32Sums) {
@@ -105,6 +130,10 @@ TEST_F(DefaultRoute, DeepInt32Sums) {
   tester.weights.fill(tester.random, 100, 127);
   tester.update();
   EXPECT_TRUE(tester.check_in_own_workspace(context_));
+  if (!kernels_.ours_without_amx.empty()) {
+    expect_ran(kernels_.ours_without_amx);
+    EXPECT_TRUE(tester.check_in_own_workspace(onednn_context_));
+  }
   expect_ran(kernels_.convolution);
   EXPECT_EQ(implementation_.find("+digits"), std::string::npos) << implementation_;
 }
@@ -121,12 +150,12 @@ TEST_F(DefaultRoute, LayersOfResNet) {
          .weights = {3, 3, 64, 64},
          .activation = relu,
          .padding = Padding::same()},
-        kernels_.convolution);
+        kernels_.convolution, kernels_.ours_without_amx);
   check({.input = {1, 14, 14, 64},
          .weights = {1, 1, 64, 256},
          .residual = kUInt8,
          .activation = relu},
-        kernels_.matmul);
+        kernels_.matmul, kernels_.ours_without_amx);
   check({.input = {1, 14, 14, 128},
          .weights = {1, 1, 128, 128},
          .output_type = kInt8,
@@ -140,14 +169,14 @@ TEST_F(DefaultRoute, LayersOfMobileNet) {
          .activation = Activation::relu6(),
          .padding = Padding::same(),
          .groups = 192},
-        kernels_.depthwise);
+        kernels_.depthwise, kernels_.ours);
   check({.input = {1, 15, 15, 72},
          .weights = {5, 5, 1, 72},
          .activation = Activation::hard_swish(),
          .strides = {2, 2},
          .padding = Padding::same(),
          .groups = 72},
-        kernels_.depthwise);
+        kernels_.depthwise, kernels_.ours_with_avx512);
 }
 
 // The conformance cases of these two are too small for the kernels that real layers get.
@@ -187,12 +216,19 @@ TEST_F(DefaultRoute, TensorFlowsDepthwiseWithBiasAndReluAndRequantize) {
   tester.update();
   ConstTensorView filter = tester.weights.view;
   filter.shape = {3, 3, 96, 1};
-  EXPECT_TRUE(tester.check([&](const TensorView& output, const RunOptions& /*options*/) {
-    tf::quantized_conv(context_, tf::ConvOp::kDepthwiseConv2DWithBiasAndReluAndRequantize,
-                       {tester.input.view, 0.F, 255 * 0x1p-6F, 0.F, 255 * 0x1p-5F},
-                       {filter, tester.convolution_options().bias, -127 * 0x1p-8F, 127 * 0x1p-8F},
-                       {.padding = tf::Padding::kSame}, {output});
-  }));
+  const auto check_in = [&](const Context& context) {
+    return tester.check([&](const TensorView& output, const RunOptions& /*options*/) {
+      tf::quantized_conv(context, tf::ConvOp::kDepthwiseConv2DWithBiasAndReluAndRequantize,
+                         {tester.input.view, 0.F, 255 * 0x1p-6F, 0.F, 255 * 0x1p-5F},
+                         {filter, tester.convolution_options().bias, -127 * 0x1p-8F, 127 * 0x1p-8F},
+                         {.padding = tf::Padding::kSame}, {output});
+    });
+  };
+  EXPECT_TRUE(check_in(context_));
+  if (!kernels_.ours.empty()) {
+    expect_ran("depthwise" + kernels_.ours);
+    EXPECT_TRUE(check_in(onednn_context_));
+  }
   expect_ran(kernels_.depthwise);
 }
 

@@ -52,7 +52,9 @@ std::string_view choice(const Problem& problem, const Cpu& cpu, std::string_view
 TEST(Choice, IsPinnedForEachKindOfCpu) {
   struct Row {
     Problem problem;
-    std::string_view avx2, skylake, arm, with_dot_products;
+    std::string_view avx2, skylake, arm, vnni, amx;
+    /// If it differs from that for AVX-512 VNNI.
+    std::string_view avx_vnni{};
   };
   constexpr std::string_view kMatMul = "onednn-matmul";
   constexpr std::string_view kConv = "onednn-convolution";
@@ -64,6 +66,13 @@ TEST(Choice, IsPinnedForEachKindOfCpu) {
   constexpr std::string_view kFolds = "narrow-folds";
   constexpr std::string_view kRuns = "narrow-runs";
   constexpr std::string_view kColumns = "gemm-columns";
+  constexpr std::string_view kFastVnni = "winograd-vnni";
+  constexpr std::string_view kLines = "depthwise";
+  constexpr std::string_view kDirect = "depthwise-direct";
+  const auto strided = [](Problem p) {
+    p.x.stride = p.y.stride = 2;
+    return p;
+  };
   const auto trained = [](const Problem& p) { return with(p, &Problem::few_unsafe_pairs, true); };
   const auto tiny = [](Problem p) {
     p.x = p.y = {.input = 4, .window = 3, .output = 2};
@@ -71,37 +80,41 @@ TEST(Choice, IsPinnedForEachKindOfCpu) {
   };
   // clang-format off
   const std::vector<Row> rows = {
-      {matmul(24, 768, 768), kPacked, kPacked, kPacked, kMatMul},
-      {matmul(25, 768, 768), kInner, kInner, kInner, kMatMul},
-      {matmul(25, 60, 768), kWide, kWide, kWide, kMatMul},
-      {matmul(25, 768, 63), kWide, kWide, kWide, kMatMul},
-      {matmul(25, 768, 2), kColumns, kColumns, kColumns, kMatMul},
-      {trained(matmul(1, 768, 768)), kBytes, kBytes, kPacked, kMatMul},
-      {trained(matmul(128, 768, 768)), kBytes, kBytes, kInner, kMatMul},
-      {safe(matmul(1, 768, 768)), kConv, kConv, kPacked, kMatMul},
-      {safe(matmul(128, 768, 768)), kConv, kConv, kInner, kMatMul},
-      {safe(matmul(8, 192, 192)), kBytes, kConv, kPacked, kMatMul},
-      {with(safe(matmul(9, 192, 192)), &Problem::has_residual, true), kConv, kConv, kPacked, kMatMul},
-      {with(matmul(9, 192, 192), &Problem::allows_saturation, true), kConv, kConv, kPacked, kMatMul},
-      {with(safe(matmul(99, 9999, 99)), &Problem::exact_input_bits, 4), kBytes, kBytes, kInner, kMatMul},
-      {one_call(matmul(1, 64, 64)), kPacked, kPacked, kPacked, kPacked},
-      {with(one_call(matmul(1, 64, 64)), &Problem::transposed_weights, true), kColumns, kColumns, kColumns, kColumns},
-      {one_call(matmul(255, 64, 64)), kInner, kInner, kInner, kBytes},
-      {one_call(matmul(256, 64, 64)), kInner, kInner, kInner, kMatMul},
-      {convolution(1, 64, 256), kInner, kInner, kInner, kMatMul},
-      {convolution(3, 64, 64), kFast, kFast, kFast, kConv},
-      {safe(convolution(3, 64, 64)), kFast, kFast, kFast, kConv},
-      {tiny(trained(convolution(3, 64, 64))), kPacked, kPacked, kPacked, kConv},
-      {convolution(3, 3, 32), kWide, kWide, kWide, kConv},
-      {convolution(3, 128, 128, 32), kFolds, kFolds, kFolds, kConv},
-      {convolution(3, 1, 1), kFolds, kFolds, kFolds, kConv},
-      {convolution(3, 64, 1), kRuns, kRuns, kRuns, kConv},
-      {convolution(16, 1, 192), kInner, kInner, kInner, kConv},
-      {safe(convolution(7, 3, 64)), kBytes, kConv, kInner, kConv},
-      {safe(convolution(17, 8, 16)), kBytes, kBytes, kWide, kConv},
-      {safe(convolution(129, 3, 16)), kBytes, kBytes, kWide, kBytes},
-      {safe(convolution(3, 96, 96, 96)), "depthwise", "depthwise", "depthwise", kConv},
-      {matmul(1 << 20, 512, 512), kInner, kInner, kInner, kBytes},
+      {matmul(24, 768, 768), kPacked, kPacked, kPacked, kMatMul, kMatMul},
+      {matmul(25, 768, 768), kInner, kInner, kInner, kMatMul, kMatMul},
+      {matmul(25, 60, 768), kWide, kWide, kWide, kBytes, kMatMul},
+      {matmul(25, 768, 63), kWide, kWide, kWide, kMatMul, kMatMul},
+      {matmul(25, 768, 2), kColumns, kColumns, kColumns, kColumns, kMatMul},
+      {trained(matmul(1, 768, 768)), kBytes, kBytes, kPacked, kMatMul, kMatMul},
+      {trained(matmul(128, 768, 768)), kBytes, kBytes, kInner, kMatMul, kMatMul},
+      {safe(matmul(1, 768, 768)), kConv, kConv, kPacked, kMatMul, kMatMul},
+      {safe(matmul(128, 768, 768)), kConv, kConv, kInner, kMatMul, kMatMul},
+      {safe(matmul(8, 192, 192)), kBytes, kConv, kPacked, kMatMul, kMatMul},
+      {with(safe(matmul(9, 192, 192)), &Problem::has_residual, true), kConv, kConv, kPacked, kMatMul, kMatMul},
+      {with(matmul(9, 192, 192), &Problem::allows_saturation, true), kConv, kConv, kPacked, kMatMul, kMatMul},
+      {with(safe(matmul(99, 9999, 99)), &Problem::exact_input_bits, 4), kBytes, kBytes, kInner, kMatMul, kMatMul},
+      {one_call(matmul(1, 64, 64)), kPacked, kPacked, kPacked, kPacked, kPacked},
+      {with(one_call(matmul(1, 64, 64)), &Problem::transposed_weights, true), kColumns, kColumns, kColumns, kColumns, kColumns},
+      {one_call(matmul(255, 64, 64)), kInner, kInner, kInner, kBytes, kBytes},
+      {one_call(matmul(256, 64, 64)), kInner, kInner, kInner, kBytes, kMatMul},
+      {convolution(1, 64, 256), kInner, kInner, kInner, kBytes, kMatMul},
+      {convolution(3, 64, 64), kFast, kFast, kFast, kFastVnni, kConv},
+      {safe(convolution(3, 64, 64)), kFast, kFast, kFast, kFastVnni, kConv},
+      {tiny(trained(convolution(3, 64, 64))), kPacked, kPacked, kPacked, kBytes, kConv},
+      {convolution(3, 3, 32), kWide, kWide, kWide, kConv, kConv},
+      {convolution(3, 128, 128, 32), kFolds, kFolds, kFolds, kFolds, kFolds},
+      {convolution(3, 1, 1), kFolds, kFolds, kFolds, kFolds, kFolds},
+      {convolution(3, 64, 1), kRuns, kRuns, kRuns, kRuns, kConv},
+      {convolution(16, 1, 192), kInner, kInner, kInner, kBytes, kConv},
+      {safe(convolution(7, 3, 64)), kBytes, kConv, kInner, kConv, kConv},
+      {safe(convolution(17, 8, 16)), kBytes, kBytes, kWide, kConv, kConv},
+      {safe(convolution(129, 3, 16)), kBytes, kBytes, kWide, kBytes, kBytes},
+      {safe(convolution(3, 96, 96, 96)), kLines, kLines, kLines, kLines, kLines},
+      {matmul(1 << 20, 512, 512), kInner, kInner, kInner, kBytes, kBytes},
+      {convolution(3, 192, 192, 192), kLines, kLines, kLines, kDirect, kDirect, kLines},
+      {strided(convolution(3, 96, 96, 96)), kLines, kLines, kLines, kDirect, kDirect, kConv},
+      {strided(convolution(3, 16, 16, 16)), kLines, kLines, kLines, kConv, kConv},
+      {convolution(3, 32, 32), kFast, kFast, kFast, kConv, kConv},
   };
   // clang-format on
   for (const Row& row : rows) {
@@ -109,9 +122,9 @@ TEST(Choice, IsPinnedForEachKindOfCpu) {
     EXPECT_EQ(choice(row.problem, kAvx2), row.avx2);
     EXPECT_EQ(choice(row.problem, kSkylake), row.skylake);
     EXPECT_EQ(choice(row.problem, kArm), row.arm);
-    for (const Cpu& cpu : {kAvxVnni, kAvx512Vnni, kAmx}) {
-      EXPECT_EQ(choice(row.problem, cpu), row.with_dot_products);
-    }
+    EXPECT_EQ(choice(row.problem, kAvxVnni), row.avx_vnni.empty() ? row.vnni : row.avx_vnni);
+    EXPECT_EQ(choice(row.problem, kAvx512Vnni), row.vnni);
+    EXPECT_EQ(choice(row.problem, kAmx), row.amx);
   }
 }
 
@@ -135,9 +148,10 @@ TEST(Choice, FollowsATuningOnlyToAnAbleKernel) {
 TEST(Table, KeepsItsNames) {
   const std::set<std::string_view> names(kernels().begin(), kernels().end());
   EXPECT_EQ(names.size(), kernels().size());
-  for (const char* name : {"onednn-matmul", "onednn-convolution", "depthwise", "gemm-packed",
-                           "gemm-widened", "gemm-inner-sums", "gemm-bytes", "gemm-columns",
-                           "winograd", "narrow-folds", "narrow-runs"}) {
+  for (const char* name :
+       {"onednn-matmul", "onednn-convolution", "depthwise", "gemm-packed", "gemm-widened",
+        "gemm-inner-sums", "gemm-bytes", "gemm-columns", "winograd", "narrow-folds", "narrow-runs",
+        "depthwise-direct", "winograd-vnni"}) {
     EXPECT_TRUE(names.contains(name)) << name;
   }
 }

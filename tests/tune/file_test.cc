@@ -101,7 +101,7 @@ TEST_F(TuningFile, LeavesTheRouteInCharge) {
   EXPECT_EQ(kernel_for(Context({.route = Route::kOneDnnMatMul, .tuning_file = path_}), layer(4)),
             "onednn-matmul");
   EXPECT_EQ(kernel_for(Context({.route = Route::kHighway, .tuning_file = path_}), layer(4)),
-            "gemm-packed");
+            kernel_for(Context({.route = Route::kHighway}), layer(4)));
 }
 
 TEST_F(TuningFile, ReadsAsAnEditorOnWindowsSavesIt) {

@@ -44,21 +44,7 @@ HWY_INLINE void store_chunk(const Floats (&values)[kVectors], Out* out) {
     for (int v = 0; v < kVectors; ++v)
       hn::StoreU(hn::NearestInt(values[v]), kSums, out + v * kLanes);
   } else {
-#if HWY_TARGET == HWY_AVX2
-    // Half the instructions of the portable form, which guards against overflow and packs singly.
-    const __m256i words =
-        _mm256_packs_epi32(_mm256_cvtps_epi32(values[0].raw), _mm256_cvtps_epi32(values[1].raw));
-    const __m128i low = _mm256_castsi256_si128(words);
-    const __m128i high = _mm256_extracti128_si256(words, 1);
-    const __m128i bytes =
-        std::is_signed_v<Out> ? _mm_packs_epi16(low, high) : _mm_packus_epi16(low, high);
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(out), _mm_shuffle_epi32(bytes, 0b11'01'10'00));
-#else
-    const hn::Rebind<Out, SumTag> bytes;
-    for (int v = 0; v < kVectors; ++v) {
-      hn::StoreU(hn::DemoteTo(bytes, hn::NearestInt(values[v])), bytes, out + v * kLanes);
-    }
-#endif
+    store_codes<1, 1>(values, out, 0);
   }
 }
 
@@ -251,6 +237,13 @@ HWY_INLINE void finish_as(const Epilogue& e, const SumBlock& block) {
   }
 }
 
+SumBlock without_first(SumBlock block, std::int64_t columns) {
+  block.sums += columns;
+  block.column += columns;
+  block.columns -= columns;
+  return block;
+}
+
 // Returns what is left of the block, which is less than a chunk wide.
 HWY_NOINLINE SumBlock finish_whole_chunks(const Epilogue& e, SumBlock block) {
   const ByteFinisher finisher(e, block.row, block.column);
@@ -264,13 +257,53 @@ HWY_NOINLINE SumBlock finish_whole_chunks(const Epilogue& e, SumBlock block) {
       });
     }
   });
-  return {sums + columns,         stride, block.row, block.rows, block.column + columns,
-          block.columns - columns};
+  return without_first(block, columns);
+}
+
+// The same for hard swish, which is cheap enough for the general steps to take most of the time.
+template <typename Out>
+HWY_NOINLINE SumBlock finish_hard_swish(const Epilogue& e, SumBlock block) {
+  const std::int64_t columns = block.columns / kChunk * kChunk;
+  const std::int64_t stride = e.output.stride;
+  Out* const out = static_cast<Out*>(e.output.data) + block.row * stride + block.column;
+  const EpilogueParameters p = e.parameters;
+  for_each_halving<4>(block.rows, [&]<int kRows>(std::int64_t row) QFUSE_INLINE {
+    for (std::int64_t column = 0; column < columns; column += kChunk) {
+      Floats values[kRows * kVectors];
+      unrolled<kRows * kVectors>([&](int i) QFUSE_INLINE {
+        const std::int64_t lane = column + i % kVectors * kLanes;
+        const auto of_channel = [&](const float* array) QFUSE_INLINE {
+          return hn::LoadU(kFloats, array + block.column + lane);
+        };
+        const Sums sum = hn::LoadU(kSums, block.sums + (row + i / kVectors) * block.stride + lane);
+        const Floats real = hard_swish<false>(hn::MulAdd(hn::ConvertTo(kFloats, sum),
+                                                         of_channel(p.affine.multiplier),
+                                                         of_channel(p.affine.offset)));
+        values[i] = hn::Clamp(
+            hn::MulAdd(real, of_channel(p.rescale.factor), of_channel(p.rescale.zero_point)),
+            splat(-256), splat(256));
+      });
+      store_codes<kRows, 1>(values, out + row * stride + column, stride);
+    }
+  });
+  return without_first(block, columns);
+}
+
+bool is_plain_hard_swish(const Epilogue& e) {
+  const EpilogueParameters& p = e.parameters;
+  return p.mode == Mode::kGeneral && p.activation.kind == Activation::Kind::kHardSwish &&
+         is_byte_code(e.output.type) && !p.reproducible && e.residual.data == nullptr &&
+         p.addend.high == nullptr && p.rescale.factor != nullptr;
 }
 
 void finish_block(const Epilogue& e, const SumBlock& whole) {
-  const bool usual = whole.columns >= kChunk && ByteFinisher::takes(e);
-  const SumBlock block = usual ? finish_whole_chunks(e, whole) : whole;
+  SumBlock block = whole;
+  if (block.columns >= kChunk && ByteFinisher::takes(e)) {
+    block = finish_whole_chunks(e, block);
+  } else if (is_plain_hard_swish(e)) {
+    block = e.output.type == DataType::kInt8 ? finish_hard_swish<std::int8_t>(e, block)
+                                             : finish_hard_swish<std::uint8_t>(e, block);
+  }
   if (block.columns == 0) return;
   switch (e.output.type) {
     case DataType::kUInt8:

@@ -14,6 +14,7 @@
 #include "lib/tensor/types.h"
 #include "primitives/product/epilogue/activations-inl.h"
 #include "primitives/product/epilogue/epilogue.h"
+#include "primitives/product/epilogue/store_codes-inl.h"
 #include "primitives/product/kernels/chunk-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -53,13 +54,14 @@ class ByteFinisher {
     if (residual_ != nullptr) residual_ += row * residual_stride_ + column;
   }
 
-  /// Writes one chunk of `kRows` rows. `sum_at(row, vector)` gives their sums.
-  template <int kRows, bool kMayHaveResidual = true, typename SumAt>
+  /// Writes `kChunks` chunks of `kRows` rows. `sum_at(row, vector)` gives their sums.
+  template <int kRows, int kChunks = 1, bool kMayHaveResidual = true, typename SumAt>
   HWY_INLINE void finish(std::int64_t row, std::int64_t column, const SumAt& sum_at) const {
-    Floats values[kRows * kVectors];
+    constexpr int kWidth = kChunks * kVectors;
+    Floats values[kRows * kWidth];
     const auto change_each = [&](const auto& change) QFUSE_INLINE {
-      unrolled<kRows * kVectors>(
-          [&](int i) QFUSE_INLINE { change(i / kVectors, i % kVectors, values[i]); });
+      unrolled<kRows * kWidth>([&](int i)
+                                   QFUSE_INLINE { change(i / kWidth, i % kWidth, values[i]); });
     };
     change_each([&](int r, int v, Floats& value) QFUSE_INLINE {
       value = hn::MulAdd(hn::ConvertTo(kFloats, sum_at(r, v)),
@@ -87,43 +89,11 @@ class ByteFinisher {
                       QFUSE_INLINE { value = hn::Clamp(value, splat(low_), splat(high_)); });
     }
     std::uint8_t* out = output_ + row * output_stride_ + column;
-    if (signed_output_) return store<kRows>(values, reinterpret_cast<std::int8_t*>(out));
-    store<kRows>(values, out);
+    if (!signed_output_) return store_codes<kRows, kChunks>(values, out, output_stride_);
+    store_codes<kRows, kChunks>(values, reinterpret_cast<std::int8_t*>(out), output_stride_);
   }
 
  private:
-  // The values are within int32, and saturate on their way to 8 bits.
-  template <int kRows, typename T>
-  HWY_INLINE void store(const Floats* values, T* out) const {
-#if HWY_TARGET == HWY_AVX2
-    // Half the instructions of the portable form, which guards against overflow and packs singly.
-    const auto words = [&](int row) QFUSE_INLINE {
-      return _mm256_packs_epi32(_mm256_cvtps_epi32(values[2 * row].raw),
-                                _mm256_cvtps_epi32(values[2 * row + 1].raw));
-    };
-    unrolled<(kRows + 1) / 2>([&](int pair) QFUSE_INLINE {
-      const bool has_second = 2 * pair + 1 < kRows;
-      const __m256i first = words(2 * pair);
-      const __m256i second = has_second ? words(2 * pair + 1) : first;
-      const __m256i bytes = std::is_signed_v<T> ? _mm256_packs_epi16(first, second)
-                                                : _mm256_packus_epi16(first, second);
-      const __m128i low = _mm256_castsi256_si128(bytes);
-      const __m128i high = _mm256_extracti128_si256(bytes, 1);
-      T* at = out + 2 * pair * output_stride_;
-      _mm_storeu_si128(reinterpret_cast<__m128i*>(at), _mm_unpacklo_epi32(low, high));
-      if (!has_second) return;
-      _mm_storeu_si128(reinterpret_cast<__m128i*>(at + output_stride_),
-                       _mm_unpackhi_epi32(low, high));
-    });
-#else
-    const hn::Rebind<T, SumTag> bytes;
-    unrolled<kRows * kVectors>([&](int i) QFUSE_INLINE {
-      hn::StoreU(hn::DemoteTo(bytes, hn::NearestInt(values[i])), bytes,
-                 out + i / kVectors * output_stride_ + i % kVectors * kLanes);
-    });
-#endif
-  }
-
   const float* multiplier_ = nullptr;
   const float* offset_ = nullptr;
   std::uint8_t* output_ = nullptr;

@@ -11,6 +11,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "primitives/product/epilogue/epilogue.h"
 
@@ -100,7 +101,16 @@ struct Accumulator {
     }
   }
 
-  /// The same for an accumulator that is still zero, which saves the addition.
+  /// With VNNI, adds the four products of unsigned `codes` and signed `weights` in each lane.
+  template <bool kDots = true>
+  HWY_INLINE void add_dot([[maybe_unused]] Pairs codes, [[maybe_unused]] Pairs weights) {
+    // Given a member as its operand, GCC may keep the whole tile in memory.
+    Sums sum = first;
+    QFUSE_DOT("vpdpbusd", sum, codes, weights);
+    first = sum;
+  }
+
+  /// add_products() for an accumulator that is still zero, which saves the addition.
   HWY_INLINE void start_with_products(Pairs a, Pairs b) {
     first = hn::ReorderWidenMulAccumulate(kSums, a, b, hn::Zero(kSums), second);
   }
@@ -117,8 +127,12 @@ struct Accumulator {
 /// Sums for `kRows` rows of the first `kWidth` vectors of a chunk.
 template <int kRows, int kWidth = kVectors>
 struct Tile {
-  // Written out, since an implicit constructor would be compiled for the baseline target.
-  HWY_INLINE Tile() {}
+  // An implicit constructor would be a loop, which GCC unrolls too late to keep the sums in
+  // registers.
+  HWY_INLINE Tile() : Tile(std::make_index_sequence<kRows * kWidth>()) {}
+  template <std::size_t... kEach>
+  explicit HWY_INLINE Tile(std::index_sequence<kEach...> /*each*/)
+      : sums{(static_cast<void>(kEach), Accumulator())...} {}
 
   /// Calls `visit(row, vector, accumulator)` for each.
   template <typename Visit>
@@ -186,6 +200,26 @@ HWY_INLINE Bytes load_in_each_block(const std::uint8_t* from) {
 
 HWY_INLINE Pairs load_weight_pairs(const std::int8_t* packed) {
   return hn::PromoteTo(kPairs, hn::LoadU(hn::Rebind<std::int8_t, PairTag>(), packed));
+}
+
+HWY_INLINE Pairs load_quads(const std::int8_t* weights) {
+  return hn::BitCast(kPairs, hn::Load(hn::Repartition<std::int8_t, SumTag>(), weights));
+}
+
+/// In each 16-bit lane, the sum of two products of unsigned `codes` and signed `weights`. It must
+/// fit.
+HWY_INLINE Pairs multiply_bytes(Pairs codes, Pairs weights) {
+#if HWY_TARGET == HWY_AVX3
+  return Pairs{_mm512_maddubs_epi16(codes.raw, weights.raw)};
+#elif HWY_TARGET == HWY_AVX2
+  return Pairs{_mm256_maddubs_epi16(codes.raw, weights.raw)};
+#elif HWY_TARGET == HWY_SSE4
+  return Pairs{_mm_maddubs_epi16(codes.raw, weights.raw)};
+#else
+  const Pairs low_byte = hn::Set(kPairs, 0xFF);
+  return hn::Add(hn::Mul(hn::And(codes, low_byte), hn::ShiftRight<8>(hn::ShiftLeft<8>(weights))),
+                 hn::Mul(hn::And(hn::ShiftRight<8>(codes), low_byte), hn::ShiftRight<8>(weights)));
+#endif
 }
 
 }  // namespace qfuse::detail::HWY_NAMESPACE

@@ -1,5 +1,5 @@
 // Gathers the input of our depthwise kernel, for each Highway target: lines of entries, as
-// DepthwiseBlocking describes them, with the zero point taken off.
+// DepthwiseBlocking describes them. Those in 16 bits have the zero point taken off.
 
 #if defined(QFUSE_DEPTHWISE_LINES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef QFUSE_DEPTHWISE_LINES_INL_H
@@ -17,13 +17,13 @@
 #include "primitives/product/kernel.h"
 #include "primitives/product/kernels/chunk-inl.h"
 #include "primitives/product/kernels/depthwise/blocking.h"
+#include "primitives/product/kernels/depthwise/weights-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
 
-constexpr std::int64_t kEntry = DepthwiseBlocking::kEntry;
-
 /// Makes the lines of one slab out of input rows.
+template <bool kDots>
 class LineMaker {
  public:
   LineMaker(const Problem& problem, const DepthwiseBlocking& blocking, const KernelCall& call,
@@ -55,7 +55,7 @@ class LineMaker {
         call_.input_end - pixels < (b.x.input - 1) * b.x_step + problem_.channels + kChunk &&
         (!plain_ || problem_.channels % kChunk != 0);
     for (std::int64_t run = 0; run < blocking_.runs; ++run) {
-      const std::int64_t x = left_ + run * 2 * b.x.dilation;
+      const std::int64_t x = left_ + run * b.entry_taps * b.x.dilation;
       std::int16_t* entries = lines + run * blocking_.run_entries * kEntry;
       if (ends_early) {
         make_runs<false, true>(pixels, x, entries);
@@ -68,31 +68,37 @@ class LineMaker {
   }
 
  private:
-  // Spreads interleaved bytes over 16 bits each. An index of 0x80 gives zero.
-  alignas(64) static constexpr std::uint8_t kSpread[2 * kChunk] = {
-      0, 0x80, 1, 0x80, 2,  0x80, 3,  0x80, 4,  0x80, 5,  0x80, 6,  0x80, 7,  0x80,
-      8, 0x80, 9, 0x80, 10, 0x80, 11, 0x80, 12, 0x80, 13, 0x80, 14, 0x80, 15, 0x80};
+  /// For each channel, two codes: in 16 bits each, or with VNNI as the bytes `a b a b`.
+  struct TwoTaps {
+    Pairs vectors[kVectors];
+  };
 
-  static HWY_INLINE void store_entry(Bytes first, Bytes second, Pairs zero_point,
-                                     std::int16_t* entry) {
-    const auto store = [&](Bytes spread, int v) QFUSE_INLINE {
-      hn::Store(hn::Sub(hn::BitCast(kPairs, spread), zero_point), kPairs, entry + 2 * v * kLanes);
-    };
-    const Bytes lower = hn::InterleaveLower(kBytes, first, second);
-    const Bytes upper = hn::InterleaveUpper(kBytes, first, second);
-#if HWY_MAX_BYTES == 16
-    store(hn::InterleaveLower(kBytes, lower, hn::Zero(kBytes)), 0);
-    store(hn::InterleaveUpper(kBytes, lower, hn::Zero(kBytes)), 1);
-    store(hn::InterleaveLower(kBytes, upper, hn::Zero(kBytes)), 2);
-    store(hn::InterleaveUpper(kBytes, upper, hn::Zero(kBytes)), 3);
-#elif HWY_MAX_BYTES == 32
-    store(hn::TableLookupBytesOr0(lower, hn::Load(kBytes, kSpread)), 0);
-    store(hn::TableLookupBytesOr0(upper, hn::Load(kBytes, kSpread)), 1);
+  static HWY_INLINE TwoTaps interleave(Bytes a, Bytes b) {
+#if HWY_TARGET == HWY_AVX3
+    // In each byte of a lane, the lane's number.
+    const __m512i channels = hn::Mul(hn::Iota(kSums, 0), hn::Set(kSums, 0x01010101)).raw;
+    constexpr __mmask64 kFirst = kDots ? 0x5555555555555555 : 0x1111111111111111;
+    return {Pairs{_mm512_mask_shuffle_epi8(_mm512_maskz_shuffle_epi8(kFirst, a.raw, channels),
+                                           kFirst << (kDots ? 1 : 2), b.raw, channels)}};
 #else
-    const auto spread = hn::Load(hn::Half<ByteTag>(), kSpread);
-    store(hn::TableLookupBytesOr0(hn::ConcatLowerLower(kBytes, upper, lower),
-                                  hn::Combine(kBytes, spread, spread)),
-          0);
+    const Bytes lower = hn::InterleaveLower(kBytes, a, b);
+    const Bytes upper = hn::InterleaveUpper(kBytes, a, b);
+    const auto pairs = [](Bytes bytes) QFUSE_INLINE { return hn::BitCast(kPairs, bytes); };
+#if HWY_MAX_BYTES == 32
+    // An index of 0x80 gives zero.
+    const Bytes spread = hn::BitCast(
+        kBytes,
+        hn::Add(hn::Mul(hn::Iota(kSums, 0), hn::Set(kSums, kDots ? 0x02020202 : 0x00020002)),
+                hn::Set(kSums, static_cast<std::int32_t>(kDots ? 0x01000100 : 0x80018000))));
+    return {pairs(hn::TableLookupBytesOr0(lower, spread)),
+            pairs(hn::TableLookupBytesOr0(upper, spread))};
+#else
+    const Bytes zero = hn::Zero(kBytes);
+    return {pairs(hn::InterleaveLower(kBytes, lower, zero)),
+            pairs(hn::InterleaveUpper(kBytes, lower, zero)),
+            pairs(hn::InterleaveLower(kBytes, upper, zero)),
+            pairs(hn::InterleaveUpper(kBytes, upper, zero))};
+#endif
 #endif
   }
 
@@ -109,7 +115,7 @@ class LineMaker {
     const std::int64_t dilation = blocking_.x.dilation;
     const std::int64_t step = blocking_.entry_step;
     const std::int64_t end = first_x + blocking_.run_entries * step;
-    const std::int64_t inner_end = std::min(end, width - dilation);
+    const std::int64_t inner_end = std::min(end, width - (kDots ? 3 : 1) * dilation);
     const std::int64_t line_size = blocking_.line_entries * kEntry;
     const std::int64_t chunks = chunks_;
 
@@ -131,24 +137,48 @@ class LineMaker {
                                    QFUSE_INLINE { return x < 0 || x >= width ? padding : load(x); };
       std::int16_t* entry = entries + chunk * line_size;
       std::int64_t x = first_x;
-      for (; x < 0 && x < end; x += step, entry += kEntry) {
-        store_entry(padding, load_or_pad(x + dilation), zero_point, entry);
+      // Only an entry of bytes has room for the later taps.
+      const auto append = [&](const TwoTaps& taps, const TwoTaps& later) QFUSE_INLINE {
+        unrolled<kVectors>([&](int v) QFUSE_INLINE {
+          hn::Store(kDots ? hn::OddEven(later.vectors[v], taps.vectors[v])
+                          : hn::Sub(taps.vectors[v], zero_point),
+                    kPairs, entry + 2 * v * kLanes);
+        });
+        x += step;
+        entry += kEntry;
+      };
+      const auto taps_from = [&](std::int64_t at, const auto& get)
+                                 QFUSE_INLINE { return interleave(get(at), get(at + dilation)); };
+      const auto append_until = [&](std::int64_t last, const auto& get) QFUSE_INLINE {
+        while (x < last) append(taps_from(x, get), taps_from(x + (kDots ? 2 * dilation : 0), get));
+      };
+      if (kDots && step == 2 * dilation) {
+        // An entry's later taps are the first of the next.
+        TwoTaps taps = taps_from(x, load_or_pad);
+        const auto slide_until = [&](std::int64_t last, const auto& get) QFUSE_INLINE {
+          while (x < last) {
+            const TwoTaps later = taps_from(x + step, get);
+            append(taps, later);
+            taps = later;
+          }
+        };
+        slide_until(std::min(-step, end), load_or_pad);
+        slide_until(inner_end, load);
+        slide_until(end, load_or_pad);
+        continue;
       }
-      if (step == dilation && x < inner_end) {
+      append_until(std::min<std::int64_t>(0, end), load_or_pad);
+      if (!kDots && step == dilation && x < inner_end) {
         // Each pixel is in two entries, one after the other.
-        Bytes first = load(x);
-        for (; x < inner_end; x += step, entry += kEntry) {
+        for (Bytes first = load(x); x < inner_end;) {
           const Bytes second = load(x + step);
-          store_entry(first, second, zero_point, entry);
+          const TwoTaps taps = interleave(first, second);
+          append(taps, taps);
           first = second;
         }
       }
-      for (; x < inner_end; x += step, entry += kEntry) {
-        store_entry(load(x), load(x + dilation), zero_point, entry);
-      }
-      for (; x < end; x += step, entry += kEntry) {
-        store_entry(load_or_pad(x), padding, zero_point, entry);
-      }
+      append_until(inner_end, load);
+      append_until(end, load_or_pad);
     }
   }
 

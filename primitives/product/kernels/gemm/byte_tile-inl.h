@@ -24,34 +24,14 @@
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
 
-/// In each 16-bit lane, the sum of two products of unsigned `codes` and signed `weights`. It must
-/// fit.
-HWY_INLINE Pairs multiply_bytes(Pairs codes, Pairs weights) {
-#if HWY_TARGET == HWY_AVX3
-  return Pairs{_mm512_maddubs_epi16(codes.raw, weights.raw)};
-#elif HWY_TARGET == HWY_AVX2
-  return Pairs{_mm256_maddubs_epi16(codes.raw, weights.raw)};
-#elif HWY_TARGET == HWY_SSE4
-  return Pairs{_mm_maddubs_epi16(codes.raw, weights.raw)};
-#else
-  const Pairs low_byte = hn::Set(kPairs, 0xFF);
-  return hn::Add(hn::Mul(hn::And(codes, low_byte), hn::ShiftRight<8>(hn::ShiftLeft<8>(weights))),
-                 hn::Mul(hn::And(hn::ShiftRight<8>(codes), low_byte), hn::ShiftRight<8>(weights)));
-#endif
-}
-
 /// Adds the four products in each 32-bit lane.
 template <bool kDots>
 HWY_INLINE void add_byte_products(Pairs codes, Pairs weights, Accumulator& sum) {
   if constexpr (kDots) {
-    QFUSE_DOT("vpdpbusd", sum.first, codes, weights);
+    sum.add_dot<kDots>(codes, weights);
   } else {
     sum.add_products(multiply_bytes(codes, weights), hn::Set(kPairs, 1));
   }
-}
-
-HWY_INLINE Pairs load_quads(const std::int8_t* weights) {
-  return hn::BitCast(kPairs, hn::Load(hn::Repartition<std::int8_t, SumTag>(), weights));
 }
 
 /// Some rows times some neighbouring panels, over the whole depth.
@@ -143,10 +123,11 @@ HWY_INLINE void multiply_byte_tile(const ByteProduct& p, const ByteFinisher& fin
   }
   if constexpr (kWidth >= kVectors) {
     if (p.finisher != nullptr) {
-      return unrolled<kWidth / kVectors>([&](int panel) QFUSE_INLINE {
-        finisher.finish<kRows>(row, column + panel * kChunk, [&](int r, int v) QFUSE_INLINE {
-          return tile.at(r, panel * kVectors + v);
-        });
+      constexpr int kAtOnce = kIsWide ? kWidth : 1;
+      return unrolled<kWidth / kVectors / kAtOnce>([&](int panel) QFUSE_INLINE {
+        finisher.finish<kRows, kAtOnce>(
+            row, column + panel * kChunk,
+            [&](int r, int v) QFUSE_INLINE { return tile.at(r, panel * kVectors + v); });
       });
     }
   }

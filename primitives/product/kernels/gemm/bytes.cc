@@ -151,11 +151,20 @@ bool able(const Problem& p, const Cpu& cpu) {
   return p.depth() <= Remainder::kDeepest && p.depth() * p.out_channels < std::int64_t{1} << 31;
 }
 
+// Its loop is as fast as oneDNN's. Its epilogue is faster for a clip, which decides where sums are
+// short and many.
+float cost_with_vnni(const Problem& p) {
+  if (p.group_out_channels() <= 12) return 0.85F;
+  const bool short_sums = p.depth() <= 96 && p.group_out_channels() >= 64 && !p.is_depthwise() &&
+                          p.activation_kind == Activation::Kind::kClip;
+  return kCostWithVnni * (short_sums ? 0.8F : 1.05F);
+}
+
 float cost(const Problem& p, const Cpu& cpu) {
   if (p.is_depthwise() && p.group_out_channels() < kChunk) return 4;
-  // For a few rows, packing is most of the work.
-  if (p.kind == ProductKind::kOneCallMatMul) return p.x.input <= 4 ? 1 : 0.65F;
-  if (cpu.runs_dots) return 0.55F;
+  // For one row, packing is most of the work.
+  if (p.kind == ProductKind::kOneCallMatMul) return p.x.input == 1 ? 1 : 0.55F;
+  if (cpu.runs_dots) return cost_with_vnni(p);
   if (!cpu.is_x86) return 1.5F;
   return p.safe_pairs ? 0.75F : p.few_unsafe_pairs ? 0.85F : 2.5F;
 }

@@ -177,7 +177,7 @@ bool able(const Problem& p, const Cpu& /*cpu*/) {
 
 float cost(const Problem& p, const Cpu& /*cpu*/) {
   // Adding up the lanes costs as much as 32 products of each.
-  if (p.kind == ProductKind::kOneCallMatMul) return p.x.input <= 2 && p.depth() >= 16 ? 0.6F : 3;
+  if (p.kind == ProductKind::kOneCallMatMul) return p.x.input <= 2 && p.depth() >= 16 ? 0.5F : 3;
   return p.group_out_channels() * (p.depth() + 32) <= 5 * p.depth() && !p.is_depthwise() ? 0.65F
                                                                                          : 5;
 }

@@ -146,14 +146,14 @@ bool able_in_runs(const Problem& p, const Cpu& cpu) {
 // and for its gathering.
 float cost_of(const Problem& p, float operations) {
   const float cost = operations * static_cast<float>(p.group_out_channels()) / 36;
-  // With VNNI, only a measurement can tell whether this beats oneDNN.
+  // It never beats a kernel for VNNI that fills its lanes.
   return p.group_out_channels() <= 12 && cost <= 1 ? 0.41F + cost / 4 : 5;
 }
 
 float cost_of_folds(const Problem& p, const Cpu& /*cpu*/) {
   const std::int64_t loads = NarrowBlocking::loads_per_vector(p);
   // The depthwise kernel is better once its chunks are mostly full.
-  if (p.is_depthwise()) return p.out_channels * (loads + 1) <= 20 ? 0.45F : 5;
+  if (p.is_depthwise()) return p.out_channels * (loads + 1) <= 20 ? 0.2F : 5;
   return cost_of(p, static_cast<float>(2 * loads + 1));
 }
 

@@ -91,7 +91,7 @@ std::optional<DnnlPlan> plan_for_layout(const Problem& p, const DnnlPlan& uncons
   const auto made_for_amx = [](const Solution& s) { return s.choice.kind().amx; };
   std::int64_t pixels = divide_up(p.rows(), threads);
   if (unconstrained.band_per_task) pixels = unconstrained.bands.part().rows();
-  for (Bands bands(p, pixels); true; bands = Bands(p, pixels / 2)) {
+  for (Bands bands(p, pixels); true;) {
     pixels = bands.part().rows();
     const auto tasks = static_cast<int>(std::min<std::int64_t>(threads, bands.count(p.rows())));
     // Counts that share the work out unevenly lead oneDNN to narrower blocks of channels.
@@ -107,7 +107,8 @@ std::optional<DnnlPlan> plan_for_layout(const Problem& p, const DnnlPlan& uncons
         }
       }
     }
-    if (pixels < 2 * kLeastPixels || Bands(p, pixels / 2).part().rows() >= pixels) return {};
+    bands = Bands(p, std::max(pixels / 2, kLeastPixels));
+    if (bands.part().rows() >= pixels) return {};
   }
 }
 

@@ -33,13 +33,29 @@ bool matmul_is_able(const Problem& p, const Cpu& cpu) {
   return fits(p, cpu);
 }
 
+// Its kernels are the ones to beat, unless most of their lanes are idle.
+float cost_with_dot_products(const Problem& p, bool amx) {
+  constexpr float kIdleLanes = 2 * kCostWithVnni;
+  const std::int64_t inputs = p.group_channels();
+  const std::int64_t outputs = p.group_out_channels();
+  // It takes one tap at a time, with AMX too. For a multiplier, the input must be repeated first.
+  if (p.is_depthwise() && p.groups > 1) return outputs == 1 ? 0.7F : 1;
+  const bool is_padded = p.groups > 1 ? inputs % 4 != 0 || outputs % 4 != 0 : inputs == 1;
+  if (is_padded && outputs <= 12) return kIdleLanes;
+  if (outputs <= 4 && !(amx && inputs >= 16)) return kIdleLanes;
+  if (amx) return kCostWithVnni / 4;
+  // It pads each tap to four channels.
+  return inputs < 3 && p.depth() >= 128 ? kIdleLanes : kCostWithVnni;
+}
+
 float convolution_cost(const Problem& p, const Cpu& cpu) {
+  const bool amx = cpu.dot_products == DotProducts::kAmx;
   if (!cpu.is_x86 || largest_extent(p) > 128) return 20;
   if (p.kind == ProductKind::kOneCallMatMul) {
-    // Only many rows repay staging and packing the weights.
-    return cpu.has_dot_products() && p.x.input >= 256 ? 0.6F : 5;
+    // Only many rows on AMX repay staging and packing the weights.
+    return amx && p.x.input >= 256 ? 0.5F : 5;
   }
-  if (cpu.has_dot_products()) return 0.4F;
+  if (cpu.has_dot_products()) return cost_with_dot_products(p, amx);
   if (p.exact_input_bits < 8 || !p.may_add_pairs()) return 2;
   // It unrolls a window's row for each size of image, which takes milliseconds once that is wide.
   if (p.is_depthwise() || p.x.window > 16) return 1.2F;

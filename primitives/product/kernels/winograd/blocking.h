@@ -29,6 +29,7 @@ struct WinogradBlocking {
   static constexpr std::int64_t kStretch = 64;
   /// The most columns that any target works on at a time.
   static constexpr std::int64_t kWidest = 2 * kChunk;
+  static constexpr std::int64_t kMostPatches = 36;
   /// The most bytes that a load reads past a pixel's channels.
   static constexpr std::int64_t kOverread = 32;
 
@@ -40,7 +41,6 @@ struct WinogradBlocking {
         stretches(divide_up(problem.group_channels(), kStretch)) {
     // Each block transforms all the weights, which costs as much as two more patches would. So a
     // deep layer's blocks are large although they leave the second-level cache.
-    constexpr std::int64_t kMostPatches = 36;
     constexpr std::int64_t kBlockValues = 1 << 20;
     constexpr std::int64_t kItemsPerTask = 4;
     const std::int64_t columns = problem.group_out_channels();

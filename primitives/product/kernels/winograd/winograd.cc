@@ -1,6 +1,6 @@
 // Our own kernel for 3x3 convolutions without stride or dilation. It does a quarter of the
-// multiplications, and is exact; see transforms-inl.h. The weights stay in 8 bits, in the panels of
-// the matrix kernel, and are transformed into the first-level cache as they are needed.
+// multiplications, and is exact; see transforms-inl.h. The weights stay in 8 bits, in the layout of
+// a matrix kernel, and are transformed into the first-level cache as they are needed.
 
 #include <algorithm>
 #include <array>
@@ -10,6 +10,7 @@
 #include "lib/support/cpu.h"
 #include "lib/support/simd.h"
 #include "primitives/product/kernel_table.h"
+#include "primitives/product/kernels/gemm/quad_layout.h"
 #include "primitives/product/kernels/task_kernel.h"
 #include "primitives/product/kernels/winograd/blocking.h"
 #include "primitives/product/weights/panel_layout.h"
@@ -47,7 +48,6 @@ HWY_NOINLINE void multiply_position(const std::int16_t* inputs, std::int64_t pat
     const std::int16_t* pair = inputs + first * kStretch;
     const std::int16_t* const end = pair + channels;
     const std::int16_t* row_of_weights = weights;
-#pragma GCC unroll 2
     do {
       tile.for_each([&](int row, int v, Accumulator& sum) QFUSE_INLINE {
         sum.add_products<kDots>(broadcast_pair(pair + row * kStretch),
@@ -66,7 +66,7 @@ HWY_NOINLINE void multiply_position(const std::int16_t* inputs, std::int64_t pat
   });
 }
 
-/// One task's walk over items, in its own scratch memory.
+/// One task's walk over items, in its own scratch memory. With VNNI the weights are in quads.
 template <bool kDots>
 class WinogradTask {
  public:
@@ -143,9 +143,9 @@ class WinogradTask {
       }
     }
     std::int16_t* inputs = b_.inputs.in(scratch_) + index * kStretch;
-    (call_.input_flip != 0
-         ? transform_patch<std::int8_t>
-         : transform_patch<std::uint8_t>)(pixels.data(), channels_, b_.position_stride, inputs);
+    (call_.input_flip != 0 ? transform_patch<std::int8_t, kDots>
+                           : transform_patch<std::uint8_t, kDots>)(pixels.data(), channels_,
+                                                                   b_.position_stride, inputs);
     if (channels_ % 2 == 0) return;
     inputs += channels_ / kStretch * Patch::kPositions * b_.position_stride + channels_ % kStretch;
     for (int i = 0; i < Patch::kPositions; ++i) inputs[i * b_.position_stride] = 0;
@@ -157,9 +157,10 @@ class WinogradTask {
   }
 
   PanelStretch panel_at(std::int64_t column, int index) const {
-    const std::int64_t width = std::min(kChunk, problem_.group_out_channels() - column);
+    const std::int64_t columns = round_up(problem_.group_out_channels(), kDots ? kChunk : 1);
+    const std::int64_t width = std::min(kChunk, columns - column);
     const auto* packed = reinterpret_cast<const std::int8_t*>(call_.weights.packed) +
-                         (group_ * problem_.group_out_channels() + column) * panel_depth(problem_);
+                         (group_ * columns + column) * panel_depth(problem_);
     if (channels_ % 2 == 0) return {packed, channels_ * width, width, channels_};
     // Every other tap starts in the middle of a pair, so the pairs are made anew.
     const std::int64_t tap_step = (channels_ + 1) * width;
@@ -179,8 +180,9 @@ class WinogradTask {
   template <int kPanels>
   void run_panels(std::int64_t column) const {
     constexpr int kColumns = kPanels * kChunk;
-    constexpr std::array kTransforms{transform_panel<0>, transform_panel<1>, transform_panel<2>,
-                                     transform_panel<3>, transform_panel<4>, transform_panel<5>};
+    constexpr std::array kTransforms{transform_panel<0, kDots>, transform_panel<1, kDots>,
+                                     transform_panel<2, kDots>, transform_panel<3, kDots>,
+                                     transform_panel<4, kDots>, transform_panel<5, kDots>};
     std::array<PanelStretch, kPanels> panels;
     for (int i = 0; i < kPanels; ++i) panels[i] = panel_at(column + i * kChunk, i);
     const std::int8_t* upcoming = panels.back().first_tap + 9 * panels.back().tap_step;
@@ -322,25 +324,44 @@ bool able(const Problem& p, const Cpu& /*cpu*/) {
   return fits(p.y) && fits(p.x) && !p.is_depthwise() && p.group_channels() <= kMostChannels;
 }
 
-// The products of whole patches, and the three transforms as so many more patches, input channels
-// and output channels.
-float cost(const Problem& p, const Cpu& cpu) {
+bool able_with_vnni(const Problem& p, const Cpu& cpu) {
+  return cpu.runs_dots && p.group_channels() % 4 == 0 && able(p, cpu);
+}
+
+// The products of whole patches over those of the direct way. The three transforms count as so many
+// more patches, input channels and output channels, and `transforms` scales that.
+float share_of_work(const Problem& p, float transforms) {
   const auto patches = static_cast<float>(p.batch * divide_up(p.y.output, Patch::kSide) *
                                           divide_up(p.x.output, Patch::kSide));
   const auto inputs = static_cast<float>(p.group_channels());
   const auto outputs = static_cast<float>(round_up(p.group_out_channels(), kChunk));
-  float products = Patch::kPositions * (patches + 3.5F) * (1 + 9 / inputs + 5 / outputs);
+  const float products =
+      Patch::kPositions * patches *
+      (1 + transforms * 3.5F / std::min<float>(patches, WinogradBlocking::kMostPatches)) *
+      (1 + transforms * (9 / inputs + 5 / outputs));
   // The other kernels can leave out half a panel, though not at half the cost.
-  if (p.group_out_channels() <= kChunk / 2) products *= 1.4F;
-  // With VNNI, oneDNN's direct kernel is within reach, and only a measurement can tell.
-  return std::max(products / (9 * static_cast<float>(p.rows())),
-                  cpu.has_dot_products() ? 0.45F : 0);
+  return products / (9 * static_cast<float>(p.rows())) *
+         (p.group_out_channels() <= kChunk / 2 ? 1.4F : 1);
 }
 
+float cost(const Problem& p, const Cpu& cpu) {
+  // In 16 bits it is no faster than the direct way with VNNI.
+  return std::max(share_of_work(p, 1), cpu.runs_dots ? 1.2F * kCostWithVnni : 0);
+}
+
+// A 16-bit product takes twice as long as one of bytes. The transforms are taken to weigh more than
+// they measure on Zen 4, since a Xeon multiplies twice as fast and adds no faster.
+float cost_with_vnni(const Problem& p, const Cpu& /*cpu*/) {
+  return kCostWithVnni * 2 * share_of_work(p, 2.25F);
+}
+
+template <bool kDots>
 std::shared_ptr<Kernel> make(const ContextState& /*context*/, const Problem& p) {
-  const bool dots = highway_has_dot_products();
-  return make_task_kernel(p, WinogradBlocking(p), HWY_DYNAMIC_DISPATCH(winograd_runner)(dots),
-                          highway_implementation("winograd", dots), panels_for(p));
+  if (kDots && !highway_has_dot_products()) return nullptr;
+  return make_task_kernel(
+      p, WinogradBlocking(p), HWY_DYNAMIC_DISPATCH(winograd_runner)(kDots),
+      highway_implementation("winograd", kDots),
+      kDots ? std::make_shared<QuadLayout>(QuadLayout::Sizes(p, false)) : panels_for(p));
 }
 
 }  // namespace
@@ -351,7 +372,15 @@ constinit const KernelRow kWinograd{.name = "winograd",
                                     .able = able,
                                     .exact = always_exact,
                                     .cost = cost,
-                                    .make = make};
+                                    .make = make<false>};
+
+constinit const KernelRow kWinogradVnni{.name = "winograd-vnni",
+                                        .backend = KernelRow::Backend::kHighway,
+                                        .layout = "quads",
+                                        .able = able_with_vnni,
+                                        .exact = always_exact,
+                                        .cost = cost_with_vnni,
+                                        .make = make<true>};
 
 }  // namespace qfuse::detail
 #endif
