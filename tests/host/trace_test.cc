@@ -39,8 +39,7 @@ class Trace : public testing::Test {
 };
 
 TEST_F(Trace, FileAndObserverGetEachKindOfEvent) {
-  // With int32 sums this deep, the weights are taken in another form or by another kernel.
-  const Tester tester({.input = {1, 3, 3, 700}, .weights = {3, 3, 700, 19}}, 1);
+  const Tester tester({.input = {1, 5, 5, 256}, .weights = {5, 5, 256, 19}}, 1);
   std::vector<EventKind> kinds;
   std::vector<std::string> keys;
   const auto observer = [&](const Event& event) {
@@ -61,13 +60,16 @@ TEST_F(Trace, FileAndObserverGetEachKindOfEvent) {
   for (int call = 0; call < 2; ++call) {
     EXPECT_TRUE(tester.check([&](auto& output, auto&) { op.run(tester.input.view, output); }));
   }
-  (void)op.plan({DataType::kInt8, tester.spec.input}, {DataType::kInt32, tester.output_shape});
+  // Without VNNI, int32 sums this deep take the weights in another form. With it, a batch too large
+  // for oneDNN takes them to another kernel.
+  const std::int64_t batch = system_info().dot_products ? 1 << 17 : 1;
+  (void)op.plan({DataType::kInt8, {batch, 5, 5, 256}}, {DataType::kInt32, {batch, 1, 1, 19}});
   context.clear_cache();
   context.resize_cache(5, 6);
 
   ASSERT_EQ(kinds,
             (std::vector{kMiss, kPack, kRun, kHit, kRun, kMiss, kEvict, kRepack, kClear, kResize}));
-  EXPECT_TRUE(keys[0].starts_with("convolution N=1 H=3 W=3 C=700 OC=19")) << keys[0];
+  EXPECT_TRUE(keys[0].starts_with("convolution N=1 H=5 W=5 C=256 OC=19")) << keys[0];
   EXPECT_EQ(keys[6], keys[0]);
   EXPECT_EQ(keys[9], "capacity=5 bytes=6");
 

@@ -49,7 +49,14 @@ TEST(EveryKernel, IsRightOnAllThatItTakes) {
       Tester({.input = {1, 9, 10, 32}, .weights = {3, 3, 32, 32}, .padding = Padding::same()}, 0));
   check(Tester({.input = {1, 9, 9, 24}, .weights = {3, 3, 1, 24}, .groups = 24}, 0));
   check(Tester({.form = Form::kMatMul, .input = {9, 40}, .weights = {40, 24}}, 0));
-  EXPECT_EQ(have_run.size(), kernels().size());
+  const bool has_vnni = own_kernels_have_vnni();
+  for (const std::string_view row : kernels()) {
+    const bool is_due = row == "winograd-vnni" ? has_vnni
+                        : row == "depthwise-direct"
+                            ? has_vnni && system_info().highway_target == "AVX3"
+                            : true;
+    EXPECT_EQ(have_run.contains(std::string(row)), is_due) << row;
+  }
 }
 
 TEST(ForcedKernel, IsRefusedWhereItIsUnableOrDoesNotExist) {

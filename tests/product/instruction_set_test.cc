@@ -130,10 +130,6 @@ TEST_F(DefaultRoute, DeepInt32Sums) {
   tester.weights.fill(tester.random, 100, 127);
   tester.update();
   EXPECT_TRUE(tester.check_in_own_workspace(context_));
-  if (!kernels_.ours_without_amx.empty()) {
-    expect_ran(kernels_.ours_without_amx);
-    EXPECT_TRUE(tester.check_in_own_workspace(onednn_context_));
-  }
   expect_ran(kernels_.convolution);
   EXPECT_EQ(implementation_.find("+digits"), std::string::npos) << implementation_;
 }

@@ -21,17 +21,23 @@ void check_on(const char* kernel, const Tester& tester) {
   });
 }
 
+void check_on_winograd(const Tester& tester) {
+  check_on("winograd", tester);
+  if (!own_kernels_have_vnni()) return;
+  EXPECT_TRUE(tester.check_in_own_workspace(Context({.threads = 1, .kernel = "winograd-vnni"})));
+}
+
 // Sums are known modulo 2^26, and inputs count from 128. So weights whose magnitudes add up to 2^18
 // are the first that need the depth split.
 TEST(Winograd, IsExactOnEitherSideOfItsBound) {
-  for (const std::int64_t magnitudes : {(1 << 18) - 1, 1 << 18, 9 * 250 * 128}) {
+  for (const std::int64_t magnitudes : {(1 << 18) - 1, 1 << 18, 9 * 252 * 128}) {
     for (const int code : {0, 255}) {
-      Tester tester({.input = {1, 3, 4, 250},
-                     .weights = {3, 3, 250, 2},
+      Tester tester({.input = {1, 3, 4, 252},
+                     .weights = {3, 3, 252, 2},
                      .output_type = kInt32,
                      .bias = std::nullopt},
                     0);
-      for (std::int64_t k = 0; k < 9 * 250; ++k) {
+      for (std::int64_t k = 0; k < 9 * 252; ++k) {
         const auto share =
             static_cast<double>(std::clamp<std::int64_t>(magnitudes - 128 * k, 0, 128));
         tester.weights.set(2 * k, -share);
@@ -40,7 +46,7 @@ TEST(Winograd, IsExactOnEitherSideOfItsBound) {
       tester.input.fill(tester.random, code, code);
       tester.input.view.quantization.zero_point = 255 - code;
       tester.update();
-      check_on("winograd", tester);
+      check_on_winograd(tester);
     }
   }
 }
@@ -51,19 +57,19 @@ TEST(Winograd, TransformsTheExtremesWithinSixteenBits) {
       {1, 0, -1, 0, 1, 0}, {0, -1, -1, 1, 1, 0}, {0, 1, -1, -1, 1, 0}, {0, 1, 0, -1, 0, 1}};
   for (const DataType type : {kUInt8, kInt8}) {
     Tester tester(
-        {.input = {8, 6, 6, 2}, .weights = {3, 3, 2, 4}, .input_type = type, .output_type = kInt32},
+        {.input = {8, 6, 6, 4}, .weights = {3, 3, 4, 4}, .input_type = type, .output_type = kInt32},
         0);
     for (std::int64_t i = 0; i < tester.input.size(); ++i) {
-      const std::vector<int>& signs = patterns[i / 144];
-      const int sign = signs[i / 12 % 6] * signs[i / 2 % 6] * (i / 72 % 2 == 0 ? 1 : -1);
+      const std::vector<int>& signs = patterns[i / 288];
+      const int sign = signs[i / 24 % 6] * signs[i / 4 % 6] * (i / 144 % 2 == 0 ? 1 : -1);
       tester.input.set(i, (sign > 0 ? 255 : 0) - (type == kInt8 ? 128 : 0));
     }
     for (std::int64_t i = 0; i < tester.weights.size(); ++i) {
-      const bool flipped = i % 4 >= 2 && i / 8 % 2 == 1;
+      const bool flipped = i % 4 >= 2 && i / 16 % 2 == 1;
       tester.weights.set(i, (i % 2 == 0) != flipped ? -128 : 127);
     }
     tester.update();
-    check_on("winograd", tester);
+    check_on_winograd(tester);
   }
 }
 
@@ -100,7 +106,7 @@ TEST(WeightBytes, HardlyGrowForWinogradOrRemainders) {
 
 TEST(DotProducts, AreUsedWhereTheCpuHasThem) {
   const std::vector<std::pair<const char*, Case>> layers = {
-      {"winograd", {.input = {1, 17, 18, 20}, .weights = {3, 3, 20, 48}}},
+      {"winograd-vnni", {.input = {1, 17, 18, 20}, .weights = {3, 3, 20, 48}}},
       {"depthwise", {.input = {1, 4, 33, 40}, .weights = {3, 3, 1, 40}, .groups = 40}},
       {"depthwise",
        {.input = {1, 5, 31, 16}, .weights = {3, 3, 1, 16}, .strides = {2, 2}, .groups = 16}},
@@ -119,17 +125,45 @@ TEST(DotProducts, AreUsedWhereTheCpuHasThem) {
         .transpose_weights = true}},
       {"narrow-folds", {.input = {1, 3, 90, 1}, .weights = {3, 3, 1, 1}}},
       {"narrow-runs", {.input = {1, 3, 20, 24}, .weights = {3, 3, 24, 2}}}};
-  // Only an emulated run is sure of its CPU.
-  const char* level = std::getenv("QFUSE_TEST_ISA");
-  const bool has_them = level != nullptr && system_info().dot_products;
+  const bool has_them = own_kernels_have_vnni();
+  // An emulated run says which level it is for, so that it cannot pass on a lower one.
+  EXPECT_TRUE(has_them || std::getenv("QFUSE_TEST_ISA") == nullptr || !system_info().dot_products);
   for (const auto& [kernel, layer] : layers) {
-    const bool needs_them = layer.form == Form::kOneCallMatMul && !layer.transpose_weights;
+    const bool needs_them = std::string_view(kernel).ends_with("vnni") ||
+                            (layer.form == Form::kOneCallMatMul && !layer.transpose_weights);
     if (needs_them && !has_them) continue;
     const Context context({.threads = 1, .kernel = kernel});
     EXPECT_TRUE(Tester(layer, 1).check_in_own_workspace(context));
     const std::string name = context.cache_entries().at(0).implementation;
-    EXPECT_TRUE(!has_them || name.find("+vnni") != std::string::npos) << name;
+    EXPECT_EQ(name.find("+vnni") != std::string::npos, has_them) << name;
   }
+}
+
+// It takes 64, 32 or 16 channels at a time, and has a loop for each way that outputs share pixels.
+TEST(DirectDepthwise, IsRightForEachWidthAndStride) {
+  if (!own_kernels_have_vnni() || system_info().highway_target != "AVX3") {
+    GTEST_SKIP() << "it needs AVX-512 VNNI";
+  }
+  const auto generate = [](Random& random) {
+    Case layer = random_depthwise(random);
+    const auto multiplier = random.pick<std::int64_t>({1, 1, 1, 2, 4, 16});
+    const std::int64_t outputs =
+        16 * random.integer(1, 12) - random.pick<std::int64_t>({0, 0, 1, 9});
+    layer.groups = std::max<std::int64_t>(outputs / multiplier, 2);
+    layer.layout = FilterLayout::kHWIO;
+    layer.weights = {random.integer(1, 3), random.pick<std::int64_t>({2, 3, 3, 4, 5, 9}), 1,
+                     layer.groups * multiplier};
+    layer.input = {1, random.integer(1, 5), random.integer(1, 24), layer.groups};
+    layer.padding = Padding::same();
+    if (random.one_in(2)) {
+      // Only such outputs are finished in registers.
+      layer.output_type = random.pick({kUInt8, kInt8});
+      layer.residual.reset();
+      layer.residual_in_place = layer.per_channel_output = false;
+    }
+    return layer;
+  };
+  check_random_cases(generate, 400, {Context({.threads = 2, .kernel = "depthwise-direct"})});
 }
 
 }  // namespace

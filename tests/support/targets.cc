@@ -2,7 +2,12 @@
 
 #include <gtest/gtest.h>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 #include <cstdlib>
+#include <string>
 #include <thread>
 
 #include "lib/support/simd.h"
@@ -24,6 +29,18 @@ void for_each_highway_target(const std::function<void()>& test) {
     if (std::getenv("QFUSE_TEST_ISA") != nullptr) break;
   }
   choose(0);
+}
+
+bool own_kernels_have_vnni() {
+#if defined(__x86_64__)
+  const std::string target = system_info().highway_target;
+  unsigned a = 0, b = 0, c = 0, d = 0;
+  if (target == "AVX3")
+    return __get_cpuid_count(7, 0, &a, &b, &c, &d) != 0 && (c & bit_AVX512VNNI) != 0;
+  return target == "AVX2" && __get_cpuid_count(7, 1, &a, &b, &c, &d) != 0 && (a & bit_AVXVNNI) != 0;
+#else
+  return false;
+#endif
 }
 
 void run_on_new_threads(int count, void (*task)(void*, int), void* data) {

@@ -17,7 +17,7 @@ constexpr std::int64_t kLeastPixels = 64;
 // Weights that come with the call are packed for each band.
 constexpr std::int64_t kLeastRowsForPacking = 256;
 
-// Estimates from the peak rates of the instructions, since none of them could be measured.
+// Estimates from the peak rates of the instructions on Intel cores.
 std::int64_t speed_of(DotProducts dot_products, const Problem& p) {
   if (dot_products == DotProducts::kNone || p.is_depthwise()) return 1;
   if (dot_products == DotProducts::kAmx) return 16;
