@@ -13,7 +13,7 @@ import unittest
 from pathlib import Path
 
 from comparison.leads import CLIFFS
-from comparison.machine import usable_cores
+from comparison.machine import usable_cores, without_avx512
 from comparison.worker import Worker, WorkerError
 
 BENCH = os.environ["QFUSE_BENCH"]
@@ -166,6 +166,16 @@ class Comparison(unittest.TestCase):
     def test_selection(self):
         listed = compare("--list", "matmul/1x", "--shape", "matmul/5x6x7").stdout.split()
         self.assertEqual(listed[1:], ["matmul/1x768x3072", "matmul/1x4096x4096", "matmul/5x6x7"])
+
+    @unittest.skipUnless(
+        {"avx2", "cpuid_fault"} <= set(Path("/proc/cpuinfo").read_text().split()),
+        "this CPU cannot trap CPUID",
+    )
+    def test_avx512_can_be_hidden(self):
+        worker = Worker([BENCH, "--serve"], usable_cores(), without_avx512(Path(BENCH)))
+        self.addCleanup(worker.close)
+        info = worker.ask("info")
+        self.assertEqual((info["isa"], info["dot_products"]), ("avx2", "0"))
 
     def test_each_cliff_has_a_neighbour_and_a_limit(self):
         worker = Worker([BENCH, "--serve"], usable_cores(), {})

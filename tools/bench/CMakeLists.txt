@@ -10,3 +10,11 @@ target_link_libraries(qfuse-bench PRIVATE
   qfuse::qfuse qfuse_warnings benchmark::benchmark ${qfuse_dependencies})
 # The time is spent in the libraries, so -O1 measures the same and compiles faster.
 target_compile_options(qfuse-bench PRIVATE -O1)
+
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  add_library(hide_avx512 MODULE hide_avx512.c)
+  target_compile_definitions(hide_avx512 PRIVATE _GNU_SOURCE)
+  target_link_libraries(hide_avx512 PRIVATE qfuse_warnings)
+  set_target_properties(hide_avx512 PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  add_dependencies(qfuse-bench hide_avx512)
+endif()

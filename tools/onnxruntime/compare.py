@@ -1,6 +1,7 @@
 """Runs quantized models on ONNX Runtime's own kernels and on qfuse, and compares them."""
 
 import argparse
+import json
 import logging
 import re
 import statistics
@@ -36,13 +37,9 @@ def threads_label(threads: int) -> str:
     return f"{threads} thread" + "s" * (threads != 1)
 
 
-def machine() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    text = cpuinfo.read_text() if cpuinfo.exists() else ""
-    name = re.search(r"model name\s*: (.*)", text)
-    sets = [flag for flag in ("avx2", "avx512f", "avx_vnni", "avx512_vnni") if f" {flag}" in text]
-    cpu = f"{name[1] if name else 'an unnamed CPU'} ({', '.join(sets) or 'no AVX2'})"
-    return f"Measured with ONNX Runtime {ort.__version__} on {cpu}."
+def machine(command: Path) -> str:
+    info = json.loads(subprocess.check_output([str(command), "info", "--json"]))
+    return f"Measured with ONNX Runtime {ort.__version__} on {info['cpu']} ({info['onednn_isa']})."
 
 
 class Comparison:
@@ -79,9 +76,9 @@ class Comparison:
         return [f"{error:.1%}", f"{same} of {len(expected)}"]
 
     def results(self, thread_counts: list[int], seconds: float) -> str:
-        """The table of latencies and errors, and qfuse's speed against the exact kernels."""
+        """The table of latencies and errors, and qfuse's speed against the other two."""
         rows: dict[str, list[str]] = {name: [name] for name in self.graphs}
-        speedups = []
+        speedups: dict[str, list[str]] = {EXACT: [], SIGNED: []}
         for threads in thread_counts:
             sessions = {
                 name: open_session(graph, self.options(name, threads))
@@ -90,11 +87,12 @@ class Comparison:
             times = interleaved(sessions, self.model.timed_feeds, seconds)
             for name, values in times.items():
                 rows[name].append(f"{statistics.median(values):.2f}")
-            ratios = np.divide(times[EXACT], times[QFUSE])
-            low, middle, high = np.percentile(ratios, [25, 50, 75])
-            speedups.append(
-                f"**{middle:.2f}** ({low:.2f} to {high:.2f}) on {threads_label(threads)}"
-            )
+            for peer, texts in speedups.items():
+                ratios = np.divide(times[peer], times[QFUSE])
+                low, middle, high = np.percentile(ratios, [25, 50, 75])
+                texts.append(
+                    f"**{middle:.2f}** ({low:.2f} to {high:.2f}) on {threads_label(threads)}"
+                )
 
         threads = max(thread_counts)
         expected = self.outputs(self.model.float_graph, session_options(threads))
@@ -104,7 +102,10 @@ class Comparison:
             )
         header = ["Kernels", *(f"ms, {threads_label(count)}" for count in thread_counts), "Error"]
         header.append("Least cosine" if self.model.embeds else "Same top class")
-        speed = f"qfuse's speed over the exact kernels': {', '.join(speedups)}."
+        speed = (
+            f"qfuse's speed over the exact kernels': {', '.join(speedups[EXACT])}.\n"
+            f"Over those for signed weights: {', '.join(speedups[SIGNED])}."
+        )
         return f"{table([header, *rows.values()])}\n\n{speed}"
 
     def layers(self, threads: int) -> str:
@@ -171,13 +172,14 @@ def compare(name: str, arguments: argparse.Namespace) -> bool:
     threads = arguments.threads
     nodes = check_nodes(comparison.graphs[SIGNED], model.feeds, comparison.library, max(threads))
     results = comparison.results(threads, arguments.seconds)
-    sections = {name: f"{results}\n{describe_agreement(nodes)}\n{machine()}"}
+    command = arguments.build / "bin" / "qfuse"
+    sections = {name: f"{results}\n{describe_agreement(nodes)}\n{machine(command)}"}
     if model.embeds:
         lengths = sorted(feed["input_ids"].size for feed in model.feeds)
         sections[f"{name} profile"] = (
             f"The {len(lengths)} sentences have {len(set(lengths))} different lengths, from "
             f"{lengths[0]} to {lengths[-1]} tokens.\n\n"
-            f"```text\n{comparison.profile(arguments.build / 'bin' / 'qfuse')}\n```"
+            f"```text\n{comparison.profile(command)}\n```"
         )
     for section, text in sections.items():
         print(text, end="\n\n", flush=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 from .engines import ENGINES, Engine
 from .environment import Environment, InstallError
 from .leads import lead_verdicts
-from .machine import ForeignLoad, cpu_name, usable_cores
+from .machine import ForeignLoad, cpu_name, usable_cores, without_avx512
 from .options import make_parser
 from .report import tables
 from .results import Results
@@ -27,11 +27,15 @@ class UsageError(Exception):
     pass
 
 
+def _worker_environment(options: Namespace) -> dict[str, str]:
+    return without_avx512(options.bench) if options.hide_avx512 else {}
+
+
 def _select_cases(options: Namespace) -> tuple[list[str], dict[str, str]]:
     """Also returns what qfuse-bench knows of the system."""
     if not os.access(options.bench, os.X_OK):
         raise UsageError(f"there is no {options.bench}. Run: tools/dev build qfuse-bench")
-    bench = Worker([str(options.bench), "--serve"], usable_cores(), {})
+    bench = Worker([str(options.bench), "--serve"], usable_cores(), _worker_environment(options))
     try:
         info = bench.ask("info")
         for shape in options.shape:
@@ -40,6 +44,8 @@ def _select_cases(options: Namespace) -> tuple[list[str], dict[str, str]]:
         raise UsageError(error) from None
     finally:
         bench.close()
+    if options.hide_avx512 and info["isa"] != "avx2":
+        raise UsageError(f"--hide-avx512 left oneDNN on {info['isa']}, expected avx2")
     cases = info["cases"].split()
     chosen: set[str] = set()
     for pattern in options.filters:
@@ -80,7 +86,12 @@ def _measure(
     }
     results = Results(facts, info["dot_products"] == "1", threads)
     settings = Settings(
-        options.bench, threads, options.rounds, options.turn / 1e3, options.variants
+        options.bench,
+        threads,
+        options.rounds,
+        options.turn / 1e3,
+        options.variants,
+        _worker_environment(options),
     )
     start, load = time.monotonic(), ForeignLoad()
     with tempfile.TemporaryDirectory(prefix="qfuse-bench-") as scratch:

@@ -14,6 +14,15 @@ def cpu_name() -> str:
     return found[1] if found else platform.machine()
 
 
+def without_avx512(bench: Path) -> dict[str, str]:
+    """The environment in which a process sees only AVX2."""
+    return {
+        "LD_PRELOAD": str(bench.resolve().with_name("libhide_avx512.so")),
+        # The C library chooses its memcpy before anything is preloaded.
+        "GLIBC_TUNABLES": "glibc.cpu.hwcaps=-AVX512F,-AVX512VL,-AVX512BW",
+    }
+
+
 def usable_cores() -> list[int]:
     """One CPU of each physical core first, so that two threads do not share a core."""
     if sys.platform != "linux":

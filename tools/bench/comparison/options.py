@@ -78,6 +78,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--peers", type=_peers, default=engines, help="none, or some of %(default)s")
     add("--variants", type=_pattern, default="", metavar="REGEX", help="run these, besides qfuse")
     add("--threads", type=_threads, help="1, 2 or 1,2 (the default)")
+    add("--hide-avx512", action="store_true", help="make every contender run its AVX2 kernels")
     add("--rounds", type=_count, default=9, help="turns of each contender (%(default)s)")
     add("--turn", type=_count, default=4, metavar="MS", help="length of a turn (%(default)s)")
     add("--check", action="store_true", help="also exit with 1 if a target is missed")

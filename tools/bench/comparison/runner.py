@@ -4,7 +4,7 @@ import random
 import re
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,6 +35,8 @@ class Settings:
     turn_seconds: float
     #: Only variants that match are run, besides qfuse's default.
     variants: re.Pattern[str]
+    #: Variables for the process of every contender.
+    environment: Mapping[str, str]
 
 
 def tiny_case(name: str) -> str:
@@ -91,7 +93,8 @@ class Runner:
         key = (f"qfuse from core {first_core}", threads)
         if key not in self._workers:
             cores = self._cores[first_core : first_core + threads]
-            self._workers[key] = Worker([str(self._settings.bench), "--serve"], cores, {})
+            command = [str(self._settings.bench), "--serve"]
+            self._workers[key] = Worker(command, cores, self._settings.environment)
         return self._workers[key]
 
     def _peer(self, engine: Engine, variant: str, threads: int) -> Worker:
@@ -100,6 +103,7 @@ class Runner:
         if key not in self._workers:
             command = [sys.executable, "-m", f"{__package__}.peer_worker", engine.name]
             environment = {**PEER_ENVIRONMENT, "OMP_NUM_THREADS": str(threads)}
+            environment.update(self._settings.environment)
             self._workers[key] = Worker(command, self._cores[:threads], environment)
         return self._workers[key]
 
