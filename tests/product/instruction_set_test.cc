@@ -142,7 +142,12 @@ TEST_F(DefaultRoute, LayersOfResNet) {
          .strides = {2, 2},
          .padding = {3, 3, 3, 3}},
         kernels_.convolution);
-  check({.input = {1, 14, 14, 64},
+  check({.input = {1, 7, 7, 64},
+         .weights = {3, 3, 64, 64},
+         .activation = relu,
+         .padding = Padding::same()},
+        kernels_.convolution);
+  check({.input = {1, 24, 24, 64},
          .weights = {3, 3, 64, 64},
          .activation = relu,
          .padding = Padding::same()},

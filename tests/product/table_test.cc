@@ -100,7 +100,7 @@ TEST(Choice, IsPinnedForEachKindOfCpu) {
       {convolution(1, 64, 256), kInner, kInner, kInner, kBytes, kMatMul},
       {convolution(3, 64, 64), kFast, kFast, kFast, kFastVnni, kConv},
       {safe(convolution(3, 64, 64)), kFast, kFast, kFast, kFastVnni, kConv},
-      {tiny(trained(convolution(3, 64, 64))), kPacked, kPacked, kPacked, kBytes, kConv},
+      {tiny(trained(convolution(3, 64, 64))), kPacked, kPacked, kPacked, kConv, kConv},
       {convolution(3, 3, 32), kWide, kWide, kWide, kConv, kConv},
       {convolution(3, 128, 128, 32), kFolds, kFolds, kFolds, kFolds, kFolds},
       {convolution(3, 1, 1), kFolds, kFolds, kFolds, kFolds, kFolds},
@@ -126,6 +126,20 @@ TEST(Choice, IsPinnedForEachKindOfCpu) {
     EXPECT_EQ(choice(row.problem, kAvx512Vnni), row.vnni);
     EXPECT_EQ(choice(row.problem, kAmx), row.amx);
   }
+}
+
+TEST(Choice, KeepsToTheLayoutOfAnOpsFirstShape) {
+  const Problem large = convolution(3, 256, 256);
+  Problem small = large;
+  small.x = small.y = {.input = 9, .window = 3, .output = 7};
+  const auto after = [](std::uint32_t layout, const Problem& p) {
+    return choice(with(p, &Problem::weights_layout, layout), kAvx512Vnni);
+  };
+  EXPECT_EQ(after(0, small), "onednn-convolution");
+  EXPECT_EQ(after(0, large), "winograd-vnni");
+  EXPECT_EQ(after(kOwnLayoutId, small), "gemm-bytes");
+  EXPECT_EQ(after(kOwnLayoutId, large), "winograd-vnni");
+  EXPECT_EQ(after(12345, large), "onednn-convolution");
 }
 
 TEST(Choice, KeepsToTheRoute) {

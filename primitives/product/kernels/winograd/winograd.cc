@@ -358,10 +358,12 @@ float cost_with_vnni(const Problem& p, const Cpu& /*cpu*/) {
 template <bool kDots>
 std::shared_ptr<Kernel> make(const ContextState& /*context*/, const Problem& p) {
   if (kDots && !highway_has_dot_products()) return nullptr;
-  return make_task_kernel(
+  std::shared_ptr<Kernel> kernel = make_task_kernel(
       p, WinogradBlocking(p), HWY_DYNAMIC_DISPATCH(winograd_runner)(kDots),
       highway_implementation("winograd", kDots),
       kDots ? std::make_shared<QuadLayout>(QuadLayout::Sizes(p, false)) : panels_for(p));
+  if (kDots) kernel->layout_id = kOwnLayoutId;
+  return kernel;
 }
 
 }  // namespace
@@ -380,7 +382,8 @@ constinit const KernelRow kWinogradVnni{.name = "winograd-vnni",
                                         .able = able_with_vnni,
                                         .exact = always_exact,
                                         .cost = cost_with_vnni,
-                                        .make = make<true>};
+                                        .make = make<true>,
+                                        .needs_large_images = true};
 
 }  // namespace qfuse::detail
 #endif
