@@ -37,6 +37,7 @@ Variants:
   route_onednn   Route::kOneDnn
   route_highway  Route::kHighway
   saturating     allow_saturation
+  reproducible   ContextOptions::reproducible
   onednn         a hand-held oneDNN primitive, which saturates without VNNI
   *_7bit         the same on weights of -63 to 63
   *_bell         the same on bell-shaped weights, like trained ones

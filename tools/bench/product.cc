@@ -125,8 +125,10 @@ Contender many_shapes(const Data& data, const ContextOptions& options) {
 
 template <typename Op>
 Contender qfuse_contender(const Data& data, const std::string& variant, int threads) {
-  const ContextOptions options{
-      .threads = threads, .route = route_of(variant), .allow_saturation = variant == "saturating"};
+  const ContextOptions options{.threads = threads,
+                               .route = route_of(variant),
+                               .allow_saturation = variant == "saturating",
+                               .reproducible = variant == "reproducible"};
   if (variant == "first_call") return first_call<Op>(data, options);
   if (variant == "many_shapes") return many_shapes<Op>(data, options);
   return steady_state<Op>(data, options);
@@ -156,7 +158,8 @@ Case without_multiplier(Case c) {
 std::vector<std::string> product_variants(const Case& c) {
   if (c.op == "cache") return {"qfuse", "plan"};
   if (find_cliff(c.name) != nullptr) return {"qfuse", "route_onednn"};
-  std::vector<std::string> variants{"qfuse", "route_onednn", "route_highway", "onednn"};
+  std::vector<std::string> variants{"qfuse", "route_onednn", "route_highway", "reproducible",
+                                    "onednn"};
   if (c.multiplier > 1) variants.emplace_back("multiplier1");
   // A depthwise kernel never adds two products in 16 bits, so the weights' range is nothing to it.
   if (c.op != "depthwise") {

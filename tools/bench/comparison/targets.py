@@ -135,6 +135,9 @@ def _speed_verdicts(results: Results, threads: int) -> Iterator[Verdict]:
         "7-bit convolution: speed / fastest peer", convolutions, threads, 1, SEVEN_BIT
     )
     yield _times_as_fast("Convolution: speed / fastest exact peer", convolutions, threads, 1)
+    for op in PRODUCTS:
+        costs = time_ratios(results.of(op), threads, "reproducible", "qfuse")
+        yield _each(f"Reproducible {op}: time / default", threads, costs, 1.5)
     if results.dot_products:
         yield against("With VNNI: time / oneDNN", matmuls + convolutions, "onednn", 1.03)
     yield against("Range: time / memcpy", ranges, "memcpy", 1)

@@ -356,13 +356,15 @@ float cost_with_vnni(const Problem& p, const Cpu& /*cpu*/) {
 }
 
 template <bool kDots>
-std::shared_ptr<Kernel> make(const ContextState& /*context*/, const Problem& p) {
+std::shared_ptr<Kernel> make(const ContextState& context, const Problem& p) {
   if (kDots && !highway_has_dot_products()) return nullptr;
   std::shared_ptr<Kernel> kernel = make_task_kernel(
       p, WinogradBlocking(p), HWY_DYNAMIC_DISPATCH(winograd_runner)(kDots),
       highway_implementation("winograd", kDots),
       kDots ? std::make_shared<QuadLayout>(QuadLayout::Sizes(p, false)) : panels_for(p));
-  if (kDots) kernel->layout_id = kOwnLayoutId;
+  const bool vies_with_onednn =
+      kDots && p.route == Route::kAuto && context.cpu().has_dot_products();
+  if (vies_with_onednn) kernel->layout_id = kOwnLayoutId;
   return kernel;
 }
 
