@@ -43,6 +43,22 @@ TEST(Choice, LeavesTheDefaultUnlessTheGainIsClear) {
   EXPECT_EQ(against(80, 2, 2), "gemm-packed");
 }
 
+TEST(Choice, DropsAGainThatASecondRaceDoesNotConfirm) {
+  // The second race is on a machine half as fast.
+  const auto after = [](double microseconds, int wins) {
+    Result result = result_of({{"gemm-packed", 100, 20, 0}, {"gemm-widened", 80, 20, 20}});
+    EXPECT_TRUE(has_challenger(result.race));
+    keep_worse_outcomes(
+        result.race,
+        result_of({{"gemm-packed", 200, 20, 0}, {"gemm-widened", microseconds, 20, wins}}).race);
+    return std::pair(chosen({result}).at(0), result.race.candidates[1].microseconds);
+  };
+  using Outcome = std::pair<std::string_view, double>;
+  EXPECT_EQ(after(220, 1), Outcome("gemm-packed", 110));
+  EXPECT_EQ(after(180, 19), Outcome("gemm-widened", 90));
+  EXPECT_EQ(after(100, 20), Outcome("gemm-widened", 80));
+}
+
 TEST(Choice, GivesTheShapesOfALayerOneLayout) {
   const auto shapes = [](double short_calls, const char* weights) {
     return chosen({result_of({{"gemm-packed", 10, 20, 0}, {"onednn-matmul", 20, 20, 0}},

@@ -54,6 +54,19 @@ std::string_view best_layout(const std::vector<Result*>& shapes) {
 
 }  // namespace
 
+bool has_challenger(const Race& race) { return fastest(race, "").name != race.default_kernel; }
+
+void keep_worse_outcomes(Race& race, const Race& again) {
+  const double scale =
+      race.find(race.default_kernel)->microseconds / again.find(race.default_kernel)->microseconds;
+  for (Candidate& candidate : race.candidates) {
+    const Candidate* other = again.find(candidate.name);
+    if (other == nullptr || other->microseconds * scale <= candidate.microseconds) continue;
+    candidate = *other;
+    candidate.microseconds *= scale;
+  }
+}
+
 void choose_kernels(std::span<Result> results) {
   std::map<std::string_view, std::vector<Result*>> groups;
   for (Result& result : results) groups[result.shares_weights_as].push_back(&result);

@@ -14,6 +14,8 @@
 #include <ostream>
 #include <stdexcept>
 #include <system_error>
+#include <utility>
+#include <vector>
 
 #include "qfuse/error.h"
 #include "qfuse/info.h"
@@ -71,9 +73,29 @@ Seconds least_time(const Job& job) {
   return Seconds(static_cast<double>(kernels().size()) * (call + job.layer.bytes() / 2e8));
 }
 
+// The results in which the default lost, by their index, and their jobs.
+using Rematches = std::vector<std::pair<std::size_t, const Job*>>;
+
+void run_rematches(const Rematches& rematches, std::vector<Result>& results,
+                   Clock::time_point deadline, std::ostream& err) {
+  auto left = static_cast<int>(rematches.size());
+  if (left > 0)
+    err << "Timing " << profile::counted(left, "shape") << " again, to confirm a gain.\n"
+        << std::flush;
+  for (const auto& [index, job] : rematches) {
+    const Clock::time_point now = Clock::now();
+    const Clock::time_point goal = now + (deadline - now) / (left-- + 1);
+    if (least_time(*job) > deadline - now) continue;
+    if (const std::optional<Race> again = run_race(job->layer, goal, deadline)) {
+      keep_worse_outcomes(results[index].race, *again);
+    }
+  }
+}
+
 std::vector<Result> run_races(const std::vector<Job>& jobs, Clock::time_point deadline,
                               std::ostream& err) {
   std::vector<Result> results;
+  Rematches rematches;
   std::int64_t too_large = 0;
   std::int64_t too_late = 0;
   for (std::size_t i = 0; i < jobs.size(); ++i) {
@@ -84,11 +106,12 @@ std::vector<Result> run_races(const std::vector<Job>& jobs, Clock::time_point de
       continue;
     }
     try {
-      std::optional<Race> race =
-          run_race(layer, now + (deadline - now) / static_cast<int>(jobs.size() - i + 1), deadline);
+      const auto races_left = static_cast<int>((jobs.size() - i) * 5 / 4 + rematches.size() + 1);
+      std::optional<Race> race = run_race(layer, now + (deadline - now) / races_left, deadline);
       too_late += race ? 0 : 1;
       if (!race) continue;
       err << fmt::format("[{}/{}] {}\n", i + 1, jobs.size(), race->key) << std::flush;
+      if (has_challenger(*race)) rematches.emplace_back(results.size(), &jobs[i]);
       const bool keeps_weights = layer.kind != Layer::Kind::kOneCallMatMul;
       results.push_back({std::move(*race),
                          keeps_weights ? fmt::format("{} {}", layer.identity, layer.threads) : "",
@@ -97,6 +120,7 @@ std::vector<Result> run_races(const std::vector<Job>& jobs, Clock::time_point de
       err << fmt::format("[{}/{}] skipped: {}\n", i + 1, jobs.size(), error.what());
     }
   }
+  run_rematches(rematches, results, deadline, err);
   if (too_large > 0)
     err << "Skipped " << profile::counted(too_large, "shape") << " of more than 1 GiB.\n";
   if (too_late > 0) {

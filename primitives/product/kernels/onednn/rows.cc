@@ -60,6 +60,8 @@ float convolution_cost(const Problem& p, const Cpu& cpu) {
   // It unrolls a window's row for each size of image, which takes milliseconds once that is wide.
   if (p.is_depthwise() || p.x.window > 16) return 1.2F;
   if (p.allows_saturation) return 0.7F;
+  // On AVX-512 its layout follows the number of rows, and gemm-bytes is as fast with one layout.
+  if (p.is_flat() && !cpu.runs_avx2) return 1.2F;
   // gemm-bytes multiplies in 8 bits too. oneDNN has the tighter loop and the slower epilogue, which
   // decides when sums are short and many. It also pads each tap to four channels.
   const bool short_sums =
