@@ -14,4 +14,5 @@ dependencies:
   - simdjson>=3
   - cmake>=3.25
   - ninja
+  - ccache
   - pkg-config

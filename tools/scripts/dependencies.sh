@@ -1,10 +1,13 @@
 # The part of tools/dev that installs things. It sets `dependency_prefix` and `linters`.
 
+source "$root/tools/scripts/system_runtime.sh"
+
 deps=$root/.deps
 linters=$deps/lint/bin
 
-apt_packages=(g++ git cmake ninja-build pkg-config libtbb-dev libfmt-dev libhwy-dev libgtest-dev
-  libgmock-dev libbenchmark-dev libcli11-dev nlohmann-json3-dev libsimdjson-dev python3-venv)
+apt_packages=(g++ git cmake ninja-build ccache pkg-config libtbb-dev libfmt-dev libhwy-dev
+  libgtest-dev libgmock-dev libbenchmark-dev libcli11-dev nlohmann-json3-dev libsimdjson-dev
+  python3-dev python3-venv)
 oldest_onednn=3.2
 # oneDNN 3.2 on TBB, and the runtime of the compiler that Intel built it with.
 onednn_wheels=({onednn-devel-cpu-tbb,onednn-cpu-tbb,intel-cmplr-lib-rt}==2023.2.0)
@@ -105,6 +108,7 @@ install_build_dependencies() {
     fi
     dependency_prefix=$deps/env
     conda_install "$dependency_prefix" environment.yml
+    use_system_runtime "$dependency_prefix"/lib/lib{dnnl,tbb}.so
     PATH=$dependency_prefix/bin:$PATH
   else
     install_without_conda
