@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "tools/cases/check.h"
-#include "tools/cases/ops.h"
+#include "tools/tf_ops/ops.h"
 #include "tools/cases/runner.h"
 
 namespace qfuse::cases {
@@ -38,7 +38,7 @@ constexpr std::array kRoutes = {
 const std::vector<CaseFile>& case_files() {
   static const std::vector<CaseFile> files = [] {
     std::vector<CaseFile> read;
-    for (const Op& op : all_ops()) {
+    for (const tf_ops::Op& op : tf_ops::all_ops()) {
       read.push_back(
           read_case_file(QFUSE_TESTS_DIR "/conformance/data/" + std::string(op.name) + ".json"));
     }

@@ -1,6 +1,6 @@
 add_library(qfuse_cases STATIC
-  call.cc case_file.cc check.cc json.cc ops.cc runner.cc tensor.cc)
+  call.cc case_file.cc check.cc json.cc runner.cc tensor.cc)
 target_include_directories(qfuse_cases PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(qfuse_cases
-  PUBLIC qfuse::qfuse
+  PUBLIC qfuse_tf_ops
   PRIVATE fmt::fmt nlohmann_json::nlohmann_json qfuse_warnings)

@@ -5,9 +5,12 @@
 #include <algorithm>
 
 #include "tools/cases/limits.h"
-#include "tools/cases/refuse.h"
+#include "tools/tf_ops/refuse.h"
 
 namespace qfuse::cases {
+
+using tf_ops::refuse;
+
 namespace {
 
 const Json& section(const Json& fields, std::string_view name) {
@@ -36,7 +39,7 @@ DataType library_type(std::string_view name, Dtype dtype) {
 }  // namespace
 
 Call::Call(const Context& context, const Json& fields)
-    : context_(context),
+    : tf_ops::Call(context),
       attributes_(section(fields, "attrs")),
       inputs_(section(fields, "inputs")),
       expected_outputs_(fields.find("outputs")) {}
@@ -108,11 +111,14 @@ bool Call::flag(std::string_view name) {
   return value->number != 0;
 }
 
-std::size_t Call::index_of(std::string_view name, const Json& value,
-                           std::initializer_list<std::string_view> names) {
-  const auto* chosen = std::ranges::find(names, value.text);
+std::optional<std::size_t> Call::index_among(std::string_view name,
+                                             std::initializer_list<std::string_view> names,
+                                             bool required) {
+  const Json* value = attribute(name, required);
+  if (value == nullptr) return std::nullopt;
+  const auto* chosen = std::ranges::find(names, value->text);
   if (chosen == names.end()) {
-    refuse(name, "is {}, expected {}", value.describe(),
+    refuse(name, "is {}, expected {}", value->describe(),
            fmt::format("{}", fmt::join(names.begin(), names.end(), " or ")));
   }
   return chosen - names.begin();
@@ -127,15 +133,6 @@ DataType Call::output_type(std::string_view name, std::string_view output,
   return library_type(name, read_dtype(name, value != nullptr ? *value : *implied));
 }
 
-DataType Call::fixed_output_type(std::string_view name, DataType type) {
-  const DataType asked = output_type(name, {}, type);
-  if (asked != type) {
-    refuse(name, "is {}, but this call gives {}", to_string(dtype_of(asked)),
-           to_string(dtype_of(type)));
-  }
-  return type;
-}
-
 TensorView Call::output(std::string_view name, DataType type, const Shape& shape,
                         std::string_view cause) {
   if (!elements_up_to(kMaxOutputElements, shape)) {
@@ -145,16 +142,6 @@ TensorView Call::output(std::string_view name, DataType type, const Shape& shape
   }
   outputs_.push_back({std::string(name), Tensor(dtype_of(type), shape)});
   return outputs_.back().tensor.view();
-}
-
-std::span<float> Call::float_output(std::string_view name, const Shape& shape) {
-  return {static_cast<float*>(output(name, DataType::kFloat32, shape).data),
-          static_cast<std::size_t>(shape.elements())};
-}
-
-void Call::range_outputs(std::string_view min_name, std::string_view max_name, Range range) {
-  float_output(min_name, {})[0] = range.min;
-  float_output(max_name, {})[0] = range.max;
 }
 
 std::vector<Output> Call::finish() {

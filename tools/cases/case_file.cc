@@ -10,7 +10,7 @@
 #include <memory>
 
 #include "tools/cases/limits.h"
-#include "tools/cases/ops.h"
+#include "tools/tf_ops/ops.h"
 
 namespace qfuse::cases {
 namespace {
@@ -40,7 +40,7 @@ CaseFile parse_case_file(std::string_view text) {
       !cases->numbers.empty()) {
     throw FileError(fmt::format("is not a case file, expected {}", kFormat));
   }
-  if (find_op(op->text) == nullptr) {
+  if (tf_ops::find_op(op->text) == nullptr) {
     throw FileError(
         fmt::format("op is {}, expected one that `qfuse run --help` lists", op->describe()));
   }

@@ -6,9 +6,12 @@
 #include <string_view>
 #include <utility>
 
-#include "tools/cases/refuse.h"
+#include "tools/tf_ops/refuse.h"
 
 namespace qfuse::cases {
+
+using tf_ops::refuse;
+
 namespace {
 
 /// Arguments that can contradict each other, besides the two ends of a range.

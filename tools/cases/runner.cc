@@ -3,7 +3,7 @@
 #include <new>
 #include <utility>
 
-#include "tools/cases/ops.h"
+#include "tools/tf_ops/ops.h"
 
 namespace qfuse::cases {
 
@@ -22,7 +22,7 @@ Result Runner::run(const CaseFile& file, const Case& test_case) {
   Result result;
   try {
     Call call(context_, test_case.fields);
-    find_op(file.op)->run(call);
+    tf_ops::find_op(file.op)->run(call);
     result.outputs = call.finish();
   } catch (const Error& error) {
     result.error = error;

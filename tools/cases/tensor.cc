@@ -7,9 +7,12 @@
 #include <limits>
 
 #include "qfuse/limits.h"
-#include "tools/cases/refuse.h"
+#include "tools/tf_ops/refuse.h"
 
 namespace qfuse::cases {
+
+using tf_ops::refuse;
+
 namespace {
 
 constexpr std::array kDtypeNames = {"quint8", "qint8", "qint32", "float32", "int32"};

@@ -6,7 +6,7 @@
 
 #include "qfuse/info.h"
 #include "qfuse/limits.h"
-#include "tools/cases/ops.h"
+#include "tools/tf_ops/ops.h"
 #include "tools/cli/commands.h"
 #include "tools/profile/command.h"
 #include "tools/profile/text.h"
@@ -50,7 +50,7 @@ CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
   command->add_option("--trace", arguments.context.trace_file, "Write a trace for qfuse profile")
       ->type_name("FILE");
   std::string ops = "Ops:";
-  for (const cases::Op& op : cases::all_ops()) ops.append("\n  ").append(op.name);
+  for (const tf_ops::Op& op : tf_ops::all_ops()) ops.append("\n  ").append(op.name);
   command->footer(ops);
   return command;
 }

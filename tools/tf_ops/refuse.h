@@ -7,9 +7,9 @@
 
 #include "qfuse/error.h"
 
-namespace qfuse::cases {
+namespace qfuse::tf_ops {
 
-/// Refuses a case the way the library refuses a call, with a message that starts with `argument`.
+/// Refuses a call the way the library does, with a message that starts with `argument`.
 template <typename... Values>
 [[noreturn]] void refuse(std::string_view argument, fmt::format_string<const Values&...> format,
                          const Values&... values) {
@@ -17,4 +17,4 @@ template <typename... Values>
               fmt::format("{} {}", argument, fmt::format(format, values...)));
 }
 
-}  // namespace qfuse::cases
+}  // namespace qfuse::tf_ops

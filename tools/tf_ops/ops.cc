@@ -1,16 +1,16 @@
-#include "tools/cases/ops.h"
+#include "tools/tf_ops/ops.h"
 
 #include <algorithm>
 #include <array>
 
 #include "qfuse/tf.h"
-#include "tools/cases/call.h"
-#include "tools/cases/refuse.h"
+#include "tools/tf_ops/call.h"
+#include "tools/tf_ops/refuse.h"
 
 // Arguments are read in braces or in statements of their own, which fixes the order, so that a
-// case with several faults is refused in the same way by every build.
+// call with several faults is refused in the same way by every build.
 
-namespace qfuse::cases {
+namespace qfuse::tf_ops {
 namespace {
 
 using Integers = std::vector<std::int64_t>;
@@ -45,67 +45,69 @@ tf::QuantizeMode quantize_mode(Call& call) {
                                        tf::QuantizeMode::kMinCombined);
 }
 
-void run_conv(Call& call, ConvOp op) {
-  const tf::ConvInputs inputs{.input = call.input("input", "Tinput"),
-                              .min_input = call.input("min_input"),
-                              .max_input = call.input("max_input"),
-                              .min_freezed_output = if_given(call, "min_freezed_output"),
-                              .max_freezed_output = if_given(call, "max_freezed_output"),
-                              .summand = if_given(call, "summand", "Tsummand"),
-                              .min_summand = if_given(call, "min_summand"),
-                              .max_summand = if_given(call, "max_summand")};
-  const tf::ConvWeights weights{.filter = call.input("filter", "Tfilter"),
-                                .bias = if_given(call, "bias", "Tbias"),
-                                .min_filter = call.input("min_filter"),
-                                .max_filter = call.input("max_filter")};
-  const tf::ConvAttributes attributes{.strides = call.integers("strides"),
-                                      .padding = padding(call),
-                                      .dilations = call.integers("dilations", Integers(4, 1)),
-                                      .padding_list = call.integers("padding_list", Integers())};
-  const tf::PreparedConv conv(call.context(), op, weights, attributes);
-  const TensorSpec spec = conv.output_spec(inputs.input.shape);
-  const TensorView output =
-      call.output("output", call.fixed_output_type("out_type", spec.type), spec.shape,
-                  attributes.padding_list.empty() ? "" : "padding_list");
-  if (spec.type == DataType::kInt32) {
-    const Shape ranges = weights.min_filter.tensor().shape;
-    conv.run(inputs, {output, call.float_output("min_output", ranges),
-                      call.float_output("max_output", ranges)});
-  } else {
-    call.range_outputs("min_output", "max_output", conv.run(inputs, {.output = output}));
-  }
+Prepared prepare_conv(Call& first, ConvOp op) {
+  const tf::ConvWeights weights{.filter = first.input("filter", "Tfilter"),
+                                .bias = if_given(first, "bias", "Tbias"),
+                                .min_filter = first.input("min_filter"),
+                                .max_filter = first.input("max_filter")};
+  const tf::ConvAttributes attributes{.strides = first.integers("strides"),
+                                      .padding = padding(first),
+                                      .dilations = first.integers("dilations", Integers(4, 1)),
+                                      .padding_list = first.integers("padding_list", Integers())};
+  return [conv = tf::PreparedConv(first.context(), op, weights, attributes),
+          ranges = weights.min_filter.tensor().shape,
+          is_padded = !attributes.padding_list.empty()](Call& call) {
+    const tf::ConvInputs inputs{.input = call.input("input", "Tinput"),
+                                .min_input = call.input("min_input"),
+                                .max_input = call.input("max_input"),
+                                .min_freezed_output = if_given(call, "min_freezed_output"),
+                                .max_freezed_output = if_given(call, "max_freezed_output"),
+                                .summand = if_given(call, "summand", "Tsummand"),
+                                .min_summand = if_given(call, "min_summand"),
+                                .max_summand = if_given(call, "max_summand")};
+    const TensorSpec spec = conv.output_spec(inputs.input.shape);
+    const TensorView output = call.output("output", call.fixed_output_type("out_type", spec.type),
+                                          spec.shape, is_padded ? "padding_list" : "");
+    if (spec.type == DataType::kInt32) {
+      conv.run(inputs, {output, call.float_output("min_output", ranges),
+                        call.float_output("max_output", ranges)});
+    } else {
+      call.range_outputs("min_output", "max_output", conv.run(inputs, {.output = output}));
+    }
+  };
 }
 
-void run_matmul(Call& call, MatMulOp op) {
-  const tf::MatMulInputs inputs{.a = call.input("a", "T1"),
-                                .min_a = call.input("min_a"),
-                                .max_a = call.input("max_a"),
-                                .min_freezed_output = if_given(call, "min_freezed_output"),
-                                .max_freezed_output = if_given(call, "max_freezed_output")};
-  const tf::MatMulWeights weights{.b = call.input("b", "T2"),
-                                  .bias = call.input("bias", "Tbias"),
-                                  .min_b = call.input("min_b"),
-                                  .max_b = call.input("max_b")};
+Prepared prepare_matmul(Call& first, MatMulOp op) {
+  const tf::MatMulWeights weights{.b = first.input("b", "T2"),
+                                  .bias = first.input("bias", "Tbias"),
+                                  .min_b = first.input("min_b"),
+                                  .max_b = first.input("max_b")};
   const tf::MatMulAttributes attributes{
-      .transpose_a = call.flag("transpose_a"),
-      .transpose_b = call.flag("transpose_b"),
-      .input_quant_mode = call.choice<tf::InputQuantMode>(
+      .transpose_a = first.flag("transpose_a"),
+      .transpose_b = first.flag("transpose_b"),
+      .input_quant_mode = first.choice<tf::InputQuantMode>(
           "input_quant_mode", {"MIN_FIRST", "SCALED"}, tf::InputQuantMode::kMinFirst)};
-  const tf::PreparedMatMul matmul(call.context(), op, weights, attributes);
-  const TensorSpec spec = matmul.output_spec(inputs.a.shape);
-  const Range out = matmul.run(
-      inputs, call.output("out", call.fixed_output_type("Toutput", spec.type), spec.shape));
-  if (op != MatMulOp::kWithBiasAndDequantize) call.range_outputs("min_out", "max_out", out);
+  return [op, matmul = tf::PreparedMatMul(first.context(), op, weights, attributes)](Call& call) {
+    const tf::MatMulInputs inputs{.a = call.input("a", "T1"),
+                                  .min_a = call.input("min_a"),
+                                  .max_a = call.input("max_a"),
+                                  .min_freezed_output = if_given(call, "min_freezed_output"),
+                                  .max_freezed_output = if_given(call, "max_freezed_output")};
+    const TensorSpec spec = matmul.output_spec(inputs.a.shape);
+    const Range out = matmul.run(
+        inputs, call.output("out", call.fixed_output_type("Toutput", spec.type), spec.shape));
+    if (op != MatMulOp::kWithBiasAndDequantize) call.range_outputs("min_out", "max_out", out);
+  };
 }
 
 template <ConvOp Which>
-void conv(Call& call) {
-  run_conv(call, Which);
+Prepared conv(Call& call) {
+  return prepare_conv(call, Which);
 }
 
 template <MatMulOp Which>
-void matmul(Call& call) {
-  run_matmul(call, Which);
+Prepared matmul(Call& call) {
+  return prepare_matmul(call, Which);
 }
 
 template <auto Function>
@@ -267,27 +269,22 @@ constexpr auto kOps = std::to_array<Op>({
     {"QuantizeV2", quantize_v2},
     {"QuantizedAvgPool", pool<tf::quantized_avg_pool>},
     {"QuantizedConcat", concat},
-    {"QuantizedConv2DPerChannel", conv<ConvOp::kConv2DPerChannel>},
-    {"QuantizedConv2DWithBias", conv<ConvOp::kConv2DWithBias>},
-    {"QuantizedConv2DWithBiasAndRelu", conv<ConvOp::kConv2DWithBiasAndRelu>},
-    {"QuantizedConv2DWithBiasAndReluAndRequantize",
-     conv<ConvOp::kConv2DWithBiasAndReluAndRequantize>},
-    {"QuantizedConv2DWithBiasAndRequantize", conv<ConvOp::kConv2DWithBiasAndRequantize>},
-    {"QuantizedConv2DWithBiasSignedSumAndReluAndRequantize",
-     conv<ConvOp::kConv2DWithBiasSignedSumAndReluAndRequantize>},
-    {"QuantizedConv2DWithBiasSumAndReluAndRequantize",
-     conv<ConvOp::kConv2DWithBiasSumAndReluAndRequantize>},
-    {"QuantizedDepthwiseConv2D", conv<ConvOp::kDepthwiseConv2D>},
-    {"QuantizedDepthwiseConv2DWithBias", conv<ConvOp::kDepthwiseConv2DWithBias>},
-    {"QuantizedDepthwiseConv2DWithBiasAndRelu", conv<ConvOp::kDepthwiseConv2DWithBiasAndRelu>},
-    {"QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize",
-     conv<ConvOp::kDepthwiseConv2DWithBiasAndReluAndRequantize>},
-    {"QuantizedMatMulWithBias", matmul<MatMulOp::kWithBias>},
-    {"QuantizedMatMulWithBiasAndDequantize", matmul<MatMulOp::kWithBiasAndDequantize>},
-    {"QuantizedMatMulWithBiasAndRelu", matmul<MatMulOp::kWithBiasAndRelu>},
-    {"QuantizedMatMulWithBiasAndReluAndRequantize",
-     matmul<MatMulOp::kWithBiasAndReluAndRequantize>},
-    {"QuantizedMatMulWithBiasAndRequantize", matmul<MatMulOp::kWithBiasAndRequantize>},
+    {"QuantizedConv2DPerChannel", nullptr, conv<ConvOp::kConv2DPerChannel>},
+    {"QuantizedConv2DWithBias", nullptr, conv<ConvOp::kConv2DWithBias>},
+    {"QuantizedConv2DWithBiasAndRelu", nullptr, conv<ConvOp::kConv2DWithBiasAndRelu>},
+    {"QuantizedConv2DWithBiasAndReluAndRequantize", nullptr, conv<ConvOp::kConv2DWithBiasAndReluAndRequantize>},
+    {"QuantizedConv2DWithBiasAndRequantize", nullptr, conv<ConvOp::kConv2DWithBiasAndRequantize>},
+    {"QuantizedConv2DWithBiasSignedSumAndReluAndRequantize", nullptr, conv<ConvOp::kConv2DWithBiasSignedSumAndReluAndRequantize>},
+    {"QuantizedConv2DWithBiasSumAndReluAndRequantize", nullptr, conv<ConvOp::kConv2DWithBiasSumAndReluAndRequantize>},
+    {"QuantizedDepthwiseConv2D", nullptr, conv<ConvOp::kDepthwiseConv2D>},
+    {"QuantizedDepthwiseConv2DWithBias", nullptr, conv<ConvOp::kDepthwiseConv2DWithBias>},
+    {"QuantizedDepthwiseConv2DWithBiasAndRelu", nullptr, conv<ConvOp::kDepthwiseConv2DWithBiasAndRelu>},
+    {"QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize", nullptr, conv<ConvOp::kDepthwiseConv2DWithBiasAndReluAndRequantize>},
+    {"QuantizedMatMulWithBias", nullptr, matmul<MatMulOp::kWithBias>},
+    {"QuantizedMatMulWithBiasAndDequantize", nullptr, matmul<MatMulOp::kWithBiasAndDequantize>},
+    {"QuantizedMatMulWithBiasAndRelu", nullptr, matmul<MatMulOp::kWithBiasAndRelu>},
+    {"QuantizedMatMulWithBiasAndReluAndRequantize", nullptr, matmul<MatMulOp::kWithBiasAndReluAndRequantize>},
+    {"QuantizedMatMulWithBiasAndRequantize", nullptr, matmul<MatMulOp::kWithBiasAndRequantize>},
     {"QuantizedMaxPool", pool<tf::quantized_max_pool>},
     {"QuantizedRelu", relu},
     {"QuantizedRelu6", relu6},
@@ -311,4 +308,4 @@ const Op* find_op(std::string_view name) {
   return op == kOps.end() ? nullptr : op;
 }
 
-}  // namespace qfuse::cases
+}  // namespace qfuse::tf_ops
