@@ -1,0 +1,28 @@
+# The Python package. Only scikit-build-core builds it: see pyproject.toml and `tools/dev wheel`.
+if(NOT SKBUILD)
+  return()
+endif()
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(qfuse_python NB_SUPPRESS_WARNINGS NOMINSIZE
+  core/arguments.cc core/array.cc core/context.cc core/elementwise.cc core/module.cc
+  core/products.cc core/tf.cc)
+set_target_properties(qfuse_python PROPERTIES OUTPUT_NAME _core)
+target_link_libraries(qfuse_python PRIVATE qfuse_tf_ops qfuse_warnings)
+target_link_options(qfuse_python PRIVATE LINKER:--exclude-libs,ALL)
+add_dependencies(qfuse_python qfuse_cli qfuse_tensorflow)
+
+set(scripts ${CMAKE_CURRENT_SOURCE_DIR}/packaging)
+install(DIRECTORY qfuse DESTINATION . PATTERN __pycache__ EXCLUDE)
+if(QFUSE_NOTICES)
+  install(DIRECTORY ${QFUSE_NOTICES}/ DESTINATION qfuse/licenses)
+endif()
+install(CODE "
+  set(package \"\${CMAKE_INSTALL_PREFIX}/qfuse\")
+  execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND [[${Python_EXECUTABLE}]]
+    [[${scripts}/write_tf_module.py]] [[$<TARGET_FILE:qfuse_python>]] \"\${package}/tf.py\")
+  execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND [[${Python_EXECUTABLE}]]
+    [[${scripts}/bundle.py]] \"\${package}\" [[$<TARGET_FILE:qfuse_python>]]
+    [[$<TARGET_FILE:qfuse_cli>]] [[$<TARGET_FILE:qfuse_tensorflow>]])")

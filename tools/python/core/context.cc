@@ -1,0 +1,106 @@
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include <new>
+
+#include "qfuse/info.h"
+#include "tools/python/core/module.h"
+
+namespace qfuse::python {
+namespace {
+
+using nb::handle;
+
+/// Guarded by the GIL. It is never destroyed, since threads may outlive the interpreter.
+const Context* default_context = nullptr;
+Threading default_threading = Threading::kOwnArena;
+
+ContextOptions to_options(const nb::dict& given) {
+  const auto read = [&](auto convert, const char* name) { return convert(name, given[name]); };
+  const bool on_caller =
+      to_index("threading", given["threading"], {"own_arena", "calling_thread"}) == 1;
+  return {.threads = to_int("threads", given["threads"], 0),
+          .cache_capacity = read(to_count, "cache_capacity"),
+          .cache_bytes = read(to_count, "cache_bytes"),
+          .threading = on_caller ? Threading::kCallingThread : Threading::kOwnArena,
+          .route = static_cast<Route>(
+              to_index("route", given["route"], {"auto", "onednn", "onednn_matmul", "highway"})),
+          .strict = read(to_flag, "strict"),
+          .allow_saturation = read(to_flag, "allow_saturation"),
+          .trace_file = read(to_text, "trace_file"),
+          .scratch_bytes = read(to_count, "scratch_bytes"),
+          .reproducible = read(to_flag, "reproducible"),
+          .tuning_file = read(to_text, "tuning_file"),
+          .kernel = read(to_text, "kernel")};
+}
+
+nb::tuple cache_stats(const Context& context) {
+  const CacheStats s = context.cache_stats();
+  return nb::make_tuple(s.hits, s.misses, s.evictions, s.build_seconds, s.entries, s.bytes,
+                        s.capacity, s.byte_capacity, s.packs, s.repacks, s.lost_events,
+                        s.scratch_bytes, static_cast<int>(s.tuning));
+}
+
+nb::list cache_entries(const Context& context) {
+  nb::list entries;
+  for (const CacheEntryInfo& e : context.cache_entries()) {
+    entries.append(nb::make_tuple(e.key, e.implementation, e.bytes, e.hits, e.build_seconds));
+  }
+  return entries;
+}
+
+void resize_cache(const Context& context, handle capacity, handle bytes) {
+  if (bytes.is_none()) return context.resize_cache(to_count("capacity", capacity));
+  context.resize_cache(to_count("capacity", capacity), to_count("bytes", bytes));
+}
+
+nb::tuple describe_system() {
+  const SystemInfo s = system_info();
+  return nb::make_tuple(cpu_name(), s.onednn_version, s.onednn_runtime, s.onednn_isa,
+                        s.dot_products, s.highway_target, s.tbb_version);
+}
+
+}  // namespace
+
+Context to_context(handle value) {
+  if (value.is_none()) {
+    if (default_context == nullptr) default_context = new Context({.threading = default_threading});
+    return *default_context;
+  }
+  const Context* context = nullptr;
+  if (!nb::try_cast(value, context)) refuse_type("context", value, "a qfuse.Context");
+  return *context;
+}
+
+void bind_context(nb::module_& module) {
+  nb::class_<Context> context(module, "Context");
+  context
+      .def("__init__", [](Context* self, const nb::dict& options) { new (self) Context(to_options(options)); })
+      .def("__init__", [](Context* self) { new (self) Context(to_context(nb::none())); })
+      .def("_threads", &Context::threads)
+      .def("_cache_stats", cache_stats)
+      .def("_cache_entries", cache_entries)
+      .def("_tuning_report", [](const Context& self) {
+        return nb::bytes(self.tuning_report().data(), self.tuning_report().size());
+      })
+      .def("_clear_cache", &Context::clear_cache);
+  define(context, "_resize_cache", resize_cache);
+
+  // The parent's context is left alone, since a thread that is gone may hold its locks.
+  module.def("forget_default_context", [] {
+    default_context = nullptr;
+    default_threading = Threading::kCallingThread;
+  });
+  module.def("version", version);
+  module.def("system_info", describe_system);
+  module.def("kernels", [] {
+    nb::list names;
+    for (const std::string_view name : kernels()) names.append(name);
+    return names;
+  });
+  define(module, "set_onednn_cache_capacity", +[](handle primitives) {
+    return set_onednn_cache_capacity(to_int("primitives", primitives, 0));
+  });
+}
+
+}  // namespace qfuse::python

@@ -1,0 +1,151 @@
+// Convolution and matmul.
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include <new>
+#include <optional>
+#include <type_traits>
+
+#include "qfuse/convolution.h"
+#include "qfuse/matmul.h"
+#include "tools/python/core/array.h"
+#include "tools/python/core/module.h"
+
+namespace qfuse::python {
+namespace {
+
+using nb::handle;
+
+/// A plan, and the output that it was made for.
+struct SizedPlan {
+  [[nodiscard]] Shape output_shape(const Shape& /*input*/) const { return output.shape; }
+  void run(const ConstTensorView& input, const TensorView& to, const RunOptions& options) const {
+    plan.run(input, to, options);
+  }
+
+  Plan plan;
+  TensorSpec output;
+};
+
+/// The one-call matmul, in the form of an op.
+struct OneCallMatMul {
+  [[nodiscard]] Shape output_shape(const Shape& input) const {
+    return matmul_output_shape(input, weights.shape, options);
+  }
+  void run(const ConstTensorView& input, const TensorView& output, const RunOptions& more) const {
+    matmul(context, input, weights, output, options, more);
+  }
+
+  Context context;
+  ConstTensorView weights;
+  MatMulOptions options;
+};
+
+template <typename Op>
+nb::object run(const Op& op, handle input, handle input_quantization, handle output_quantization,
+               handle dtype, handle residual, handle residual_quantization, handle out) {
+  constexpr bool kIsPlan = std::is_same_v<Op, SizedPlan>;
+  constexpr Rows kRows = kIsPlan || std::is_same_v<Op, Convolution> ? Rows::kDense : Rows::kAnyStride;
+  const Array from("input", input, input_quantization, kRows);
+  const OptionalArray added("residual", residual, residual_quantization, kRows);
+  DataType type = output_quantization.is_none() ? DataType::kFloat32 : from.view.type;
+  if constexpr (kIsPlan) type = op.output.type;
+  const Array to({out, dtype, type, output_quantization, kRows}, op.output_shape(from.view.shape));
+  without_gil([&] { op.run(from.view, to.view, {.residual = added.view()}); });
+  return to.object;
+}
+
+template <typename Op>
+SizedPlan plan(const Op& op, handle input_shape, handle input_dtype, handle dtype,
+               handle residual_dtype, handle per_channel_output) {
+  const TensorSpec input{to_type("input_dtype", input_dtype), to_shape("input_shape", input_shape)};
+  const TensorSpec output{to_type("dtype", dtype), op.output_shape(input.shape)};
+  PlanOptions options{.per_channel_output = to_flag("per_channel_output", per_channel_output)};
+  if (!residual_dtype.is_none()) {
+    options.residual = TensorSpec{to_type("residual_dtype", residual_dtype), output.shape};
+  }
+  return {without_gil([&] { return op.plan(input, output, options); }), output};
+}
+
+template <typename Op>
+nb::class_<Op> bind_op(nb::module_& module, const char* name) {
+  nb::class_<Op> op(module, name);
+  define(op, "run", run<Op>);
+  define(op, "plan", plan<Op>);
+  define(op, "output_shape", +[](const Op& self, handle input_shape) {
+    return from_shape(self.output_shape(to_shape("input_shape", input_shape)));
+  });
+  op.def("weight_bytes", &Op::weight_bytes);
+  return op;
+}
+
+MatMulOptions matmul_options(const OptionalArray& bias, handle activation, handle transpose_input,
+                             handle transpose_weights, handle symmetric) {
+  return {.bias = bias.view(),
+          .activation = to_activation(activation),
+          .transpose_input = to_flag("transpose_input", transpose_input),
+          .transpose_weights = to_flag("transpose_weights", transpose_weights),
+          .symmetric = to_flag("symmetric", symmetric)};
+}
+
+void make_matmul(MatMul* self, handle context, handle weights, handle quantization, handle bias,
+                 handle activation, handle transpose_input, handle transpose_weights,
+                 handle symmetric) {
+  const Context owner = to_context(context);
+  const Array matrix("weights", weights, quantization, Rows::kAnyStride);
+  const OptionalArray offsets("bias", bias);
+  const MatMulOptions options =
+      matmul_options(offsets, activation, transpose_input, transpose_weights, symmetric);
+  without_gil([&] { new (self) MatMul(owner, matrix.view, options); });
+}
+
+void make_convolution(Convolution* self, handle context, handle weights, handle quantization,
+                      handle bias, handle activation, handle strides, handle dilations,
+                      handle padding, handle groups, handle layout, handle symmetric) {
+  const Context owner = to_context(context);
+  const Array filter("weights", weights, quantization);
+  const OptionalArray offsets("bias", bias);
+  const ConvolutionOptions options{
+      .bias = offsets.view(),
+      .activation = to_activation(activation),
+      .strides = to_size("strides", strides),
+      .dilations = to_size("dilations", dilations),
+      .padding = to_padding(padding),
+      .groups = to_integer("groups", groups),
+      .layout = static_cast<FilterLayout>(to_index("layout", layout, {"HWIO", "OIHW", "OHWI"})),
+      .symmetric = to_flag("symmetric", symmetric)};
+  without_gil([&] { new (self) Convolution(owner, filter.view, options); });
+}
+
+nb::object run_matmul(handle context, handle input, handle weights, handle input_quantization,
+                      handle weight_quantization, handle output_quantization, handle dtype,
+                      handle bias, handle activation, handle transpose_input,
+                      handle transpose_weights, handle symmetric, handle residual,
+                      handle residual_quantization, handle out) {
+  const Array matrix("weights", weights, weight_quantization, Rows::kAnyStride);
+  const OptionalArray offsets("bias", bias);
+  const OneCallMatMul op{
+      to_context(context), matrix.view,
+      matmul_options(offsets, activation, transpose_input, transpose_weights, symmetric)};
+  return run(op, input, input_quantization, output_quantization, dtype, residual,
+             residual_quantization, out);
+}
+
+}  // namespace
+
+void bind_products(nb::module_& module) {
+  nb::class_<SizedPlan> sized_plan(module, "Plan");
+  define(sized_plan, "run", run<SizedPlan>);
+  sized_plan.def("facts", [](const SizedPlan& self) {
+    const Plan& p = self.plan;
+    return nb::make_tuple(p.kernel(), p.implementation(), p.is_reference(), p.workspace_bytes());
+  });
+  auto matmul_op = bind_op<MatMul>(module, "MatMul");
+  define(matmul_op, "__init__", make_matmul);
+  auto convolution_op = bind_op<Convolution>(module, "Convolution");
+  define(convolution_op, "__init__", make_convolution);
+  define(module, "matmul", run_matmul);
+}
+
+}  // namespace qfuse::python

@@ -1,0 +1,86 @@
+"""Exact, fused int8 operators on NumPy arrays, and on any CPU array that speaks DLPack.
+
+    layer = qfuse.MatMul(weights, qfuse.Quantization(0.01), bias=bias, activation="relu")
+    result = layer(*qfuse.quantize_dynamic(activations))
+
+An op returns a new NumPy array, or writes to `out` and returns that. Calls release the GIL.
+`qfuse.tf` has TensorFlow's quantized ops, and `qfuse.tensorflow` runs them inside TensorFlow.
+"""
+
+import qfuse.tf as tf
+from qfuse import _core
+from qfuse._context import (
+    CacheEntry,
+    CacheStats,
+    Context,
+    SystemInfo,
+    default_context,
+    kernels,
+    set_onednn_cache_capacity,
+    system_info,
+)
+from qfuse._elementwise import (
+    add,
+    average_pool,
+    clip,
+    concat,
+    global_average_pool,
+    max_pool,
+    relu_x,
+)
+from qfuse._errors import (
+    ArgumentTypeError,
+    BackendError,
+    Error,
+    InvalidArgumentError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
+from qfuse._products import Convolution, MatMul, Plan, matmul
+from qfuse._quantization import (
+    Quantization,
+    dequantize,
+    quantization_for,
+    quantize,
+    quantize_dynamic,
+    requantize,
+    value_range,
+)
+
+__version__ = _core.version()
+
+__all__ = [
+    "ArgumentTypeError",
+    "BackendError",
+    "CacheEntry",
+    "CacheStats",
+    "Context",
+    "Convolution",
+    "Error",
+    "InvalidArgumentError",
+    "MatMul",
+    "OutOfMemoryError",
+    "Plan",
+    "Quantization",
+    "SystemInfo",
+    "UnsupportedError",
+    "add",
+    "average_pool",
+    "clip",
+    "concat",
+    "default_context",
+    "dequantize",
+    "global_average_pool",
+    "kernels",
+    "matmul",
+    "max_pool",
+    "quantization_for",
+    "quantize",
+    "quantize_dynamic",
+    "relu_x",
+    "requantize",
+    "set_onednn_cache_capacity",
+    "system_info",
+    "tf",
+    "value_range",
+]

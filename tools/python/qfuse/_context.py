@@ -1,0 +1,169 @@
+"""The context, and what the process runs on."""
+
+import os
+from typing import Literal, NamedTuple
+
+from qfuse import _core
+from qfuse._arguments import wrong_type
+
+_TUNING_STATES = ("none", "in_use", "unreadable", "damaged", "stale", "foreign")
+
+
+class CacheStats(NamedTuple):
+    """Counts since the context was made, and the cache's present state."""
+
+    hits: int
+    misses: int
+    evictions: int
+    build_seconds: float
+    entries: int
+    bytes: int
+    """Within a factor of 2, since oneDNN does not tell its sizes. Weights are not counted."""
+    capacity: int
+    byte_capacity: int
+    packs: int
+    """Times that an op's weights were first packed."""
+    repacks: int
+    """Times that they were packed again, in a further layout."""
+    lost_events: int
+    """Events that the trace file did not take."""
+    scratch_bytes: int
+    tuning: str
+    """What became of the tuning file: none, in_use, unreadable, damaged, stale or foreign."""
+
+
+class CacheEntry(NamedTuple):
+    """One kernel in the cache."""
+
+    key: str
+    implementation: str
+    bytes: int
+    hits: int
+    build_seconds: float
+
+
+class SystemInfo(NamedTuple):
+    """What this process runs on."""
+
+    cpu: str
+    onednn_version: str
+    onednn_runtime: str
+    onednn_isa: str
+    dot_products: bool
+    """Whether the CPU has exact 8-bit dot products (VNNI or AMX)."""
+    highway_target: str
+    tbb_version: str
+
+
+def _path(name: str, path: str | os.PathLike[str] | None) -> bytes:
+    try:
+        return os.fsencode("" if path is None else path)
+    except TypeError:
+        raise wrong_type(name, path, "a path") from None
+
+
+class Context(_core.Context):
+    """The threads, the cache of kernels and the scratch memory that ops share.
+
+    Any number of threads may use one context at once. Ops that are given none use
+    default_context().
+
+    Args:
+        threads: How many threads one call may use. 0 means all of the machine's.
+        threading: With "calling_thread", no other thread is started or used.
+        cache_capacity: Most entries in the cache. 0 turns it off.
+        cache_bytes: Most bytes in the cache.
+        scratch_bytes: Most bytes of scratch memory to keep between calls.
+        route: Which kernels convolution, matmul and pooling may use. All routes are exact.
+        kernel: The one kernel, of kernels(), that every convolution and matmul must run on.
+        reproducible: Gives the same bits on any kernel, thread count and instruction set.
+        strict: Raises UnsupportedError rather than run one of oneDNN's reference kernels.
+        allow_saturation: INEXACT. Without VNNI, lets pairs of products saturate at 16 bits.
+        trace_file: A file to append a trace to. The default is QFUSE_TRACE.
+        tuning_file: A file that `qfuse tune` wrote. The default is QFUSE_TUNING.
+    """
+
+    def __init__(
+        self,
+        threads: int = 0,
+        *,
+        threading: Literal["own_arena", "calling_thread"] = "own_arena",
+        cache_capacity: int = 1024,
+        cache_bytes: int = 256 << 20,
+        scratch_bytes: int = 64 << 20,
+        route: Literal["auto", "onednn", "onednn_matmul", "highway"] = "auto",
+        kernel: str | None = None,
+        reproducible: bool = False,
+        strict: bool = False,
+        allow_saturation: bool = False,
+        trace_file: str | os.PathLike[str] | None = None,
+        tuning_file: str | os.PathLike[str] | None = None,
+    ) -> None:
+        super().__init__(
+            {
+                "threads": threads,
+                "threading": threading,
+                "cache_capacity": cache_capacity,
+                "cache_bytes": cache_bytes,
+                "scratch_bytes": scratch_bytes,
+                "route": route,
+                "kernel": "" if kernel is None else kernel,
+                "reproducible": reproducible,
+                "strict": strict,
+                "allow_saturation": allow_saturation,
+                "trace_file": _path("trace_file", trace_file),
+                "tuning_file": _path("tuning_file", tuning_file),
+            }
+        )
+
+    @property
+    def threads(self) -> int:
+        """How many threads a call may use."""
+        return self._threads()
+
+    def cache_stats(self) -> CacheStats:
+        """The cache's counts and sizes."""
+        *numbers, tuning = self._cache_stats()
+        return CacheStats._make([*numbers, _TUNING_STATES[tuning]])
+
+    def cache_entries(self) -> list[CacheEntry]:
+        """The kernels in the cache. The most recently used comes first."""
+        return [CacheEntry._make(entry) for entry in self._cache_entries()]
+
+    def tuning_report(self) -> str:
+        """One sentence on the tuning file: that it is in use, or why not."""
+        return self._tuning_report().decode(errors="replace")
+
+    def clear_cache(self) -> None:
+        """Drops every entry, and idle scratch memory. Running calls and plans are unaffected."""
+        self._clear_cache()
+
+    def resize_cache(self, capacity: int, bytes: int | None = None) -> None:
+        """Sets the bound on entries, and optionally on bytes, and evicts what no longer fits."""
+        self._resize_cache(capacity, bytes)
+
+
+def default_context() -> Context:
+    """The context of ops that are given none. In a forked child it uses the calling thread."""
+    context = Context.__new__(Context)
+    _core.Context.__init__(context)
+    return context
+
+
+def system_info() -> SystemInfo:
+    """The CPU, and the versions and instruction sets of qfuse's dependencies."""
+    return SystemInfo._make(_core.system_info())
+
+
+def kernels() -> list[str]:
+    """The names of the kernels of convolution and matmul. They never change."""
+    return _core.kernels()
+
+
+def set_onednn_cache_capacity(primitives: int) -> int:
+    """Bounds the cache of qfuse's own copy of oneDNN, and returns the previous capacity."""
+    return _core.set_onednn_cache_capacity(primitives)
+
+
+# TBB's workers do not survive a fork.
+os.register_at_fork(after_in_child=_core.forget_default_context)

@@ -1,0 +1,220 @@
+"""Convolution and matmul."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from qfuse import _core
+from qfuse._arguments import Activation, Array, DType, Padding, Result, Size
+from qfuse._context import Context
+from qfuse._quantization import Quantization
+
+
+class _Runnable:
+    def __init__(self, native: _core.MatMul | _core.Convolution | _core.Plan) -> None:
+        self._run = native.run
+
+    def __call__(
+        self,
+        input: Array,
+        input_quantization: Quantization | None = None,
+        output_quantization: Quantization | None = None,
+        *,
+        dtype: DType | None = None,
+        residual: Array | None = None,
+        residual_quantization: Quantization | None = None,
+        out: Array | None = None,
+    ) -> Result:
+        """Gives `activation(input * weights + bias + residual)`, with exact integer sums.
+
+        Args:
+            input: uint8 or int8, quantized per tensor.
+            output_quantization: Without it the output is float32, and with it the output has the
+                input's type, unless `dtype` or `out` says otherwise.
+            dtype: The output's type. int32 is in units of input scale times weight scale.
+            residual: uint8, int8 or float32, of the output's shape. It may be `out` itself.
+            out: The array to write and to return, in place of a new one.
+        """
+        return self._run(
+            input,
+            input_quantization,
+            output_quantization,
+            dtype,
+            residual,
+            residual_quantization,
+            out,
+        )
+
+
+class Plan(_Runnable):
+    """An op made ready for one shape. It is called like the op, and skips the cache.
+
+    Attributes:
+        kernel: Its name in kernels().
+        implementation: The route and the kernel, as "conv1x1 via jit_uni_int8_1x1:avx2".
+        is_reference: Whether that is one of oneDNN's slow reference kernels.
+        workspace_bytes: The scratch memory that a call borrows from the context.
+    """
+
+    def __init__(self, native: _core.Plan) -> None:
+        super().__init__(native)
+        self.kernel, self.implementation, self.is_reference, self.workspace_bytes = native.facts()
+
+
+class _Product(_Runnable):
+    def __init__(self, native: _core.MatMul | _core.Convolution) -> None:
+        super().__init__(native)
+        self._native = native
+
+    @property
+    def weight_bytes(self) -> int:
+        """The memory that the op's weights take now."""
+        return self._native.weight_bytes()
+
+    def output_shape(self, input_shape: Sequence[int]) -> tuple[int, ...]:
+        """The shape that a call gives."""
+        return self._native.output_shape(input_shape)
+
+    def plan(
+        self,
+        input_shape: Sequence[int],
+        input_dtype: DType = "uint8",
+        dtype: DType = "float32",
+        *,
+        residual_dtype: DType | None = None,
+        per_channel_output: bool = False,
+    ) -> Plan:
+        """Builds the kernel and packs the weights, so that the first call is as fast as the rest.
+
+        `per_channel_output` says whether an 8-bit output will be quantized per channel.
+        """
+        return Plan(
+            self._native.plan(input_shape, input_dtype, dtype, residual_dtype, per_channel_output)
+        )
+
+
+class MatMul(_Product):
+    """`[..., M, K]` times constant weights `[K, N]`. It copies them, and threads may share it.
+
+    Args:
+        weights: int8 with zero point 0, or uint8 with 128.
+        quantization: The weights' scale: one, or one per column.
+        bias: One value per column: float32 in real units, or int32 in units of the sums.
+        activation: A name, or the bounds (low, high) of a clip.
+        transpose_input: The input is `[..., K, M]`.
+        transpose_weights: The weights are `[N, K]`.
+        symmetric: A promise that the input's and the output's zero points are always 0.
+    """
+
+    def __init__(
+        self,
+        weights: Array,
+        quantization: Quantization | None = None,
+        *,
+        bias: Array | None = None,
+        activation: Activation = None,
+        transpose_input: bool = False,
+        transpose_weights: bool = False,
+        symmetric: bool = False,
+        context: Context | None = None,
+    ) -> None:
+        super().__init__(
+            _core.MatMul(
+                context,
+                weights,
+                quantization,
+                bias,
+                activation,
+                transpose_input,
+                transpose_weights,
+                symmetric,
+            )
+        )
+
+
+class Convolution(_Product):
+    """A 2-D convolution of NHWC images. It copies its weights, and threads may share it.
+
+    Args:
+        weights: int8 with zero point 0, or uint8 with 128.
+        quantization: The weights' scale: one, or one per output channel.
+        bias: One value per output channel: float32 in real units, or int32 in units of the sums.
+        activation: A name, or the bounds (low, high) of a clip.
+        strides: One number, or (height, width). So is `dilations`.
+        padding: "valid", TensorFlow's "same", one number, or (top, bottom, left, right).
+        groups: For a depthwise convolution, the number of input channels.
+        layout: The order of the weights' axes, where I counts the channels of one group.
+        symmetric: A promise that the input's and the output's zero points are always 0.
+    """
+
+    def __init__(
+        self,
+        weights: Array,
+        quantization: Quantization | None = None,
+        *,
+        bias: Array | None = None,
+        activation: Activation = None,
+        strides: Size = 1,
+        dilations: Size = 1,
+        padding: Padding = "valid",
+        groups: int = 1,
+        layout: Literal["HWIO", "OIHW", "OHWI"] = "HWIO",
+        symmetric: bool = False,
+        context: Context | None = None,
+    ) -> None:
+        super().__init__(
+            _core.Convolution(
+                context,
+                weights,
+                quantization,
+                bias,
+                activation,
+                strides,
+                dilations,
+                padding,
+                groups,
+                layout,
+                symmetric,
+            )
+        )
+
+
+def matmul(
+    input: Array,
+    weights: Array,
+    input_quantization: Quantization | None = None,
+    weight_quantization: Quantization | None = None,
+    output_quantization: Quantization | None = None,
+    *,
+    dtype: DType | None = None,
+    bias: Array | None = None,
+    activation: Activation = None,
+    transpose_input: bool = False,
+    transpose_weights: bool = False,
+    symmetric: bool = False,
+    residual: Array | None = None,
+    residual_quantization: Quantization | None = None,
+    out: Array | None = None,
+    context: Context | None = None,
+) -> Result:
+    """MatMul in one call, for a second operand that is not constant, as in attention.
+
+    Here `weights` may have any one zero point, and leading dimensions, which broadcast against the
+    input's as in NumPy.
+    """
+    return _core.matmul(
+        context,
+        input,
+        weights,
+        input_quantization,
+        weight_quantization,
+        output_quantization,
+        dtype,
+        bias,
+        activation,
+        transpose_input,
+        transpose_weights,
+        symmetric,
+        residual,
+        residual_quantization,
+        out,
+    )
