@@ -1,4 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
+option(QFUSE_INSTALL_DEPENDENCIES "Have tools/dev install the dependencies into .deps" OFF)
+if(QFUSE_INSTALL_DEPENDENCIES)
+  include(lib/package/wheel_dependencies.cmake)
+endif()
 project(qfuse VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "Exact, fused int8 operators for CPU inference engines")
 
@@ -7,6 +11,7 @@ option(QFUSE_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEV
 option(QFUSE_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(QFUSE_INSTALL "Generate install rules" ${PROJECT_IS_TOP_LEVEL})
 option(QFUSE_BUNDLE_DEPENDENCIES "Also install the shared libraries that the system lacks" ON)
+set(QFUSE_NOTICES "${QFUSE_NOTICES}" CACHE PATH "The dependencies' licence notices, to install")
 option(QFUSE_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
 
 # In a subproject, these are for the host to choose.

@@ -25,9 +25,25 @@ if(TARGET qfuse_cli)
   install(TARGETS qfuse_cli RUNTIME_DEPENDENCY_SET qfuse_needs)
 endif()
 
+if(TARGET qfuse_tensorflow)
+  string(REPLACE "@LIB@" "$ORIGIN" plugin_run_path "@LIB@;${run_path}")
+  set_property(TARGET qfuse_tensorflow APPEND PROPERTY INSTALL_RPATH ${plugin_run_path})
+  install(TARGETS qfuse_tensorflow RUNTIME_DEPENDENCY_SET qfuse_needs
+          LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
+
+if(QFUSE_NOTICES)
+  install(DIRECTORY ${QFUSE_NOTICES}/ DESTINATION ${CMAKE_INSTALL_DATADIR}/licenses/qfuse)
+endif()
+
 if(bundle)
+  set(system_runtime "")
+  if(qfuse_system_runtime_suffices)
+    set(system_runtime PRE_EXCLUDE_REGEXES "^lib(stdc[+][+]|gcc_s)[.]")
+  endif()
   install(RUNTIME_DEPENDENCY_SET qfuse_needs
           DESTINATION ${CMAKE_INSTALL_LIBDIR}/qfuse
+          ${system_runtime}
           DIRECTORIES ${qfuse_dependency_dirs}
           POST_EXCLUDE_REGEXES "^(/usr)?/lib(64)?/")
 endif()

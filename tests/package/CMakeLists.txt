@@ -18,7 +18,7 @@ foreach(scenario IN LISTS scenarios)
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_property(TEST package_test.${scenario} PROPERTY ENVIRONMENT
     QFUSE_BUILD=${PROJECT_BINARY_DIR} QFUSE_LIBRARY=$<TARGET_FILE:qfuse> QFUSE_CMAKE=${cmake_folder}
-    QFUSE_PREFIXES=${prefixes} QFUSE_VERSION=${PROJECT_VERSION})
+    QFUSE_PREFIXES=${prefixes} QFUSE_VERSION=${PROJECT_VERSION} QFUSE_NOTICES=${QFUSE_NOTICES})
 endforeach()
 # It compiles the library again, so it starts first.
 set_tests_properties(package_test.Subproject PROPERTIES COST 1000)

@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 import unittest
 from pathlib import Path
@@ -88,6 +89,19 @@ class Archive(PackageTest):
         if (next(prefix.glob("lib*")) / "qfuse").exists():
             for program in (prefix / "bin/qfuse", build / "from_c", build / "from_cxx"):
                 self.assertNotIn(str(ROOT), run("ldd", program))
+        if os.environ["QFUSE_NOTICES"]:
+            self.check_hosts_and_notices(prefix)
+
+    def check_hosts_and_notices(self, prefix):
+        """These hold with the dependencies that tools/dev installs."""
+        notices = " ".join(path.parent.name for path in prefix.glob("share/licenses/qfuse/*/*"))
+        for library in ("dnn", "tbb", "hwy", "fmt", "simdjson", "cli11", "nlohmann"):
+            self.assertIn(library, notices)
+        runtime = run("c++", "-print-file-name=libstdc++.so.6").strip()
+        load = "import ctypes, sys; [ctypes.CDLL(path) for path in sys.argv[1:]]"
+        for name in ("libqfuse_tensorflow.so", LIBRARY.name):
+            if ".so" in name:
+                run(sys.executable, "-c", load, runtime, next(prefix.glob(f"lib*/{name}")))
 
 
 class Subproject(PackageTest):

@@ -1,9 +1,10 @@
 # The part of tools/dev that installs things. It sets `dependency_prefix` and `linters`.
 
-source "$root/tools/scripts/system_runtime.sh"
-
 deps=$root/.deps
 linters=$deps/lint/bin
+
+source "$root/tools/scripts/notices.sh"
+source "$root/tools/scripts/system_runtime.sh"
 
 apt_packages=(g++ git cmake ninja-build ccache pkg-config libtbb-dev libfmt-dev libhwy-dev
   libgtest-dev libgmock-dev libbenchmark-dev libcli11-dev nlohmann-json3-dev libsimdjson-dev
@@ -109,9 +110,11 @@ install_build_dependencies() {
     dependency_prefix=$deps/env
     conda_install "$dependency_prefix" environment.yml
     use_system_runtime "$dependency_prefix"/lib/lib{dnnl,tbb}.so
+    collect_conda_notices "$dependency_prefix"
     PATH=$dependency_prefix/bin:$PATH
   else
     install_without_conda
+    collect_system_notices "$dependency_prefix"
   fi
 }
 

@@ -13,12 +13,7 @@ namespace {
 /// Converts to any pointer to a function.
 class Symbol {
  public:
-  explicit Symbol(const char* name) : address_(dlsym(RTLD_DEFAULT, name)) {
-    // Python loads TensorFlow's libraries without making their symbols global.
-    for (const char* library : {"libtensorflow_framework.so.2", "libtensorflow.so.2"}) {
-      if (address_ != nullptr) break;
-      if (void* handle = dlopen(library, RTLD_NOW | RTLD_NOLOAD)) address_ = dlsym(handle, name);
-    }
+  explicit Symbol(const char* name) : address_(find_symbol(name)) {
     if (address_ == nullptr) {
       throw std::runtime_error(std::string("this process has no TensorFlow 2 with ") + name);
     }
@@ -34,6 +29,16 @@ class Symbol {
 };
 
 }  // namespace
+
+void* find_symbol(const char* name) {
+  void* address = dlsym(RTLD_DEFAULT, name);
+  // Python loads TensorFlow's libraries without making their symbols global.
+  for (const char* library : {"libtensorflow_framework.so.2", "libtensorflow.so.2"}) {
+    if (address != nullptr) break;
+    if (void* handle = dlopen(library, RTLD_NOW | RTLD_NOLOAD)) address = dlsym(handle, name);
+  }
+  return address;
+}
 
 const Api& api() {
   static const Api found{.new_status = Symbol("TF_NewStatus"),

@@ -62,6 +62,9 @@ struct Api {
   void (*fail)(KernelContext*, Status*);
 };
 
+/// Null if no TensorFlow in the process has it.
+void* find_symbol(const char* name);
+
 /// Throws std::runtime_error if the process has no TensorFlow, or that lacks a function.
 const Api& api();
 

@@ -17,12 +17,6 @@ namespace {
 
 using tf_ops::Signature;
 
-const Context& shared_context() {
-  // Never destroyed, since TensorFlow's threads may outlive the plug-in's statics.
-  static const auto* const context = new Context({.threads = intra_op_threads()});
-  return *context;
-}
-
 DataType data_type(std::string_view name, Type type) {
   if (type == Type::kQUInt8) return DataType::kUInt8;
   if (type == Type::kQInt8) return DataType::kInt8;
@@ -70,7 +64,7 @@ bool has_attribute(KernelConstruction* node, std::string_view name) {
 class KernelCall final : public tf_ops::BoundCall {
  public:
   KernelCall(const Signature& signature, const tf_ops::Attributes& attributes, KernelContext* host)
-      : BoundCall(shared_context(), attributes), host_(host) {
+      : BoundCall(context_for(host), attributes), host_(host) {
     const int count = api().input_count(host);
     tensors_.reserve(count + signature.outputs.size());
     // The one op with lists has three of equal length.

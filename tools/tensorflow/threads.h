@@ -1,8 +1,11 @@
 #pragma once
 
+#include "qfuse/context.h"
+#include "tools/tensorflow/c_api.h"
+
 namespace qfuse::tensorflow {
 
-/// The size of TensorFlow's intra-op pool, however that was set. 0 if there is none.
-int intra_op_threads();
+/// A context with as many threads as TensorFlow's own kernel would have for this call.
+const Context& context_for(KernelContext* call);
 
 }  // namespace qfuse::tensorflow

@@ -10,7 +10,7 @@
 namespace qfuse::tensorflow {
 
 struct StoredWeights {
-  /// The op, its attributes, and all weights but the large tensor's elements.
+  /// The op, its attributes, its context, and all weights but the large tensor's elements.
   std::string key;
   std::string elements;
   tf_ops::Prepared prepared;
@@ -100,6 +100,7 @@ NodeWeights::NodeWeights(const tf_ops::Signature& signature, const tf_ops::Attri
 
 std::shared_ptr<const tf_ops::Prepared> NodeWeights::prepared_for(tf_ops::Call& call) {
   std::string key = op_key_;
+  append(key, &call.context());
   std::string_view elements;
   bool is_large = true;
   for (const tf_ops::Signature::Input& input : signature_.inputs) {

@@ -1,0 +1,182 @@
+"""TensorFlow with qfuse's kernels. process_test.py runs this in each of its oneDNN settings."""
+
+import inspect
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import mobilenet_block
+import numpy as np
+import pytest
+import tensorflow as tf
+from cases import all_cases, array_of, check_outputs, inputs_of
+
+import qfuse.tensorflow
+
+THREADS = 3
+TRACE_FOLDER = tempfile.TemporaryDirectory()
+TRACE = Path(TRACE_FOLDER.name, "trace")
+os.environ["QFUSE_TRACE"] = str(TRACE)
+qfuse.tensorflow.enable()
+tf.config.threading.set_intra_op_parallelism_threads(THREADS)
+
+RANDOM = np.random.default_rng(3)
+QUANTIZED = {"uint8": tf.quint8, "int8": tf.qint8, "int32": tf.qint32}
+
+
+class Events:
+    """Those that the trace has gained since this was made."""
+
+    def __init__(self):
+        self.start = TRACE.stat().st_size if TRACE.exists() else 0
+
+    def of(self, kind):
+        lines = map(json.loads, TRACE.read_bytes()[self.start :].splitlines())
+        return [line for line in lines if line.get("event") == kind]
+
+
+def constant(array, dtype=None):
+    dtype = tf.as_dtype(dtype or QUANTIZED[array.dtype.name])
+    return tf.constant(array.view(dtype.as_numpy_dtype), dtype)
+
+
+def eagerly(function, inputs):
+    return function(**inputs)
+
+
+def in_a_function(function, inputs):
+    return tf.function(lambda given: function(**given), autograph=False)(inputs)
+
+
+def with_constants(function, inputs):
+    values = tf.nest.map_structure(lambda x: tf.make_tensor_proto(x.numpy(), x.dtype), inputs)
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        nodes = tf.nest.map_structure(lambda x: tf.raw_ops.Const(value=x, dtype=x.dtype), values)
+        return session.run(function(**nodes))
+
+
+def op_of(op, case):
+    function = getattr(tf.raw_ops, op)
+    attributes = {
+        name: tf.as_dtype(value) if name[0] == "T" or name.endswith("type") else value
+        for name, value in case["attrs"].items()
+        if name in inspect.signature(function).parameters
+    }
+    return lambda **inputs: function(**inputs, **attributes)
+
+
+def refusal_by_definition(function, inputs, only_types):
+    """Building a node checks its types and shapes, and runs no kernel."""
+    with tf.Graph().as_default():
+        hold = tf.compat.v1.placeholder
+        shape = (lambda x: None) if only_types else (lambda x: x.shape)
+        try:
+            function(**tf.nest.map_structure(lambda x: hold(x.dtype, shape(x)), inputs))
+        except (TypeError, ValueError) as error:
+            return str(error)
+    return None
+
+
+@pytest.mark.parametrize("run", [eagerly, in_a_function, with_constants])
+@pytest.mark.parametrize(("op", "case"), all_cases())
+def test_conformance(op, case, run):
+    function = op_of(op, case)
+    inputs = inputs_of(case, lambda tensor: constant(array_of(tensor), tensor["dtype"]))
+    if reason := refusal_by_definition(function, inputs, run is eagerly):
+        pytest.skip(reason)
+    if "outputs" in case:
+        check_outputs(case, run(function, inputs))
+        return
+    with pytest.raises(tf.errors.InvalidArgumentError, match=case["error"]):
+        run(function, inputs)
+
+
+def matmul(a, b, bias):
+    ranges = {"min_a": 0, "max_a": 255, "min_b": -127, "max_b": 127}
+    return tf.raw_ops.QuantizedMatMulWithBiasAndDequantize(
+        a=a, b=b, bias=bias, min_freezed_output=0, max_freezed_output=0, Toutput=tf.float32, **ranges
+    )
+
+
+def matmul_sums(a, b, bias):
+    ranges = {"min_a": 0, "max_a": 255, "min_b": -127, "max_b": 127}
+    return tf.bitcast(tf.raw_ops.QuantizedMatMulWithBias(a=a, b=b, bias=bias, **ranges)[0], tf.int32)
+
+
+def convolution(a, b, bias):
+    ranges = {"min_input": 0, "max_input": 255, "min_filter": -127, "max_filter": 127}
+    sums = tf.raw_ops.QuantizedConv2DWithBias(
+        input=a[None, None], filter=tf.reshape(b, (1, 1, 64, 16)), bias=bias, strides=[1] * 4, padding="VALID", **ranges
+    )[0]
+    return tf.bitcast(sums, tf.int32)[0, 0]
+
+
+A = RANDOM.integers(0, 256, (5, 64), np.uint8)
+
+
+def new_weights():
+    return RANDOM.integers(-128, 128, (64, 16), np.int8)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tf.function])
+@pytest.mark.parametrize("product", [matmul, matmul_sums, convolution])
+def test_weights_are_packed_once_and_are_never_stale(product, wrap):
+    b, bias = tf.Variable(new_weights()), tf.Variable(np.zeros(16, np.float32))
+    run = wrap(lambda a: product(a, tf.bitcast(b, tf.qint8), bias))
+    changes = [lambda: None, lambda: b.assign(new_weights()), lambda: bias.assign_add(np.ones(16))]
+    # This one keeps the address, and all elements but one.
+    changes.append(lambda: b.assign_add(np.eye(64, 16, -63, np.int8)))
+    for change in changes:
+        change()
+        events = Events()
+        for _ in range(3):
+            assert np.array_equal(run(constant(A)), A.astype(int) @ b.numpy() + bias.numpy())
+        assert (len(events.of("pack")), len(events.of("run"))) == (1, 3)
+
+
+def test_eager_layers_that_share_a_kernel_do_not_repack():
+    layers = [new_weights() for _ in range(4)]
+    events = Events()
+
+    def check(b):
+        assert np.array_equal(matmul(constant(A), constant(b), tf.zeros(16)), A.astype(int) @ b)
+
+    for b in layers:
+        check(b)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(check, layers * 25))
+    assert len(events.of("pack")) == len(layers)
+
+
+def test_the_thread_setting_holds():
+    events = Events()
+    matmul(constant(A), constant(new_weights()), tf.zeros(16))
+    [run] = events.of("run")
+    assert f"threads={THREADS}" in run["key"]
+
+
+def test_other_types_stay_with_tensorflow():
+    events = Events()
+    codes = tf.raw_ops.QuantizeV2(input=[0.0, 1.0], min_range=0, max_range=1, T=tf.quint16)[0]
+    back = tf.raw_ops.Dequantize(input=codes, min_range=0, max_range=65535)
+    assert back.numpy().tolist() == [0, 65535]
+    assert events.of("run") == []
+
+
+def test_a_saved_model_agrees_with_float(tmp_path):
+    save = "import sys, mobilenet_block; mobilenet_block.save(sys.argv[1])"
+    subprocess.run([sys.executable, "-Bc", save, tmp_path], cwd=Path(__file__).parent, check=True)
+    size, channels = mobilenet_block.SIZE, mobilenet_block.CHANNELS
+    images = RANDOM.random((8, size, size, channels)) * RANDOM.uniform(0, 4, (8, 1, 1, channels))
+    images = images.astype(np.float32)
+    events = Events()
+    logits = tf.saved_model.load(tmp_path).classify(images).numpy()
+    expected = mobilenet_block.in_float(images).numpy()
+    assert np.abs(logits - expected).max() < 0.02 * np.abs(expected).max()
+    assert len(events.of("run")) >= 10
+    command = [Path(sys.executable).with_name("qfuse"), "profile", "--json", TRACE]
+    assert json.loads(subprocess.check_output(command))["misses"] >= 4

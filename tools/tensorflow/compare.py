@@ -1,0 +1,132 @@
+#!/usr/bin/env python3
+"""Times the five main ops in TensorFlow, on its own kernels and on qfuse's.
+
+Run it with a Python that has TensorFlow and qfuse. It prints a Markdown table. Each contender is a
+process, and they take turns. A time is a whole call of a graph, so it includes TensorFlow's own cost.
+"""
+
+import argparse
+import multiprocessing
+import os
+import statistics
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from time import perf_counter, sleep
+from typing import Any
+
+import numpy as np
+
+SIZES = {
+    "QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize": ("112x32", "28x192", "7x960"),
+    "QuantizedMatMulWithBiasAndDequantize": ("1x768x3072", "128x768x768"),
+    "RequantizationRangePerChannel": ("1x56x56x256", "8x112x112x64"),
+    "UniformQuantizedClipByValue": ("1x56x56x256", "8x112x112x64"),
+    "QuantizedReluX": ("1x56x56x256", "8x112x112x64"),
+}
+TURN_SECONDS = 0.05
+
+
+def add_node(tf: Any, op: str, size: list[int], has_plugin: bool) -> Any:
+    random = np.random.default_rng(0)
+
+    def codes(dtype: Any, *shape: int) -> Any:
+        values = random.integers(dtype.min, dtype.max, shape, dtype.name[1:], endpoint=True)
+        return tf.constant(values.view(dtype.as_numpy_dtype), dtype)
+
+    ones = np.ones(size[-1], np.float32)
+    frozen = {"bias": ones, "min_freezed_output": 0, "max_freezed_output": 6}
+    if "Depthwise" in op:
+        arguments = {"input": codes(tf.quint8, 1, size[0], *size), "min_input": 0, "max_input": 6}
+        arguments |= {"filter": codes(tf.qint8, 3, 3, size[1], 1), "min_filter": -ones, "max_filter": ones}
+        arguments |= {"strides": [1] * 4, "padding": "SAME", **frozen}
+    elif "MatMul" in op:
+        arguments = {"a": codes(tf.quint8, *size[:2]), "min_a": 0, "max_a": 6, "Toutput": tf.float32}
+        arguments |= {"b": codes(tf.qint8, *size[1:]), "min_b": -1, "max_b": 1, **frozen}
+    elif "Range" in op:
+        arguments = {"input": codes(tf.qint32, *size), "input_min": -ones, "input_max": ones}
+        arguments |= {"clip_value_max": 6}
+    elif "Clip" in op:
+        arguments = {"operand": codes(tf.qint32, *size), "quantization_axis": 3, "scales": ones}
+        arguments |= {"min": codes(tf.qint32, size[3]), "max": codes(tf.qint32, size[3])}
+        arguments |= {"zero_points": np.zeros(size[3], np.int32)}
+        arguments |= {"quantization_min_val": -(2**31), "quantization_max_val": 2**31 - 1}
+    else:
+        arguments = {"features": codes(tf.qint32, *size), "out_type": tf.qint32}
+        arguments |= {"min_features": -9, "max_features": 9}
+        # TensorFlow has no kernel for QuantizedReluX.
+        arguments |= {"max_value": 6} if has_plugin else {}
+        op = op if has_plugin else "QuantizedRelu6"
+    return tf.nest.flatten(getattr(tf.raw_ops, op)(**arguments))[0]
+
+
+def make_call(tf: Any, op: str, size: str, has_plugin: bool, threads: int) -> Callable[[], Any] | None:
+    """None if TensorFlow gives no result."""
+    graph = tf.Graph()
+    with graph.as_default():
+        output = add_node(tf, op, [int(n) for n in size.split("x")], has_plugin)
+    # A negative count runs the graph on the calling thread.
+    config = tf.compat.v1.ConfigProto(intra_op_parallelism_threads=threads, inter_op_parallelism_threads=-1)
+    # The inputs are constants, so an optimizer would compute the op once and for all.
+    config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    session = tf.compat.v1.Session(graph=graph, config=config)
+    try:
+        return session.make_callable(output.op) if session.run(output).size else None
+    except tf.errors.OpError:
+        return None
+
+
+def serve(connection: Connection, has_plugin: bool, onednn: int, threads: int) -> None:
+    os.environ |= {"TF_ENABLE_ONEDNN_OPTS": str(onednn), "TF_CPP_MIN_LOG_LEVEL": "3"}
+    import tensorflow as tf
+
+    if has_plugin:
+        import qfuse.tensorflow
+
+        qfuse.tensorflow.enable()
+    case, call = None, None
+    while asked := connection.recv():
+        if asked != case:
+            case, call = asked, make_call(tf, asked[0], asked[1], has_plugin, threads)
+        times: list[float] = []
+        while call and (sum(times) < TURN_SECONDS or len(times) < 2):
+            start = perf_counter()
+            call()
+            times.append(perf_counter() - start)
+        connection.send(statistics.median(times[1:]) if times else float("inf"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=9)
+    options = parser.parse_args()
+    processes = multiprocessing.get_context("spawn")
+    workers = []
+    for has_plugin, onednn in ((False, 0), (False, 1), (True, 0), (True, 1)):
+        ours, theirs = processes.Pipe()
+        arguments = (theirs, has_plugin, onednn, options.threads)
+        processes.Process(target=serve, args=arguments, daemon=True).start()
+        workers.append(ours)
+
+    def turn(worker: Connection, case: tuple[str, str]) -> float:
+        sleep(0.01)  # The last one's threads stop spinning.
+        worker.send(case)
+        return float(worker.recv())
+
+    print("| Op | Size | TensorFlow, oneDNN off | On | qfuse, oneDNN off | On | Speed-up |")
+    print("|---" * 7 + "|")
+    for op, sizes in SIZES.items():
+        for size in sizes:
+            rounds = [[turn(worker, (op, size)) for worker in workers] for _ in range(options.rounds)]
+            medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
+            cells = [f"{time * 1e6:,.0f}" if np.isfinite(time) else "no result" for time in medians]
+            best, worst = medians.index(min(medians[:2])), medians.index(max(medians[2:]))
+            ratio = statistics.median(times[best] / times[worst] for times in rounds)
+            print(f"| {op} | {size} | {' | '.join(cells)} | {ratio:,.2f} |", flush=True)
+    for worker in workers:
+        worker.send(None)
+
+
+if __name__ == "__main__":
+    main()
