@@ -12,16 +12,16 @@ set(scenarios Install Archive Subproject)
 if(BUILD_SHARED_LIBS)
   list(APPEND scenarios Exports)
 endif()
+# It compiles the library again, so only `ctest -C heavy` runs it.
+set(Subproject_options CONFIGURATIONS heavy)
 foreach(scenario IN LISTS scenarios)
-  add_test(NAME package_test.${scenario}
+  add_test(NAME package_test.${scenario} ${${scenario}_options}
            COMMAND Python3::Interpreter -B -m unittest package_test.${scenario}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_property(TEST package_test.${scenario} PROPERTY ENVIRONMENT
     QFUSE_BUILD=${PROJECT_BINARY_DIR} QFUSE_LIBRARY=$<TARGET_FILE:qfuse> QFUSE_CMAKE=${cmake_folder}
     QFUSE_PREFIXES=${prefixes} QFUSE_VERSION=${PROJECT_VERSION} QFUSE_NOTICES=${QFUSE_NOTICES})
 endforeach()
-# It compiles the library again, so it starts first.
-set_tests_properties(package_test.Subproject PROPERTIES COST 1000)
 # Both write the build's install manifest.
 set_tests_properties(package_test.Install package_test.Archive PROPERTIES RESOURCE_LOCK install)
 
