@@ -13,6 +13,7 @@ add_library(qfuse
   runtime/tuning.cc
   support/cpu.cc
   support/errors.cc
+  support/highway_target.cc
   tensor/checks.cc
   tensor/tensor.cc
   tensor/window_geometry.cc)

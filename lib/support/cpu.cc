@@ -15,7 +15,6 @@
 
 #include "lib/onednn/threading.h"
 #include "lib/support/guarded.h"
-#include "lib/support/simd.h"
 #include "qfuse/info.h"
 
 namespace qfuse {
@@ -28,12 +27,6 @@ detail::DotProducts detail::dnnl_dot_products() {
   if (has(dnnl_cpu_isa_avx512_core_amx)) return DotProducts::kAmx;
   if (has(dnnl_cpu_isa_avx512_core_vnni)) return DotProducts::kAvx512Vnni;
   return has(dnnl_cpu_isa_avx2_vnni) ? DotProducts::kAvxVnni : DotProducts::kNone;
-}
-
-const char* detail::highway_target_name() {
-  const std::int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
-  // The lowest bit is the best target.
-  return hwy::TargetName(usable == 0 ? HWY_STATIC_TARGET : usable & -usable);
 }
 
 int detail::highway_vector_bytes() {
