@@ -36,8 +36,10 @@ include(lib/package/dependencies.cmake)
 add_subdirectory(lib)
 add_subdirectory(primitives)
 
-# Some of the tools and tests link the dependencies without linking qfuse.
-add_link_options(${qfuse_link_options})
+# The tools and tests have more dependencies, which may also use a newer C++ runtime beside them.
+if(qfuse_dependency_dirs AND CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
+  add_link_options(-Wl,--allow-shlib-undefined)
+endif()
 if(QFUSE_BUILD_TESTS)
   enable_testing()
 endif()
