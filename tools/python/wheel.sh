@@ -16,7 +16,9 @@ build_wheel() {
   fi
   rm -rf "$wheel_dir"
   # Without pip's isolation the build's paths stay the same, so the next one is incremental.
-  PATH=$builder/bin:$PATH CMAKE_BUILD_PARALLEL_LEVEL=$jobs "$builder/bin/python" -m pip wheel "$root" \
+  # Python would call the compiler by another name than CMake does, and ccache would miss.
+  CXX=${CXX:-c++} PATH=$builder/bin:$PATH CMAKE_BUILD_PARALLEL_LEVEL=$jobs \
+    "$builder/bin/python" -m pip wheel "$root" \
     --disable-pip-version-check --no-deps --no-build-isolation --wheel-dir "$wheel_dir" \
     --config-settings "build-dir=$build_dir/python" \
     --config-settings cmake.define.QFUSE_WARNINGS_AS_ERRORS=ON >&2

@@ -118,7 +118,7 @@ DataType to_type(std::string_view name, nb::handle value) {
   static const nb::handle kSpellings = helper("TYPE_NUMBERS").release();
   PyObject* number = PyDict_GetItem(kSpellings.ptr(), value.ptr());
   return static_cast<DataType>(
-      number != nullptr ? nb::cast<int>(number)
+      number != nullptr ? nb::cast<int>(nb::handle(number))
                         : nb::cast<int>(helper("type_number")(from_text(name), value)));
 }
 
