@@ -69,30 +69,23 @@ def op_of(op, case):
     return lambda **inputs: function(**inputs, **attributes)
 
 
-def refusal_by_definition(function, inputs, only_types):
-    """Building a node checks its types and shapes, and runs no kernel."""
-    with tf.Graph().as_default():
-        hold = tf.compat.v1.placeholder
-        shape = (lambda x: None) if only_types else (lambda x: x.shape)
-        try:
-            function(**tf.nest.map_structure(lambda x: hold(x.dtype, shape(x)), inputs))
-        except (TypeError, ValueError) as error:
-            return str(error)
-    return None
-
-
 @pytest.mark.parametrize("run", [eagerly, in_a_function, with_constants])
 @pytest.mark.parametrize(("op", "case"), all_cases())
 def test_conformance(op, case, run):
     function = op_of(op, case)
     inputs = inputs_of(case, lambda tensor: constant(array_of(tensor), tensor["dtype"]))
-    if reason := refusal_by_definition(function, inputs, run is eagerly):
-        pytest.skip(reason)
+    if case["name"] == "padding_list_makes_room_for_kernel" and run is not eagerly:
+        pytest.skip("TensorFlow's shape function ignores padding_list, and so builds no such graph")
     if "outputs" in case:
+        events = Events()
         check_outputs(case, run(function, inputs))
+        assert events.of("run"), "qfuse did not run it"
         return
-    with pytest.raises(tf.errors.InvalidArgumentError, match=case["error"]):
+    # Building a graph checks shapes by the op's definition, before any kernel runs.
+    by_definition = () if run is eagerly else (ValueError,)
+    with pytest.raises((tf.errors.InvalidArgumentError, *by_definition)) as refusal:
         run(function, inputs)
+    assert refusal.type is ValueError or case["error"] in str(refusal.value)
 
 
 def matmul(a, b, bias):

@@ -9,6 +9,7 @@
 
 #include "tools/tensorflow/c_api.h"
 #include "tools/tensorflow/kernel.h"
+#include "tools/tensorflow/onednn_pass.h"
 
 namespace qfuse::tensorflow {
 namespace {
@@ -122,6 +123,7 @@ const std::string* failure = nullptr;
 [[gnu::constructor]] void on_load() noexcept {
   try {
     register_kernels();
+    keep_matmul_attributes();
   } catch (const std::exception& error) {
     failure = new (std::nothrow) std::string(error.what());
   }
