@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 
 SIZES = {
-    "QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize": ("112x32", "28x192", "7x960"),
-    "QuantizedMatMulWithBiasAndDequantize": ("1x768x3072", "128x768x768"),
+    "QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize": ("112x32", "56x144", "28x192", "7x960"),
+    "QuantizedMatMulWithBiasAndDequantize": ("1x768x3072", "1x4096x4096", "16x768x768", "128x768x768"),
     "RequantizationRangePerChannel": ("1x56x56x256", "8x112x112x64"),
     "UniformQuantizedClipByValue": ("1x56x56x256", "8x112x112x64"),
     "QuantizedReluX": ("1x56x56x256", "8x112x112x64"),
@@ -30,7 +30,8 @@ def add_node(tf: Any, op: str, size: list[int], has_plugin: bool) -> Any:
     random = np.random.default_rng(0)
 
     def codes(dtype: Any, *shape: int) -> Any:
-        values = random.integers(dtype.min, dtype.max, shape, dtype.name[1:], endpoint=True)
+        limits = np.iinfo(dtype.name.removeprefix("q"))
+        values = random.integers(limits.min, limits.max, shape, limits.dtype, endpoint=True)
         return tf.constant(values.view(dtype.as_numpy_dtype), dtype)
 
     ones = np.ones(size[-1], np.float32)
@@ -99,7 +100,7 @@ def serve(connection: Connection, has_plugin: bool, onednn: int, threads: int) -
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=15)
     options = parser.parse_args()
     processes = multiprocessing.get_context("spawn")
     workers = []
@@ -121,8 +122,9 @@ def main() -> None:
             rounds = [[turn(worker, (op, size)) for worker in workers] for _ in range(options.rounds)]
             medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
             cells = [f"{time * 1e6:,.0f}" if np.isfinite(time) else "no result" for time in medians]
-            best, worst = medians.index(min(medians[:2])), medians.index(max(medians[2:]))
-            ratio = statistics.median(times[best] / times[worst] for times in rounds)
+            # The oneDNN setting that suits TensorFlow best counts for both.
+            best = medians.index(min(medians[:2]))
+            ratio = statistics.median(times[best] / times[2 + best] for times in rounds)
             print(f"| {op} | {size} | {' | '.join(cells)} | {ratio:,.2f} |", flush=True)
     for worker in workers:
         worker.send(None)
