@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "tools/cases/check.h"
-#include "tools/tf_ops/ops.h"
 #include "tools/cases/runner.h"
+#include "tools/tf_ops/ops.h"
 
 namespace qfuse::cases {
 namespace {

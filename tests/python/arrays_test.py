@@ -7,7 +7,6 @@ import tracemalloc
 
 import numpy as np
 import pytest
-
 import qfuse
 
 BASE = np.random.default_rng(2).integers(-999, 999, (6, 8, 10), np.int32)

@@ -36,12 +36,18 @@ def inputs_of(case, convert):
 
 
 def check_outputs(case, result):
-    outputs = result._asdict() if hasattr(result, "_asdict") else {next(iter(case["outputs"])): result}
+    outputs = (
+        result._asdict() if hasattr(result, "_asdict") else {next(iter(case["outputs"])): result}
+    )
     for name, tensor in case["outputs"].items():
         expected = array_of(tensor)
         value = outputs[name]
         actual = np.asarray(value, np.float32 if isinstance(value, float) else None)
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), name
         np.testing.assert_allclose(
-            actual.astype(float), expected.astype(float), tensor["rtol"], tensor["atol"], err_msg=name
+            actual.astype(float),
+            expected.astype(float),
+            tensor["rtol"],
+            tensor["atol"],
+            err_msg=name,
         )

@@ -36,7 +36,9 @@ def quantized_filter(weights, bias):
 
 def quantized(image):
     """`image` lies in 0 to 4."""
-    codes, low, high = ops.QuantizeV2(input=image, min_range=0, max_range=4, T=tf.quint8, mode="SCALED")
+    codes, low, high = ops.QuantizeV2(
+        input=image, min_range=0, max_range=4, T=tf.quint8, mode="SCALED"
+    )
     sums, lows, highs = ops.QuantizedConv2DWithBias(
         input=codes, min_input=low, max_input=high, **quantized_filter(*EXPAND)
     )
@@ -54,26 +56,51 @@ def quantized(image):
     )
     ranges = {"input": sums, "input_min": lows, "input_max": highs}
     low, high = ops.RequantizationRangePerChannel(**ranges, clip_value_max=6)
-    x, low, high = ops.RequantizePerChannel(**ranges, requested_output_min=low, requested_output_max=high)
+    x, low, high = ops.RequantizePerChannel(
+        **ranges, requested_output_min=low, requested_output_max=high
+    )
     x, low, high = ops.QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize(
-        input=x, min_input=low, max_input=high, min_freezed_output=0, max_freezed_output=6,
+        input=x,
+        min_input=low,
+        max_input=high,
+        min_freezed_output=0,
+        max_freezed_output=6,
         **quantized_filter(*DEPTHWISE),
     )
     x, low, high = ops.QuantizedConv2DWithBiasSumAndReluAndRequantize(
-        input=x, min_input=low, max_input=high, min_freezed_output=0, max_freezed_output=8.5,
-        summand=codes, min_summand=0, max_summand=4, **quantized_filter(*PROJECT),
+        input=x,
+        min_input=low,
+        max_input=high,
+        min_freezed_output=0,
+        max_freezed_output=8.5,
+        summand=codes,
+        min_summand=0,
+        max_summand=4,
+        **quantized_filter(*PROJECT),
     )
     x, low, high = ops.QuantizedReluX(features=x, max_value=6, min_features=low, max_features=high)
     x, low, high = ops.QuantizedAvgPool(
-        input=x, min_input=low, max_input=high, ksize=[1, SIZE, SIZE, 1], strides=[1] * 4, padding="VALID"
+        input=x,
+        min_input=low,
+        max_input=high,
+        ksize=[1, SIZE, SIZE, 1],
+        strides=[1] * 4,
+        padding="VALID",
     )
     weights, bias = CLASSIFIER
     peak = float(np.abs(weights).max())
     return ops.QuantizedMatMulWithBiasAndDequantize(
         a=tf.reshape(x, (-1, CHANNELS)),
         b=tf.bitcast(np.rint(weights * 127 / peak).astype(np.int8), tf.qint8),
-        bias=bias, min_a=low, max_a=high, min_b=-peak, max_b=peak,
-        min_freezed_output=0, max_freezed_output=0, Toutput=tf.float32, input_quant_mode="SCALED",
+        bias=bias,
+        min_a=low,
+        max_a=high,
+        min_b=-peak,
+        max_b=peak,
+        min_freezed_output=0,
+        max_freezed_output=0,
+        Toutput=tf.float32,
+        input_quant_mode="SCALED",
     )
 
 

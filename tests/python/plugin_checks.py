@@ -12,10 +12,9 @@ from pathlib import Path
 import mobilenet_block
 import numpy as np
 import pytest
+import qfuse.tensorflow
 import tensorflow as tf
 from cases import all_cases, array_of, check_outputs, inputs_of
-
-import qfuse.tensorflow
 
 THREADS = 3
 TRACE_FOLDER = tempfile.TemporaryDirectory()
@@ -91,19 +90,32 @@ def test_conformance(op, case, run):
 def matmul(a, b, bias):
     ranges = {"min_a": 0, "max_a": 255, "min_b": -127, "max_b": 127}
     return tf.raw_ops.QuantizedMatMulWithBiasAndDequantize(
-        a=a, b=b, bias=bias, min_freezed_output=0, max_freezed_output=0, Toutput=tf.float32, **ranges
+        a=a,
+        b=b,
+        bias=bias,
+        min_freezed_output=0,
+        max_freezed_output=0,
+        Toutput=tf.float32,
+        **ranges,
     )
 
 
 def matmul_sums(a, b, bias):
     ranges = {"min_a": 0, "max_a": 255, "min_b": -127, "max_b": 127}
-    return tf.bitcast(tf.raw_ops.QuantizedMatMulWithBias(a=a, b=b, bias=bias, **ranges)[0], tf.int32)
+    return tf.bitcast(
+        tf.raw_ops.QuantizedMatMulWithBias(a=a, b=b, bias=bias, **ranges)[0], tf.int32
+    )
 
 
 def convolution(a, b, bias):
     ranges = {"min_input": 0, "max_input": 255, "min_filter": -127, "max_filter": 127}
     sums = tf.raw_ops.QuantizedConv2DWithBias(
-        input=a[None, None], filter=tf.reshape(b, (1, 1, 64, 16)), bias=bias, strides=[1] * 4, padding="VALID", **ranges
+        input=a[None, None],
+        filter=tf.reshape(b, (1, 1, 64, 16)),
+        bias=bias,
+        strides=[1] * 4,
+        padding="VALID",
+        **ranges,
     )[0]
     return tf.bitcast(sums, tf.int32)[0, 0]
 

@@ -4,9 +4,8 @@ import inspect
 
 import numpy as np
 import pytest
-from cases import all_cases, array_of, check_outputs, inputs_of
-
 import qfuse
+from cases import all_cases, array_of, check_outputs, inputs_of
 
 CASES = all_cases()
 

@@ -7,7 +7,6 @@ Each time includes the C++ call, so it is an upper bound on what Python adds.
 import timeit
 
 import numpy as np
-
 import qfuse
 
 CALLS = {
@@ -42,9 +41,11 @@ def main() -> None:
         "convolution": qfuse.Convolution(weights[None, None]),
         "prepared": qfuse.tf.PreparedMatMulWithBiasAndDequantize(weights, highs, -1.0, 1.0),
     }
-    for name, call in CALLS.items():
-        seconds = min(timeit.repeat(call, globals=names, number=2000, repeat=25)) / 2000
-        print(f"{seconds * 1e6:5.2f} µs  {name}")
+    timers = [timeit.Timer(call, globals=names) for call in CALLS.values()]
+    # The calls take turns, so that each has a share of the machine's quiet moments.
+    rounds = [[timer.timeit(500) / 500 for timer in timers] for _ in range(1000)]
+    for name, seconds in zip(CALLS, zip(*rounds, strict=True), strict=True):
+        print(f"{min(seconds) * 1e6:5.2f} µs  {name}")
 
 
 if __name__ == "__main__":

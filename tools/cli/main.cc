@@ -6,10 +6,10 @@
 
 #include "qfuse/info.h"
 #include "qfuse/limits.h"
-#include "tools/tf_ops/ops.h"
 #include "tools/cli/commands.h"
 #include "tools/profile/command.h"
 #include "tools/profile/text.h"
+#include "tools/tf_ops/ops.h"
 #include "tools/tune/command.h"
 
 namespace qfuse::cli {

@@ -76,8 +76,9 @@ const Api& api() {
 void check(const Owned<Status>& status) {
   const Code code = api().code(status.get());
   if (code == Code::kOk) return;
-  throw Error(code == Code::kResourceExhausted ? ErrorCode::kOutOfMemory : ErrorCode::kInvalidArgument,
-              "", api().message(status.get()));
+  throw Error(
+      code == Code::kResourceExhausted ? ErrorCode::kOutOfMemory : ErrorCode::kInvalidArgument, "",
+      api().message(status.get()));
 }
 
 }  // namespace qfuse::tensorflow

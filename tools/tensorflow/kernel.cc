@@ -26,7 +26,8 @@ DataType data_type(std::string_view name, Type type) {
                  static_cast<int>(type));
 }
 
-tf_ops::AttributeValue read_attribute(KernelConstruction* node, const Signature::Attribute& attribute) {
+tf_ops::AttributeValue read_attribute(KernelConstruction* node,
+                                      const Signature::Attribute& attribute) {
   using enum Signature::Attribute::Kind;
   const std::string name(attribute.name);
   const Owned<Status> status(api().new_status());

@@ -22,7 +22,9 @@ struct Constraint {
   std::vector<Type> types;
 };
 
-bool has(std::string_view op, std::string_view part) { return op.find(part) != std::string_view::npos; }
+bool has(std::string_view op, std::string_view part) {
+  return op.find(part) != std::string_view::npos;
+}
 
 std::vector<Constraint> constraints_of_convolution(std::string_view op) {
   const bool takes_signed = has(op, "Conv2DWithBias") && !has(op, "Depthwise") && !has(op, "Sum");
@@ -83,7 +85,8 @@ struct Registration {
       return;
     }
     const Owned<Status> status(api().new_status());
-    KernelBuilder* builder = api().new_builder(op.c_str(), "CPU", create, run_kernel, destroy_kernel);
+    KernelBuilder* builder =
+        api().new_builder(op.c_str(), "CPU", create, run_kernel, destroy_kernel);
     for (const auto& [attribute, type] : chosen) {
       api().constrain_type(builder, attribute, type, status.get());
       check(status);
@@ -113,7 +116,8 @@ void register_kernels() {
     // Types that neither of the two has get an error that names the argument.
     if (!constraints.empty()) plain.add({}, kBelowTensorFlows);
     if (is_rewritten(op)) {
-      Registration{"_Mkl" + op, kRewritten.at(i), "QuantizedMklOp"}.add(constraints, kAboveTensorFlows);
+      Registration{"_Mkl" + op, kRewritten.at(i), "QuantizedMklOp"}.add(constraints,
+                                                                        kAboveTensorFlows);
     }
   }
 }

@@ -42,7 +42,8 @@ ConstTensorView BoundCall::input(std::string_view name, std::string_view /*type_
 
 ConstTensorView BoundCall::int32_input(std::string_view name) {
   ConstTensorView tensor = input(name);
-  if (tensor.type != DataType::kInt32) refuse(name, "is {}, expected int32", to_string(tensor.type));
+  if (tensor.type != DataType::kInt32)
+    refuse(name, "is {}, expected int32", to_string(tensor.type));
   return tensor;
 }
 

@@ -35,7 +35,8 @@ class Call {
   virtual ConstTensorView int32_input(std::string_view name) = 0;
 
   // Attributes. Those without a fallback are required.
-  virtual std::int64_t integer(std::string_view name, std::optional<std::int64_t> fallback = {}) = 0;
+  virtual std::int64_t integer(std::string_view name,
+                               std::optional<std::int64_t> fallback = {}) = 0;
   virtual std::vector<std::int64_t> integers(
       std::string_view name, std::optional<std::vector<std::int64_t>> fallback = {}) = 0;
   virtual float real(std::string_view name, std::optional<float> fallback = {}) = 0;

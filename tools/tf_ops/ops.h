@@ -13,7 +13,9 @@ using Prepared = std::function<void(Call& call)>;
 
 /// A TensorFlow op, and the functions that pass a call's arguments to it.
 struct Op {
-  void run(Call& call) const { prepare != nullptr ? prepare(call)(call) : run_without_weights(call); }
+  void run(Call& call) const {
+    prepare != nullptr ? prepare(call)(call) : run_without_weights(call);
+  }
 
   std::string_view name;
   // One of these is null.

@@ -53,7 +53,9 @@ class Builder {
   Signature signature_;
 };
 
-bool has(const Op& op, std::string_view part) { return op.name.find(part) != std::string_view::npos; }
+bool has(const Op& op, std::string_view part) {
+  return op.name.find(part) != std::string_view::npos;
+}
 
 Signature of_convolution(const Op& op) {
   Builder b(op);
@@ -79,7 +81,8 @@ Signature of_uniform(const Op& op) {
   Builder b(op);
   if (has(op, "Requantize")) {
     return b
-        .inputs({"input", "input_scales", "input_zero_points", "output_scales", "output_zero_points"})
+        .inputs(
+            {"input", "input_scales", "input_zero_points", "output_scales", "output_zero_points"})
         .required({"Tout", "input_quantization_min_val", "input_quantization_max_val",
                    "output_quantization_min_val", "output_quantization_max_val"})
         .optional({"input_quantization_axis", "output_quantization_axis"})

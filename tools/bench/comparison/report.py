@@ -11,7 +11,14 @@ from .results import TWO_PROCESSES, CaseResult, Entry, Results, ratio
 from .table import Table
 from .targets import Verdict, cache_cost, headline_verdicts, match, onednn_verdicts, scaling
 
-OUR_VARIANTS = ("qfuse", "route_onednn", "route_highway", "saturating", "reproducible", "multiplier1")
+OUR_VARIANTS = (
+    "qfuse",
+    "route_onednn",
+    "route_highway",
+    "saturating",
+    "reproducible",
+    "multiplier1",
+)
 LEGEND = (
     "Microseconds, median of the rounds. *: inexact on this data. n/a: could not run. "
     "Ratios are medians of the rounds' ratios, with their quartiles."

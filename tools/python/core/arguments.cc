@@ -117,9 +117,9 @@ DataType to_type(std::string_view name, nb::handle value) {
   // Maps each usual spelling to the number of its DataType.
   static const nb::handle kSpellings = helper("TYPE_NUMBERS").release();
   PyObject* number = PyDict_GetItem(kSpellings.ptr(), value.ptr());
-  return static_cast<DataType>(
-      number != nullptr ? nb::cast<int>(nb::handle(number))
-                        : nb::cast<int>(helper("type_number")(from_text(name), value)));
+  return static_cast<DataType>(number != nullptr
+                                   ? nb::cast<int>(nb::handle(number))
+                                   : nb::cast<int>(helper("type_number")(from_text(name), value)));
 }
 
 nb::handle from_type(DataType type) {

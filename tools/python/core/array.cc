@@ -99,8 +99,9 @@ Array::Array(std::string_view name, nb::handle numbers, DataType type) {
   } else if (type == DataType::kInt32 && PyLong_Check(numbers.ptr())) {
     hold(to_int(name, numbers, std::numeric_limits<int>::min()));
   } else {
-    const bool is_ready = PyObject_GetBuffer(numbers.ptr(), &buffer_, PyBUF_ND | PyBUF_FORMAT) == 0 &&
-                          type_of(buffer_) == type;
+    const bool is_ready =
+        PyObject_GetBuffer(numbers.ptr(), &buffer_, PyBUF_ND | PyBUF_FORMAT) == 0 &&
+        type_of(buffer_) == type;
     PyErr_Clear();
     PyBuffer_Release(&buffer_);
     object = is_ready ? nb::borrow(numbers)
@@ -111,10 +112,12 @@ Array::Array(std::string_view name, nb::handle numbers, DataType type) {
 }
 
 Array::Array(const Output& output, const Shape& shape) {
-  static const nb::handle kEmpty = nb::object(nb::module_::import_("numpy").attr("empty")).release();
+  static const nb::handle kEmpty =
+      nb::object(nb::module_::import_("numpy").attr("empty")).release();
   const bool has_type = !output.dtype.is_none();
   const DataType type = has_type ? to_type("dtype", output.dtype) : output.usual_type;
-  object = output.out.is_none() ? kEmpty(from_shape(shape), from_type(type)) : nb::borrow(output.out);
+  object =
+      output.out.is_none() ? kEmpty(from_shape(shape), from_type(type)) : nb::borrow(output.out);
   if (!take_strides(borrow("out", object, true), output.rows)) {
     refuse("out", "is not contiguous or not aligned, expected an array in C order");
   }
@@ -130,7 +133,8 @@ void Array::read(std::string_view name, nb::handle array, Rows rows) {
   // A broadcast array can be far larger than its memory.
   const std::size_t size = size_of(view.type);
   if (view.shape.elements() > limits::kMaxBufferBytes / static_cast<std::int64_t>(size)) {
-    refuse(name, "has shape {} and is not contiguous, and its copy would pass the limit of {} bytes",
+    refuse(name,
+           "has shape {} and is not contiguous, and its copy would pass the limit of {} bytes",
            to_string(view.shape), limits::kMaxBufferBytes);
   }
   copy_.resize(view.shape.elements() * size);

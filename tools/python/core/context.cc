@@ -75,14 +75,16 @@ Context to_context(handle value) {
 void bind_context(nb::module_& module) {
   nb::class_<Context> context(module, "Context");
   context
-      .def("__init__", [](Context* self, const nb::dict& options) { new (self) Context(to_options(options)); })
+      .def("__init__",
+           [](Context* self, const nb::dict& options) { new (self) Context(to_options(options)); })
       .def("__init__", [](Context* self) { new (self) Context(to_context(nb::none())); })
       .def("_threads", &Context::threads)
       .def("_cache_stats", cache_stats)
       .def("_cache_entries", cache_entries)
-      .def("_tuning_report", [](const Context& self) {
-        return nb::bytes(self.tuning_report().data(), self.tuning_report().size());
-      })
+      .def("_tuning_report",
+           [](const Context& self) {
+             return nb::bytes(self.tuning_report().data(), self.tuning_report().size());
+           })
       .def("_clear_cache", &Context::clear_cache);
   define(context, "_resize_cache", resize_cache);
 
@@ -98,9 +100,10 @@ void bind_context(nb::module_& module) {
     for (const std::string_view name : kernels()) names.append(name);
     return names;
   });
-  define(module, "set_onednn_cache_capacity", +[](handle primitives) {
-    return set_onednn_cache_capacity(to_int("primitives", primitives, 0));
-  });
+  define(
+      module, "set_onednn_cache_capacity", +[](handle primitives) {
+        return set_onednn_cache_capacity(to_int("primitives", primitives, 0));
+      });
 }
 
 }  // namespace qfuse::python

@@ -25,9 +25,11 @@ nb::object run(Op op, handle context, const Array& input, const Array& output,
   return output.object;
 }
 
-nb::object run_quantize(handle context, handle input, handle quantization, handle dtype, handle out) {
+nb::object run_quantize(handle context, handle input, handle quantization, handle dtype,
+                        handle out) {
   const Array from("input", input);
-  return run(quantize, context, from, {{out, dtype, DataType::kUInt8, quantization}, from.view.shape});
+  return run(quantize, context, from,
+             {{out, dtype, DataType::kUInt8, quantization}, from.view.shape});
 }
 
 nb::object run_dequantize(handle context, handle input, handle quantization, handle out) {
@@ -95,7 +97,8 @@ nb::object run_max_pool(handle context, handle input, handle window, handle stri
   const Array from("input", input);
   const PoolOptions options = pool_options(window, strides, padding);
   return run(max_pool, context, from,
-             {{out, nb::none(), from.view.type}, pool_output_shape(from.view.shape, options)}, options);
+             {{out, nb::none(), from.view.type}, pool_output_shape(from.view.shape, options)},
+             options);
 }
 
 nb::object run_average_pool(handle context, handle input, handle window, handle strides,
@@ -140,8 +143,8 @@ nb::object run_concat(handle context, handle inputs, handle axis, handle input_q
   const nb::tuple scales =
       has_scales ? to_tuple("input_quantizations", input_quantizations, "a sequence") : nb::tuple();
   if (has_scales && scales.size() != items.size()) {
-    tf_ops::refuse("input_quantizations", "has {} items, expected {} (one per input)", scales.size(),
-                   items.size());
+    tf_ops::refuse("input_quantizations", "has {} items, expected {} (one per input)",
+                   scales.size(), items.size());
   }
   std::deque<Array> arrays;
   std::vector<ConstTensorView> views;

@@ -46,7 +46,8 @@ template <typename Op>
 nb::object run(const Op& op, handle input, handle input_quantization, handle output_quantization,
                handle dtype, handle residual, handle residual_quantization, handle out) {
   constexpr bool kIsPlan = std::is_same_v<Op, SizedPlan>;
-  constexpr Rows kRows = kIsPlan || std::is_same_v<Op, Convolution> ? Rows::kDense : Rows::kAnyStride;
+  constexpr Rows kRows =
+      kIsPlan || std::is_same_v<Op, Convolution> ? Rows::kDense : Rows::kAnyStride;
   const Array from("input", input, input_quantization, kRows);
   const OptionalArray added("residual", residual, residual_quantization, kRows);
   DataType type = output_quantization.is_none() ? DataType::kFloat32 : from.view.type;
@@ -73,9 +74,10 @@ nb::class_<Op> bind_op(nb::module_& module, const char* name) {
   nb::class_<Op> op(module, name);
   define(op, "run", run<Op>);
   define(op, "plan", plan<Op>);
-  define(op, "output_shape", +[](const Op& self, handle input_shape) {
-    return from_shape(self.output_shape(to_shape("input_shape", input_shape)));
-  });
+  define(
+      op, "output_shape", +[](const Op& self, handle input_shape) {
+        return from_shape(self.output_shape(to_shape("input_shape", input_shape)));
+      });
   op.def("weight_bytes", &Op::weight_bytes);
   return op;
 }

@@ -91,10 +91,12 @@ class PythonCall final : public tf_ops::BoundCall {
   /// The one output, or a tuple of all.
   [[nodiscard]] nb::object result() const {
     const auto item = [&](int i) -> nb::object {
-      return outputs_[i].array.is_valid() ? nb::borrow(outputs_[i].array) : nb::float_(outputs_[i].scalar);
+      return outputs_[i].array.is_valid() ? nb::borrow(outputs_[i].array)
+                                          : nb::float_(outputs_[i].scalar);
     };
     if (output_count_ == 1) return item(0);
-    return output_count_ == 2 ? nb::make_tuple(item(0), item(1)) : nb::make_tuple(item(0), item(1), item(2));
+    return output_count_ == 2 ? nb::make_tuple(item(0), item(1))
+                              : nb::make_tuple(item(0), item(1), item(2));
   }
 
  private:
@@ -106,7 +108,9 @@ class PythonCall final : public tf_ops::BoundCall {
   void add_input(std::string_view name, handle value) {
     const DataType first = arrays_.empty() ? DataType::kInt32 : arrays_.front().view.type;
     const std::optional<DataType> type = type_of_parameter(name, first);
-    bind(name, (type ? arrays_.emplace_back(name, value, *type) : arrays_.emplace_back(name, value)).view);
+    bind(
+        name,
+        (type ? arrays_.emplace_back(name, value, *type) : arrays_.emplace_back(name, value)).view);
   }
 
   handle out_;

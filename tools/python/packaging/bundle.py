@@ -60,7 +60,9 @@ def copy_nanobind_notices(notices: Path) -> None:
 def main(package: Path, module: Path, *others: Path) -> None:
     native = package / "native"
     native.mkdir(exist_ok=True)
-    libraries = {name: path for each in (module, *others) for name, path in libraries_of(each).items()}
+    libraries = {
+        name: path for each in (module, *others) for name, path in libraries_of(each).items()
+    }
     names = {name: private_name(name, path) for name, path in libraries.items()}
     symbols = set[str]().union(
         *(private_symbols(path) for name, path in libraries.items() if "qfuse" not in name)

@@ -112,8 +112,13 @@ class Op:
             f'"""{self.function_name}() with its weights packed once. Threads may share it."""',
             function(
                 "__init__",
-                ["self", *(each.declaration() for each in weights), "*"]
-                + [*(each.declaration() for each in self.attributes), CONTEXT],
+                [
+                    "self",
+                    *(each.declaration() for each in weights),
+                    "*",
+                    *(each.declaration() for each in self.attributes),
+                    CONTEXT,
+                ],
                 "None",
                 "Copies the weights.",
                 f"self._run = _core.prepare_tf_op({arguments}).run",

@@ -27,6 +27,8 @@ def enable() -> None:
     error = ctypes.CDLL(library_path()).qfuse_tensorflow_error
     error.restype = ctypes.c_char_p
     if cause := error():
-        raise BackendError(f"qfuse could not register its kernels: {cause.decode(errors='replace')}")
+        raise BackendError(
+            f"qfuse could not register its kernels: {cause.decode(errors='replace')}"
+        )
     # Eager mode would keep the kernels of the ops that it has already run.
     context.context().clear_kernel_cache()

@@ -2,7 +2,7 @@
 """Times the five main ops in TensorFlow, on its own kernels and on qfuse's.
 
 Run it with a Python that has TensorFlow and qfuse. It prints a Markdown table. Each contender is a
-process, and they take turns. A time is a whole call of a graph, so it includes TensorFlow's own cost.
+process, and they take turns. A time is a whole call of a graph, with TensorFlow's own cost.
 """
 
 import argparse
@@ -18,7 +18,12 @@ import numpy as np
 
 SIZES = {
     "QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize": ("112x32", "56x144", "28x192", "7x960"),
-    "QuantizedMatMulWithBiasAndDequantize": ("1x768x3072", "1x4096x4096", "16x768x768", "128x768x768"),
+    "QuantizedMatMulWithBiasAndDequantize": (
+        "1x768x3072",
+        "1x4096x4096",
+        "16x768x768",
+        "128x768x768",
+    ),
     "RequantizationRangePerChannel": ("1x56x56x256", "8x112x112x64"),
     "UniformQuantizedClipByValue": ("1x56x56x256", "8x112x112x64"),
     "QuantizedReluX": ("1x56x56x256", "8x112x112x64"),
@@ -38,10 +43,19 @@ def add_node(tf: Any, op: str, size: list[int], has_plugin: bool) -> Any:
     frozen = {"bias": ones, "min_freezed_output": 0, "max_freezed_output": 6}
     if "Depthwise" in op:
         arguments = {"input": codes(tf.quint8, 1, size[0], *size), "min_input": 0, "max_input": 6}
-        arguments |= {"filter": codes(tf.qint8, 3, 3, size[1], 1), "min_filter": -ones, "max_filter": ones}
+        arguments |= {
+            "filter": codes(tf.qint8, 3, 3, size[1], 1),
+            "min_filter": -ones,
+            "max_filter": ones,
+        }
         arguments |= {"strides": [1] * 4, "padding": "SAME", **frozen}
     elif "MatMul" in op:
-        arguments = {"a": codes(tf.quint8, *size[:2]), "min_a": 0, "max_a": 6, "Toutput": tf.float32}
+        arguments = {
+            "a": codes(tf.quint8, *size[:2]),
+            "min_a": 0,
+            "max_a": 6,
+            "Toutput": tf.float32,
+        }
         arguments |= {"b": codes(tf.qint8, *size[1:]), "min_b": -1, "max_b": 1, **frozen}
     elif "Range" in op:
         arguments = {"input": codes(tf.qint32, *size), "input_min": -ones, "input_max": ones}
@@ -60,13 +74,17 @@ def add_node(tf: Any, op: str, size: list[int], has_plugin: bool) -> Any:
     return tf.nest.flatten(getattr(tf.raw_ops, op)(**arguments))[0]
 
 
-def make_call(tf: Any, op: str, size: str, has_plugin: bool, threads: int) -> Callable[[], Any] | None:
+def make_call(
+    tf: Any, op: str, size: str, has_plugin: bool, threads: int
+) -> Callable[[], Any] | None:
     """None if TensorFlow gives no result."""
     graph = tf.Graph()
     with graph.as_default():
         output = add_node(tf, op, [int(n) for n in size.split("x")], has_plugin)
     # A negative count runs the graph on the calling thread.
-    config = tf.compat.v1.ConfigProto(intra_op_parallelism_threads=threads, inter_op_parallelism_threads=-1)
+    config = tf.compat.v1.ConfigProto(
+        intra_op_parallelism_threads=threads, inter_op_parallelism_threads=-1
+    )
     # The inputs are constants, so an optimizer would compute the op once and for all.
     config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
     config.graph_options.rewrite_options.disable_meta_optimizer = True
@@ -119,7 +137,9 @@ def main() -> None:
     print("|---" * 7 + "|")
     for op, sizes in SIZES.items():
         for size in sizes:
-            rounds = [[turn(worker, (op, size)) for worker in workers] for _ in range(options.rounds)]
+            rounds = [
+                [turn(worker, (op, size)) for worker in workers] for _ in range(options.rounds)
+            ]
             medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
             cells = [f"{time * 1e6:,.0f}" if np.isfinite(time) else "no result" for time in medians]
             # The oneDNN setting that suits TensorFlow best counts for both.
