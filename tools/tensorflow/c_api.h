@@ -16,7 +16,14 @@ struct KernelConstruction;
 struct KernelContext;
 
 // NOLINTBEGIN(performance-enum-size): they are C's enums.
-enum class Type : int { kFloat = 1, kInt32 = 3, kQInt8 = 11, kQUInt8 = 12, kQInt32 = 13 };
+enum class Type : int {
+  kInvalid = 0,
+  kFloat = 1,
+  kInt32 = 3,
+  kQInt8 = 11,
+  kQUInt8 = 12,
+  kQInt32 = 13
+};
 enum class Code : int { kOk = 0, kInvalidArgument = 3, kResourceExhausted = 8, kInternal = 13 };
 // NOLINTEND(performance-enum-size)
 

@@ -19,10 +19,10 @@ struct EigenDevice {
 // The C API does not tell the thread setting, which may come from tf.config, a ConfigProto or the
 // environment. The C++ accessor does. A TensorFlow without it leaves only the environment.
 int intra_op_threads(KernelContext* call) {
-  static const auto kDeviceOf =
+  static const auto device_of =
       reinterpret_cast<const EigenDevice* (*)(KernelContext*)>(find_symbol(
           "_ZNK10tensorflow15OpKernelContext12eigen_deviceIN5Eigen16ThreadPoolDeviceEEERKT_v"));
-  if (kDeviceOf != nullptr) return kDeviceOf(call)->threads;
+  if (device_of != nullptr) return device_of(call)->threads;
   const char* text = std::getenv("TF_NUM_INTRAOP_THREADS");  // NOLINT(concurrency-mt-unsafe)
   return text != nullptr ? static_cast<int>(std::strtol(text, nullptr, 10)) : 0;
 }

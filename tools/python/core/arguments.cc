@@ -17,6 +17,7 @@ using tf_ops::refuse;
 
 nb::str from_text(std::string_view text) {
   // A message may quote a path, which need not be UTF-8.
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it is given the size.
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
 }
 
@@ -115,16 +116,16 @@ std::size_t to_index(std::string_view name, nb::handle value,
 
 DataType to_type(std::string_view name, nb::handle value) {
   // Maps each usual spelling to the number of its DataType.
-  static const nb::handle kSpellings = helper("TYPE_NUMBERS").release();
-  PyObject* number = PyDict_GetItem(kSpellings.ptr(), value.ptr());
+  static const nb::handle spellings = helper("TYPE_NUMBERS").release();
+  PyObject* number = PyDict_GetItem(spellings.ptr(), value.ptr());
   return static_cast<DataType>(number != nullptr
                                    ? nb::cast<int>(nb::handle(number))
                                    : nb::cast<int>(helper("type_number")(from_text(name), value)));
 }
 
 nb::handle from_type(DataType type) {
-  static const nb::handle kTypes = helper("TYPES").release();
-  return PyTuple_GET_ITEM(kTypes.ptr(), static_cast<int>(type));
+  static const nb::handle types = helper("TYPES").release();
+  return PyTuple_GET_ITEM(types.ptr(), static_cast<int>(type));
 }
 
 Shape to_shape(std::string_view name, nb::handle value) { return Shape(to_integers(name, value)); }

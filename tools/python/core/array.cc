@@ -112,12 +112,11 @@ Array::Array(std::string_view name, nb::handle numbers, DataType type) {
 }
 
 Array::Array(const Output& output, const Shape& shape) {
-  static const nb::handle kEmpty =
-      nb::object(nb::module_::import_("numpy").attr("empty")).release();
+  static const nb::handle empty = nb::object(nb::module_::import_("numpy").attr("empty")).release();
   const bool has_type = !output.dtype.is_none();
   const DataType type = has_type ? to_type("dtype", output.dtype) : output.usual_type;
   object =
-      output.out.is_none() ? kEmpty(from_shape(shape), from_type(type)) : nb::borrow(output.out);
+      output.out.is_none() ? empty(from_shape(shape), from_type(type)) : nb::borrow(output.out);
   if (!take_strides(borrow("out", object, true), output.rows)) {
     refuse("out", "is not contiguous or not aligned, expected an array in C order");
   }

@@ -152,6 +152,7 @@ class LineMaker {
       const auto append_until = [&](std::int64_t last, const auto& get) QFUSE_INLINE {
         while (x < last) append(taps_from(x, get), taps_from(x + (kDots ? 2 * dilation : 0), get));
       };
+      // NOLINTBEGIN(bugprone-infinite-loop, clang-diagnostic-for-loop-analysis): append() moves x.
       if (kDots && step == 2 * dilation) {
         // An entry's later taps are the first of the next.
         TwoTaps taps = taps_from(x, load_or_pad);
@@ -177,6 +178,7 @@ class LineMaker {
           first = second;
         }
       }
+      // NOLINTEND(bugprone-infinite-loop, clang-diagnostic-for-loop-analysis)
       append_until(inner_end, load);
       append_until(end, load_or_pad);
     }
