@@ -11,6 +11,8 @@ struct Activation {
     kClip,       ///< min(max(x, low), high)
     kGelu,       ///< x * (1 + erf(x / sqrt(2))) / 2
     kHardSwish,  ///< x * min(max(x + 3, 0), 6) / 6
+    kSilu,       ///< x / (1 + exp(-x))
+    kGeluTanh,   ///< x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2
   };
 
   /// The default changes nothing.
@@ -27,6 +29,10 @@ struct Activation {
   [[nodiscard]] static constexpr Activation gelu() noexcept { return {.kind = Kind::kGelu}; }
   [[nodiscard]] static constexpr Activation hard_swish() noexcept {
     return {.kind = Kind::kHardSwish};
+  }
+  [[nodiscard]] static constexpr Activation silu() noexcept { return {.kind = Kind::kSilu}; }
+  [[nodiscard]] static constexpr Activation gelu_tanh() noexcept {
+    return {.kind = Kind::kGeluTanh};
   }
 
   friend bool operator==(const Activation&, const Activation&) = default;

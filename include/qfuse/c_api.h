@@ -65,7 +65,14 @@ QFUSE_API qfuse_status qfuse_get_system_info(qfuse_system_info* info, qfuse_erro
 
 /// 0 is no type, so that a forgotten one is an error.
 typedef int32_t qfuse_data_type;
-enum { QFUSE_UINT8 = 1, QFUSE_INT8 = 2, QFUSE_INT32 = 3, QFUSE_FLOAT32 = 4 };
+enum {
+  QFUSE_UINT8 = 1,
+  QFUSE_INT8 = 2,
+  QFUSE_INT32 = 3,
+  QFUSE_FLOAT32 = 4,
+  QFUSE_BFLOAT16 = 5,
+  QFUSE_FLOAT16 = 6
+};
 
 /// Code q stands for `scale * (q - zero_point)`. The scale has no default: 0 is a scale of 0.
 typedef struct qfuse_quantization {
@@ -80,6 +87,14 @@ typedef struct qfuse_quantization {
   int32_t has_axis;
   int32_t axis;
 } qfuse_quantization;
+
+typedef int32_t qfuse_granularity;
+enum {
+  QFUSE_GRANULARITY_DEFAULT = 0,
+  QFUSE_PER_TENSOR = 1,
+  QFUSE_PER_ROW = 2,
+  QFUSE_PER_BLOCK = 3
+};
 
 /// A borrowed row-major tensor. Images are NHWC.
 typedef struct qfuse_tensor {
@@ -258,7 +273,9 @@ enum {
   QFUSE_ACTIVATION_RELU6 = 2,
   QFUSE_ACTIVATION_CLIP = 3,
   QFUSE_ACTIVATION_GELU = 4,
-  QFUSE_ACTIVATION_HARD_SWISH = 5
+  QFUSE_ACTIVATION_HARD_SWISH = 5,
+  QFUSE_ACTIVATION_SILU = 6,
+  QFUSE_ACTIVATION_GELU_TANH = 7
 };
 
 typedef struct qfuse_activation {
@@ -365,12 +382,46 @@ typedef struct qfuse_matmul_options {
   int32_t transpose_input;
   int32_t transpose_weights;
   int32_t symmetric;
+  const qfuse_tensor* gate_bias;
+  qfuse_granularity input_granularity;
+  int32_t reserved;
 } qfuse_matmul_options;
+
+typedef int32_t qfuse_block_format;
+enum { QFUSE_BLOCKS_MATMUL_NBITS = 0, QFUSE_BLOCKS_Q4_0 = 1, QFUSE_BLOCKS_Q8_0 = 2 };
+
+typedef struct qfuse_block_weights {
+  size_t struct_size;
+  int64_t depth;
+  int64_t columns;
+  const void* data;
+  size_t bytes;
+  qfuse_block_format format;
+  /// The rest is for QFUSE_BLOCKS_MATMUL_NBITS alone. Here 0 means 4 bits, and blocks of 32.
+  int32_t bits;
+  int32_t block_size;
+  int32_t reserved;
+  const qfuse_tensor* scales;
+  const qfuse_tensor* zero_points;
+} qfuse_block_weights;
 
 QFUSE_API qfuse_status qfuse_matmul_create(const qfuse_context* context,
                                            const qfuse_tensor* weights,
                                            const qfuse_matmul_options* options, qfuse_matmul** op,
                                            qfuse_error* error);
+QFUSE_API qfuse_status qfuse_matmul_create_from_blocks(const qfuse_context* context,
+                                                       const qfuse_block_weights* weights,
+                                                       const qfuse_matmul_options* options,
+                                                       qfuse_matmul** op, qfuse_error* error);
+QFUSE_API qfuse_status qfuse_matmul_create_gated(const qfuse_context* context,
+                                                 const qfuse_tensor* gate, const qfuse_tensor* up,
+                                                 const qfuse_matmul_options* options,
+                                                 qfuse_matmul** op, qfuse_error* error);
+QFUSE_API qfuse_status qfuse_matmul_create_gated_from_blocks(const qfuse_context* context,
+                                                             const qfuse_block_weights* gate,
+                                                             const qfuse_block_weights* up,
+                                                             const qfuse_matmul_options* options,
+                                                             qfuse_matmul** op, qfuse_error* error);
 QFUSE_API void qfuse_matmul_destroy(qfuse_matmul* op);
 QFUSE_API qfuse_status qfuse_matmul_output_shape(const qfuse_matmul* op, const qfuse_tensor* input,
                                                  qfuse_shape* shape, qfuse_error* error);
@@ -405,6 +456,12 @@ typedef struct qfuse_range_options {
   int32_t reserved;
 } qfuse_range_options;
 
+typedef struct qfuse_dynamic_options {
+  size_t struct_size;
+  qfuse_granularity granularity;  ///< The default is per row.
+  int32_t symmetric;
+} qfuse_dynamic_options;
+
 QFUSE_API qfuse_status qfuse_quantize(const qfuse_context* context, const qfuse_tensor* input,
                                       const qfuse_tensor* output, qfuse_error* error);
 QFUSE_API qfuse_status qfuse_dequantize(const qfuse_context* context, const qfuse_tensor* input,
@@ -419,6 +476,14 @@ QFUSE_API qfuse_status qfuse_quantize_dynamic(const qfuse_context* context,
                                               const qfuse_tensor* input, const qfuse_tensor* output,
                                               const qfuse_range_options* options,
                                               qfuse_quantization* quantization, qfuse_error* error);
+QFUSE_API qfuse_status qfuse_scale_count(const qfuse_tensor* input, qfuse_granularity granularity,
+                                         size_t* count, qfuse_error* error);
+/// quantize_dynamic per row or block. `scales` and `zero_points` each have room for `count` values.
+/// If the range is symmetric, `zero_points` may be NULL. `quantization` points to them.
+QFUSE_API qfuse_status qfuse_quantize_dynamic_rows(
+    const qfuse_context* context, const qfuse_tensor* input, const qfuse_tensor* output,
+    float* scales, int32_t* zero_points, size_t count, const qfuse_dynamic_options* options,
+    qfuse_quantization* quantization, qfuse_error* error);
 QFUSE_API qfuse_status qfuse_value_range(const qfuse_context* context, const qfuse_tensor* input,
                                          qfuse_range* range, qfuse_error* error);
 

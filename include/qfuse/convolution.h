@@ -42,12 +42,12 @@ class ConvolutionState;
 
 /// A 2-D convolution of NHWC images, ordinary, grouped or depthwise, with constant weights:
 ///
-///     sum    = sum over the window of (input - input zero point) * weights     (exact)
+///     sum    = sum over the window of (input - zero point) * (weights - zero point)  (exact)
 ///     real   = activation(sum * input scale * weight scale + bias + residual)
 ///     output = saturate(round(real / output scale + output zero point))
 ///
-/// The input is uint8 or int8, quantized per tensor. The weights are int8 with zero point 0, or
-/// uint8 with 128, and have scales per tensor or per output channel. A float32 output is `real`. An
+/// The input is uint8 or int8, quantized per tensor. The weights are uint8 or int8, quantized per
+/// tensor or per output channel. A float32, bfloat16 or float16 output is `real`. An
 /// int32 output is in accumulator units: input scale * weight scale, whatever its view says.
 ///
 /// The op copies what it is given. Threads may share it, and copies share the packed weights.

@@ -4,8 +4,10 @@
 #include <memory>
 #include <optional>
 #include <string_view>
+#include <utility>
 
 #include "qfuse/activation.h"
+#include "qfuse/block_weights.h"
 #include "qfuse/context.h"
 #include "qfuse/export.h"
 #include "qfuse/plan.h"
@@ -13,7 +15,7 @@
 
 namespace qfuse {
 
-struct MatMulOptions {
+struct QFUSE_LAYOUT("v2") MatMulOptions {
   /// One value per column: float32 in real units, or int32 in accumulator units.
   std::optional<ConstTensorView> bias{};
   Activation activation{};
@@ -24,6 +26,11 @@ struct MatMulOptions {
   /// A promise that the input's and the output's zero points are 0 in every call. It saves
   /// oneDNN's kernels some work.
   bool symmetric = false;
+  /// How real input is quantized. The default is per block for BlockWeights, and else per row.
+  /// 8-bit input may be quantized that finely too. For a plan, or per block, it must be said here.
+  std::optional<Granularity> input_granularity{};
+  /// For the gate of MatMul::gated(), in float32.
+  std::optional<ConstTensorView> gate_bias{};
 };
 
 namespace detail {
@@ -35,10 +42,24 @@ class MatMulState;
 /// Types, quantization and arithmetic are those of Convolution, with columns as output channels.
 /// Any matrix may have a row stride. A vector `[K]` gives a vector `[N]`.
 ///
+/// 8-bit input may also have a scale and a zero point for each row or block, as quantize_dynamic()
+/// gives them. The op quantizes float32, bfloat16 and float16 input in the same way.
+///
 /// The op copies what it is given. Threads may share it, and copies share the packed weights.
 class QFUSE_API MatMul {
  public:
   MatMul(const Context& context, const ConstTensorView& weights, const MatMulOptions& options = {});
+  /// `transpose_weights` does not apply to these.
+  MatMul(const Context& context, const BlockWeights& weights, const MatMulOptions& options = {});
+
+  /// Two products of one input, as in SwiGLU and GeGLU. Both matrices have one shape and format.
+  ///
+  ///     real = activation(input * gate + gate_bias) * (input * up + bias) + residual
+  [[nodiscard]] static MatMul gated(const Context& context, const ConstTensorView& gate,
+                                    const ConstTensorView& up, const MatMulOptions& options = {});
+  [[nodiscard]] static MatMul gated(const Context& context, const BlockWeights& gate,
+                                    const BlockWeights& up, const MatMulOptions& options = {});
+
   MatMul(const MatMul&) = default;
   MatMul& operator=(const MatMul&) = default;
   ~MatMul() = default;
@@ -57,13 +78,14 @@ class QFUSE_API MatMul {
   [[nodiscard]] std::size_t weight_bytes() const;
 
  private:
+  explicit MatMul(std::shared_ptr<const detail::MatMulState> state) : state_(std::move(state)) {}
   std::shared_ptr<const detail::MatMulState> state_;
 };
 
 /// The one-call form, for a second operand that is not constant, as in attention.
 ///
-/// Here `weights` may have any one zero point, and leading dimensions, which
-/// broadcast against the input's as in NumPy. Nothing of it is kept.
+/// Here `weights` may have leading dimensions, which broadcast against the input's as in NumPy.
+/// Either operand may be quantized per matrix of the batch. Nothing of the weights is kept.
 QFUSE_API void matmul(const Context& context, const ConstTensorView& input,
                       const ConstTensorView& weights, const TensorView& output,
                       const MatMulOptions& options = {}, const RunOptions& run_options = {});
@@ -81,7 +103,8 @@ QFUSE_API void matmul(const Context& context, const ConstTensorView& input,
                                                        const MatMulOptions& options = {},
                                                        const PlanOptions& plan_options = {});
 
-/// The workspace that matmul() needs for these tensors. This also warms the cache.
+/// The workspace that matmul() needs for these tensors. This also warms the cache. Where scales per
+/// row or matrix, or zero points per column, need more than that, the context lends it.
 [[nodiscard]] QFUSE_API std::size_t matmul_workspace_bytes(const Context& context,
                                                            const TensorSpec& input,
                                                            const TensorSpec& weights,

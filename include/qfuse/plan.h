@@ -14,7 +14,7 @@ namespace qfuse {
 
 /// What one call of a convolution or matmul takes besides its input and output.
 struct RunOptions {
-  /// Added to the real value before the activation. It is uint8, int8 or float32, has the output's
+  /// Added to the real value before the activation. It has any type but int32, has the output's
   /// shape, and may be the output's own buffer.
   std::optional<ConstTensorView> residual{};
   /// Scratch memory of any alignment, at least Plan::workspace_bytes() long and used by one call

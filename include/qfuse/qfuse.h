@@ -4,6 +4,7 @@
 
 #include "qfuse/activation.h"
 #include "qfuse/add.h"
+#include "qfuse/block_weights.h"
 #include "qfuse/clip.h"
 #include "qfuse/concat.h"
 #include "qfuse/context.h"

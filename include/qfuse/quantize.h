@@ -1,5 +1,9 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
 #include "qfuse/context.h"
 #include "qfuse/export.h"
 #include "qfuse/tensor.h"
@@ -39,5 +43,27 @@ struct RangeOptions {
                                                       const ConstTensorView& input,
                                                       const TensorView& output,
                                                       const RangeOptions& options = {});
+
+struct DynamicOptions {
+  Granularity granularity = Granularity::kPerRow;
+  /// As in RangeOptions.
+  bool symmetric = false;
+};
+
+/// How many scales a tensor of this shape has.
+[[nodiscard]] QFUSE_API std::size_t scale_count(const Shape& shape, Granularity granularity);
+
+/// Quantizes float32, bfloat16 or float16 by the range of each row or block, as a matmul does with
+/// such input: `output = saturate(round(input * (1 / scale)) + zero_point)`. Rows may have gaps.
+///
+/// It fills `scales` and `zero_points` with scale_count() values each, and returns a quantization
+/// that borrows them. If the range is symmetric, `zero_points` may be empty. A row or block with a
+/// NaN or an infinity gets the scale NaN. With Granularity::kPerTensor, such an input is refused.
+[[nodiscard]] QFUSE_API Quantization quantize_dynamic(const Context& context,
+                                                      const ConstTensorView& input,
+                                                      const TensorView& output,
+                                                      std::span<float> scales,
+                                                      std::span<std::int32_t> zero_points,
+                                                      const DynamicOptions& options = {});
 
 }  // namespace qfuse

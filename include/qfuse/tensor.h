@@ -18,13 +18,24 @@
 namespace qfuse {
 
 /// TensorFlow's quint8, qint8 and qint32 are the three integer types.
-enum class DataType : std::uint8_t { kUInt8, kInt8, kInt32, kFloat32 };
+enum class DataType : std::uint8_t { kUInt8, kInt8, kInt32, kFloat32, kBFloat16, kFloat16 };
+
+/// The bits of a 16-bit float. Convolution, matmul and quantize_dynamic per row take these.
+struct BFloat16 {
+  std::uint16_t bits;
+};
+struct Float16 {
+  std::uint16_t bits;
+};
 
 [[nodiscard]] constexpr std::size_t size_of(DataType type) noexcept {
   switch (type) {
     case DataType::kUInt8:
     case DataType::kInt8:
       return 1;
+    case DataType::kBFloat16:
+    case DataType::kFloat16:
+      return 2;
     case DataType::kInt32:
     case DataType::kFloat32:
       break;
@@ -34,12 +45,15 @@ enum class DataType : std::uint8_t { kUInt8, kInt8, kInt32, kFloat32 };
 
 template <typename T>
 concept Element = std::same_as<T, std::uint8_t> || std::same_as<T, std::int8_t> ||
-                  std::same_as<T, std::int32_t> || std::same_as<T, float>;
+                  std::same_as<T, std::int32_t> || std::same_as<T, float> ||
+                  std::same_as<T, BFloat16> || std::same_as<T, Float16>;
 
 template <Element T>
 inline constexpr DataType kDataTypeOf = std::same_as<T, std::uint8_t>   ? DataType::kUInt8
                                         : std::same_as<T, std::int8_t>  ? DataType::kInt8
                                         : std::same_as<T, std::int32_t> ? DataType::kInt32
+                                        : std::same_as<T, BFloat16>     ? DataType::kBFloat16
+                                        : std::same_as<T, Float16>      ? DataType::kFloat16
                                                                         : DataType::kFloat32;
 
 /// Dimensions, outermost first. A scalar has none. Up to rank 8 a shape allocates nothing.
@@ -88,12 +102,19 @@ struct Quantization {
   float scale = 1;
   std::int32_t zero_point = 0;
   /// One value per index along `axis`, borrowed. Each replaces its scalar when it is not empty.
+  /// A matmul also takes that many for each matrix of a batch.
   std::span<const float> scales{};
   std::span<const std::int32_t> zero_points{};
   /// Negative values count from the end. The default is the output channels of weights, and the
   /// last axis of any other tensor.
   std::optional<int> axis{};
 };
+
+/// Which elements share a scale. A row is the last axis, and a block is kInputBlockSize
+/// neighbours in a row, or what is left at its end.
+enum class Granularity : std::uint8_t { kPerTensor, kPerRow, kPerBlock };
+
+inline constexpr std::int64_t kInputBlockSize = 32;
 
 /// What a plan is made for: a tensor without its data and its quantization.
 struct TensorSpec {
@@ -142,7 +163,7 @@ struct Range {
   friend bool operator==(const Range&, const Range&) = default;
 };
 
-/// "uint8", "int8", "int32" or "float32".
+/// "uint8", "int8", "int32", "float32", "bfloat16" or "float16".
 [[nodiscard]] QFUSE_API const char* to_string(DataType type) noexcept;
 /// As "[1, 56, 56, 144]".
 [[nodiscard]] QFUSE_API std::string to_string(const Shape& shape);

@@ -56,7 +56,7 @@ void translating_errors(const Body& body) {
 
 dnnl::memory::data_type to_dnnl(DataType type) {
   using Type = dnnl::memory::data_type;
-  constexpr std::array kTypes = {Type::u8, Type::s8, Type::s32, Type::f32};
+  constexpr std::array kTypes = {Type::u8, Type::s8, Type::s32, Type::f32, Type::bf16, Type::f16};
   return kTypes.at(static_cast<std::size_t>(type));
 }
 

@@ -1,10 +1,11 @@
-// Serves binaries that were built when ContextOptions and CacheStats were shorter. They ask for
+// Serves binaries that were built when the structs below were shorter. They ask for
 // symbols without the tag of QFUSE_LAYOUT, and those are defined here.
 
 #include <new>
 
 #include "lib/support/guarded.h"
 #include "qfuse/context.h"
+#include "qfuse/matmul.h"
 
 namespace qfuse::first_layout {
 
@@ -57,6 +58,65 @@ CacheStats cache_stats(const Context* self) {
   const qfuse::CacheStats s = self->cache_stats();
   return {s.hits,     s.misses,        s.evictions, s.build_seconds, s.entries,    s.bytes,
           s.capacity, s.byte_capacity, s.packs,     s.repacks,       s.lost_events};
+}
+
+struct MatMulOptions {
+  [[nodiscard]] qfuse::MatMulOptions grown() const {
+    return detail::guarded("matmul", [&] {
+      return qfuse::MatMulOptions{bias, activation, transpose_input, transpose_weights, symmetric};
+    });
+  }
+
+  std::optional<ConstTensorView> bias;
+  Activation activation;
+  bool transpose_input;
+  bool transpose_weights;
+  bool symmetric;
+};
+
+// MatMul's constructor, of a whole object and of a base class, and the one-call form's functions.
+QFUSE_API void
+construct(MatMul* self, const Context& context, const ConstTensorView& weights, const MatMulOptions& options) asm(
+    "_ZN5qfuse6MatMulC1ERKNS_7ContextERKNS_15BasicTensorViewIKvEERKNS_13MatMulOptionsE");
+QFUSE_API void
+construct_base(MatMul* self, const Context& context, const ConstTensorView& weights, const MatMulOptions& options) asm(
+    "_ZN5qfuse6MatMulC2ERKNS_7ContextERKNS_15BasicTensorViewIKvEERKNS_13MatMulOptionsE");
+QFUSE_API void
+multiply(const Context& context, const ConstTensorView& input, const ConstTensorView& weights, const TensorView& output, const MatMulOptions& options, const RunOptions& run_options) asm(
+    "_ZN5qfuse6matmulERKNS_7ContextERKNS_15BasicTensorViewIKvEES7_RKNS3_IvEERKNS_"
+    "13MatMulOptionsERKNS_10RunOptionsE");
+QFUSE_API Shape
+output_shape(const Shape& input, const Shape& weights, const MatMulOptions& options) asm(
+    "_ZN5qfuse19matmul_output_shapeERKNS_5ShapeES2_RKNS_13MatMulOptionsE");
+QFUSE_API std::size_t
+workspace_bytes(const Context& context, const TensorSpec& input, const TensorSpec& weights, const TensorSpec& output, const MatMulOptions& options, const PlanOptions& plan_options) asm(
+    "_ZN5qfuse22matmul_workspace_bytesERKNS_7ContextERKNS_10TensorSpecES5_S5_RKNS_"
+    "13MatMulOptionsERKNS_11PlanOptionsE");
+
+void construct(MatMul* self, const Context& context, const ConstTensorView& weights,
+               const MatMulOptions& options) {
+  new (self) MatMul(context, weights, options.grown());
+}
+
+void construct_base(MatMul* self, const Context& context, const ConstTensorView& weights,
+                    const MatMulOptions& options) {
+  construct(self, context, weights, options);
+}
+
+void multiply(const Context& context, const ConstTensorView& input, const ConstTensorView& weights,
+              const TensorView& output, const MatMulOptions& options,
+              const RunOptions& run_options) {
+  matmul(context, input, weights, output, options.grown(), run_options);
+}
+
+Shape output_shape(const Shape& input, const Shape& weights, const MatMulOptions& options) {
+  return matmul_output_shape(input, weights, options.grown());
+}
+
+std::size_t workspace_bytes(const Context& context, const TensorSpec& input,
+                            const TensorSpec& weights, const TensorSpec& output,
+                            const MatMulOptions& options, const PlanOptions& plan_options) {
+  return matmul_workspace_bytes(context, input, weights, output, options.grown(), plan_options);
 }
 
 }  // namespace qfuse::first_layout

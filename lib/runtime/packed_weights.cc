@@ -8,21 +8,20 @@
 #include "qfuse/limits.h"
 
 namespace qfuse::detail {
-namespace {
 
 // A matrix-vector product streams its weights faster than small pages can be looked up. The advice
 // covers only huge pages that lie wholly within the buffer, so it costs no memory.
-void prefer_huge_pages([[maybe_unused]] const Buffer& buffer) {
+Buffer room_for_weights(std::size_t size) {
+  Buffer buffer(size);
 #if defined(MADV_HUGEPAGE)
   constexpr std::size_t kHugePage = std::size_t{2} << 20;
   void* start = buffer.data();
   std::size_t bytes = buffer.size();
-  if (std::align(kHugePage, kHugePage, start, bytes) == nullptr) return;
+  if (std::align(kHugePage, kHugePage, start, bytes) == nullptr) return buffer;
   ::madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
 #endif
+  return buffer;
 }
-
-}  // namespace
 
 const std::byte* PackedWeights::find(const WeightLayout& layout) const {
   for (const Copy* copy = published_.load(std::memory_order_acquire); copy != nullptr;
@@ -52,10 +51,14 @@ const std::byte* PackedWeights::get(ContextState& context,
   }
   const std::int8_t* plain = (first ? plain_ : recovered).data<std::int8_t>();
   const std::size_t bytes = layout->bytes_for(plain);
-  auto copy = std::make_unique<Copy>(Copy{layout, Buffer(bytes), nullptr});
-  prefer_huge_pages(copy->data);
-  std::byte* packed = copy->data.data();
-  layout->pack(context.executor, plain, packed);
+  auto copy = std::make_unique<Copy>(Copy{layout, Buffer(), nullptr});
+  if (layout->is_plain()) {
+    copy->data = std::move(first ? plain_ : recovered);
+  } else {
+    copy->data = room_for_weights(bytes);
+    layout->pack(context.executor, plain, copy->data.data());
+  }
+  const std::byte* packed = copy->data.data();
 
   // Nothing can fail from here on, so a failure above leaves the weights as they were.
   plain_ = Buffer();

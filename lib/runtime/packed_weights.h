@@ -11,6 +11,9 @@
 
 namespace qfuse::detail {
 
+/// Memory for weights that a kernel will read.
+Buffer room_for_weights(std::size_t size);
+
 /// One way for a kernel to want its weights. Packing loses nothing, so it can be undone.
 class WeightLayout {
  public:
@@ -22,6 +25,8 @@ class WeightLayout {
   [[nodiscard]] virtual std::size_t bytes_for(const std::int8_t* /*plain*/) const {
     return bytes();
   }
+  /// Whether packing only copies.
+  [[nodiscard]] virtual bool is_plain() const { return false; }
   /// Runs on the calling thread alone, since other threads may be waiting for the result.
   virtual void pack(const Executor& executor, const std::int8_t* plain,
                     std::byte* packed) const = 0;

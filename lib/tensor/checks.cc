@@ -29,6 +29,7 @@ bool overlaps(const Region& a, const Region& b) {
 
 void check_scale(std::string_view name, float scale, ScaleUse use) {
   const bool divisor = use == ScaleUse::kDivisor;
+  if (use == ScaleUse::kFactorOrNan && std::isnan(scale)) return;
   if (!std::isfinite(scale) || scale < 0 || (divisor && scale == 0)) {
     fail(name, "has the scale {}, expected a finite value {}", scale,
          divisor ? "above 0" : "of 0 or more");
@@ -43,13 +44,8 @@ void check_zero_point(const TensorArgument& tensor, std::int32_t zero_point) {
 }
 
 template <typename T>
-void check_vector(const TensorArgument& tensor, std::span<const T> values, const char* what,
-                  int axis) {
+void check_address(const TensorArgument& tensor, std::span<const T> values, const char* what) {
   if (values.empty()) return;
-  if (std::ssize(values) != tensor.shape[axis]) {
-    fail(tensor.name, "has {} {}, expected {} (one per index of axis {})", values.size(), what,
-         tensor.shape[axis], axis);
-  }
   if (values.data() == nullptr ||
       reinterpret_cast<std::uintptr_t>(values.data()) % sizeof(T) != 0) {
     fail(tensor.name, "has its {} at {}, expected an aligned address that is not null", what,
@@ -64,6 +60,7 @@ void check_listed(ErrorCode code, std::string_view name, DataType type, DataType
     expected += expected.empty() ? "" : " or ";
     expected += to_string(option);
   }
+  if (is_half(type) && std::ranges::any_of(listed, is_real)) code = ErrorCode::kUnsupported;
   throw_error(category_of(type) == TypeCategory::kUnknown ? ErrorCode::kInvalidArgument : code,
               name, fmt::format("is {}, expected {}", to_string(type), expected));
 }
@@ -181,24 +178,65 @@ void check_disjoint_or_same(const TensorArgument& output, const TensorArgument& 
   check_disjoint(output, input);
 }
 
-std::optional<int> check_quantization(const TensorArgument& tensor, ScaleUse use,
-                                      int default_axis) {
-  if (is_real(tensor.type)) return std::nullopt;
+std::optional<int> axis_of_vectors(const TensorArgument& tensor, int default_axis) {
   const Quantization& quantization = tensor.quantization;
-  if (quantization.scales.empty()) check_scale(tensor.name, quantization.scale, use);
-  if (quantization.zero_points.empty()) check_zero_point(tensor, quantization.zero_point);
-  if (quantization.scales.empty() && quantization.zero_points.empty()) return std::nullopt;
-
+  if (is_real(tensor.type) || !has_vectors(quantization)) return std::nullopt;
   const int rank = tensor.shape.rank();
-  int axis = quantization.axis.value_or(default_axis);
+  const int axis = quantization.axis.value_or(default_axis);
   if (axis < -rank || axis >= rank) {
     fail(tensor.name, "is quantized along axis {}, but has rank {}", axis, rank);
   }
-  if (axis < 0) axis += rank;
-  check_vector(tensor, quantization.scales, "scales", axis);
-  check_vector(tensor, quantization.zero_points, "zero points", axis);
+  return axis < 0 ? axis + rank : axis;
+}
+
+void check_vector_lengths(const TensorArgument& tensor, std::int64_t length,
+                          FunctionRef<std::string()> rule) {
+  const auto check = [&](std::size_t size, const char* what) {
+    if (size == 0 || size == static_cast<std::size_t>(length)) return;
+    fail(tensor.name, "has {} {}, expected {} ({})", size, what, length, rule());
+  };
+  check(tensor.quantization.scales.size(), "scales");
+  check(tensor.quantization.zero_points.size(), "zero points");
+}
+
+void check_scales_and_zero_points(const TensorArgument& tensor, ScaleUse use) {
+  if (is_real(tensor.type)) return;
+  const Quantization& quantization = tensor.quantization;
+  if (quantization.scales.empty()) check_scale(tensor.name, quantization.scale, use);
+  if (quantization.zero_points.empty()) check_zero_point(tensor, quantization.zero_point);
+  check_address(tensor, quantization.scales, "scales");
+  check_address(tensor, quantization.zero_points, "zero points");
   for (const float scale : quantization.scales) check_scale(tensor.name, scale, use);
   for (const std::int32_t point : quantization.zero_points) check_zero_point(tensor, point);
+}
+
+std::optional<int> check_quantization(const TensorArgument& tensor, ScaleUse use,
+                                      int default_axis) {
+  const std::optional<int> axis = axis_of_vectors(tensor, default_axis);
+  if (axis) {
+    check_vector_lengths(tensor, tensor.shape[*axis],
+                         [&] { return fmt::format("one per index of axis {}", *axis); });
+  }
+  check_scales_and_zero_points(tensor, use);
+  return axis;
+}
+
+std::optional<int> check_batch_quantization(const TensorArgument& tensor, ScaleUse use,
+                                            int default_axis) {
+  const std::optional<int> axis = axis_of_vectors(tensor, default_axis);
+  if (axis) {
+    const std::int64_t along = tensor.shape[*axis];
+    std::int64_t in_all = along;
+    for (int i = 0; i < std::min(*axis, tensor.shape.rank() - 2); ++i) in_all *= tensor.shape[i];
+    const bool is_shared = vector_length(tensor.quantization) != in_all;
+    check_vector_lengths(tensor, is_shared ? along : in_all, [&] {
+      const std::string rule = fmt::format("one per index of axis {}", *axis);
+      if (in_all == along) return rule;
+      return rule + (is_shared ? fmt::format("; or {} for the whole batch", in_all)
+                               : std::string(" in the whole batch"));
+    });
+  }
+  check_scales_and_zero_points(tensor, use);
   return axis;
 }
 

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
+#include <string>
 #include <string_view>
 
+#include "lib/support/function_ref.h"
 #include "lib/tensor/types.h"
 #include "qfuse/tensor.h"
 
@@ -78,15 +81,33 @@ void check_disjoint(const TensorArgument& output, const TensorArgument& input);
 /// As check_disjoint, but lets the output replace the input element for element.
 void check_disjoint_or_same(const TensorArgument& output, const TensorArgument& input);
 
-/// A divisor must be above 0. A factor may be 0, as in a pruned channel.
-enum class ScaleUse : std::uint8_t { kFactor, kDivisor };
+/// A divisor must be above 0. A factor may be 0, as in a pruned channel. NaN marks a row that
+/// quantize_dynamic found no scale for.
+enum class ScaleUse : std::uint8_t { kFactor, kDivisor, kFactorOrNan };
 
 /// Checks that scales are finite and not negative, that zero points are codes of the type, and
 /// that vectors fit the axis. Returns the axis if there is a vector. Float tensors always pass.
 std::optional<int> check_quantization(const TensorArgument& tensor, ScaleUse use,
                                       int default_axis = -1);
+/// As check_quantization, for a batch of matrices. Each may have a part of the vectors to itself.
+std::optional<int> check_batch_quantization(const TensorArgument& tensor, ScaleUse use,
+                                            int default_axis = -1);
 /// As check_quantization. Vectors are unsupported.
 void check_per_tensor(const TensorArgument& tensor, ScaleUse use);
+
+/// The three steps of check_quantization.
+std::optional<int> axis_of_vectors(const TensorArgument& tensor, int default_axis);
+void check_vector_lengths(const TensorArgument& tensor, std::int64_t length,
+                          FunctionRef<std::string()> rule);
+void check_scales_and_zero_points(const TensorArgument& tensor, ScaleUse use);
+
+inline std::int64_t vector_length(const Quantization& quantization) {
+  return std::max(std::ssize(quantization.scales), std::ssize(quantization.zero_points));
+}
+
+inline bool has_vectors(const Quantization& quantization) {
+  return !quantization.scales.empty() || !quantization.zero_points.empty();
+}
 
 inline float scale_at(const Quantization& quantization, std::int64_t channel) {
   return quantization.scales.empty() ? quantization.scale : quantization.scales[channel];

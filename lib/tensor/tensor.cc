@@ -14,6 +14,10 @@ const char* to_string(DataType type) noexcept {
       return "int32";
     case DataType::kFloat32:
       return "float32";
+    case DataType::kBFloat16:
+      return "bfloat16";
+    case DataType::kFloat16:
+      return "float16";
   }
   return "an unknown type";
 }

@@ -24,6 +24,8 @@ constexpr TypeCategory category_of(DataType type) {
     case DataType::kInt32:
       return TypeCategory::kWideCode;
     case DataType::kFloat32:
+    case DataType::kBFloat16:
+    case DataType::kFloat16:
       return TypeCategory::kReal;
   }
   return TypeCategory::kUnknown;
@@ -33,6 +35,15 @@ constexpr bool is_byte_code(DataType type) { return category_of(type) == TypeCat
 constexpr bool is_wide_code(DataType type) { return category_of(type) == TypeCategory::kWideCode; }
 constexpr bool is_code(DataType type) { return is_byte_code(type) || is_wide_code(type); }
 constexpr bool is_real(DataType type) { return category_of(type) == TypeCategory::kReal; }
+constexpr bool is_half(DataType type) { return is_real(type) && size_of(type) == 2; }
+
+/// Calls `work.template operator()<T>()` with the element of a real type.
+template <typename Work>
+[[gnu::always_inline]] inline void with_real_type(DataType type, const Work& work) {
+  if (type == DataType::kBFloat16) return work.template operator()<BFloat16>();
+  if (type == DataType::kFloat16) return work.template operator()<Float16>();
+  work.template operator()<float>();
+}
 
 /// The smallest and the largest code of an integer type.
 constexpr std::int32_t lowest_code(DataType type) {

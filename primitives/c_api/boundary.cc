@@ -111,8 +111,12 @@ DataType to_type(std::string_view name, qfuse_data_type type) {
       return DataType::kInt32;
     case QFUSE_FLOAT32:
       return DataType::kFloat32;
+    case QFUSE_BFLOAT16:
+      return DataType::kBFloat16;
+    case QFUSE_FLOAT16:
+      return DataType::kFloat16;
     default:
-      refuse(name, "has the data type {}, expected 1 (QFUSE_UINT8) to 4 (QFUSE_FLOAT32)", type);
+      refuse(name, "has the data type {}, expected 1 (QFUSE_UINT8) to 6 (QFUSE_FLOAT16)", type);
   }
 }
 
@@ -161,9 +165,18 @@ Activation to_activation(const qfuse_activation& activation) {
       return Activation::gelu();
     case QFUSE_ACTIVATION_HARD_SWISH:
       return Activation::hard_swish();
+    case QFUSE_ACTIVATION_SILU:
+      return Activation::silu();
+    case QFUSE_ACTIVATION_GELU_TANH:
+      return Activation::gelu_tanh();
     default:
-      refuse("activation", "has the kind {}, expected 0 to 5", activation.kind);
+      refuse("activation", "has the kind {}, expected 0 to 7", activation.kind);
   }
+}
+
+std::optional<Granularity> to_granularity(std::string_view name, qfuse_granularity granularity) {
+  if (to_enum(name, granularity, QFUSE_PER_BLOCK) == QFUSE_GRANULARITY_DEFAULT) return std::nullopt;
+  return static_cast<Granularity>(granularity - QFUSE_PER_TENSOR);
 }
 
 Size2D to_size(const qfuse_size_2d& size) {

@@ -130,6 +130,8 @@ ConstTensorView to_input(std::string_view name, const qfuse_tensor* tensor);
 std::optional<ConstTensorView> to_optional(std::string_view name, const qfuse_tensor* tensor);
 TensorView to_output(std::string_view name, const qfuse_tensor* tensor);
 Activation to_activation(const qfuse_activation& activation);
+/// Nothing for the default.
+std::optional<Granularity> to_granularity(std::string_view name, qfuse_granularity granularity);
 Size2D to_size(const qfuse_size_2d& size);
 Padding to_padding(const qfuse_padding& padding);
 

@@ -31,11 +31,15 @@ RangeOptions to_options(const qfuse_range_options* options) {
   return {.symmetric = read_options("options", options).symmetric != 0};
 }
 
-qfuse_quantization to_c(const Quantization& per_tensor) {
-  qfuse_quantization result{};
-  result.scale = per_tensor.scale;
-  result.zero_point = per_tensor.zero_point;
-  return result;
+qfuse_quantization to_c(const Quantization& from) {
+  return {from.scale,
+          from.zero_point,
+          from.scales.data(),
+          from.scales.size(),
+          from.zero_points.data(),
+          from.zero_points.size(),
+          from.axis.has_value(),
+          from.axis.value_or(0)};
 }
 
 void read_bounds(std::string_view name, const std::int32_t* values, std::size_t count,
@@ -149,6 +153,31 @@ qfuse_status qfuse_quantize_dynamic(const qfuse_context* context, const qfuse_te
     qfuse_quantization& result = required("quantization", quantization);
     result = to_c(quantize_dynamic(context_of(context), to_input("input", input),
                                    to_output("output", output), to_options(options)));
+  });
+}
+
+qfuse_status qfuse_scale_count(const qfuse_tensor* input, qfuse_granularity granularity,
+                               size_t* count, qfuse_error* error) {
+  return run(__func__, error, [&] {
+    size_t& result = required("count", count);
+    result = scale_count(to_shape("input", input),
+                         to_granularity("granularity", granularity).value_or(Granularity::kPerRow));
+  });
+}
+
+qfuse_status qfuse_quantize_dynamic_rows(const qfuse_context* context, const qfuse_tensor* input,
+                                         const qfuse_tensor* output, float* scales,
+                                         int32_t* zero_points, size_t count,
+                                         const qfuse_dynamic_options* options,
+                                         qfuse_quantization* quantization, qfuse_error* error) {
+  return run(__func__, error, [&] {
+    qfuse_quantization& result = required("quantization", quantization);
+    const qfuse_dynamic_options from = read_options("options", options);
+    result = to_c(quantize_dynamic(
+        context_of(context), to_input("input", input), to_output("output", output), {scales, count},
+        {zero_points, zero_points != nullptr ? count : 0},
+        {to_granularity("granularity", from.granularity).value_or(Granularity::kPerRow),
+         from.symmetric != 0}));
   });
 }
 

@@ -58,7 +58,25 @@ MatMulOptions to_options(const qfuse_matmul_options* options) {
           .activation = to_activation(from.activation),
           .transpose_input = from.transpose_input != 0,
           .transpose_weights = from.transpose_weights != 0,
-          .symmetric = from.symmetric != 0};
+          .symmetric = from.symmetric != 0,
+          .input_granularity = to_granularity("input_granularity", from.input_granularity),
+          .gate_bias = to_optional("gate_bias", from.gate_bias)};
+}
+
+BlockWeights to_blocks(std::string_view name, const qfuse_block_weights* weights) {
+  const qfuse_block_weights from = read_struct(name, weights);
+  const auto field = [&](const char* member) { return fmt::format("{}.{}", name, member); };
+  BlockWeights result{.format = to_enum(field("format"), from.format, BlockWeights::Format::kQ8_0),
+                      .depth = from.depth,
+                      .columns = from.columns,
+                      .data = {static_cast<const std::uint8_t*>(from.data), from.bytes},
+                      .zero_points = to_optional(field("zero_points"), from.zero_points)};
+  if (from.bits != 0) result.bits = from.bits;
+  if (from.block_size != 0) result.block_size = from.block_size;
+  if (from.scales != nullptr || from.format == QFUSE_BLOCKS_MATMUL_NBITS) {
+    result.scales = to_input(field("scales"), from.scales);
+  }
+  return result;
 }
 
 template <typename Handle, typename Options>
@@ -155,6 +173,39 @@ qfuse_status qfuse_matmul_create(const qfuse_context* context, const qfuse_tenso
                                  const qfuse_matmul_options* options, qfuse_matmul** op,
                                  qfuse_error* error) {
   return run(__func__, error, [&] { create(context, weights, options, op); });
+}
+
+qfuse_status qfuse_matmul_create_from_blocks(const qfuse_context* context,
+                                             const qfuse_block_weights* weights,
+                                             const qfuse_matmul_options* options, qfuse_matmul** op,
+                                             qfuse_error* error) {
+  return run(__func__, error, [&] {
+    qfuse_matmul*& result = cleared("op", op);
+    result =
+        new qfuse_matmul{{context_of(context), to_blocks("weights", weights), to_options(options)}};
+  });
+}
+
+qfuse_status qfuse_matmul_create_gated(const qfuse_context* context, const qfuse_tensor* gate,
+                                       const qfuse_tensor* up, const qfuse_matmul_options* options,
+                                       qfuse_matmul** op, qfuse_error* error) {
+  return run(__func__, error, [&] {
+    qfuse_matmul*& result = cleared("op", op);
+    result = new qfuse_matmul{MatMul::gated(context_of(context), to_input("gate", gate),
+                                            to_input("up", up), to_options(options))};
+  });
+}
+
+qfuse_status qfuse_matmul_create_gated_from_blocks(const qfuse_context* context,
+                                                   const qfuse_block_weights* gate,
+                                                   const qfuse_block_weights* up,
+                                                   const qfuse_matmul_options* options,
+                                                   qfuse_matmul** op, qfuse_error* error) {
+  return run(__func__, error, [&] {
+    qfuse_matmul*& result = cleared("op", op);
+    result = new qfuse_matmul{MatMul::gated(context_of(context), to_blocks("gate", gate),
+                                            to_blocks("up", up), to_options(options))};
+  });
 }
 
 void qfuse_matmul_destroy(qfuse_matmul* op) { delete op; }

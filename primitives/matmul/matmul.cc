@@ -1,54 +1,68 @@
 #include "qfuse/matmul.h"
 
-#include "lib/support/fail.h"
 #include "lib/support/guarded.h"
 #include "primitives/matmul/matmul_shapes.h"
 #include "primitives/matmul/matmul_state.h"
+#include "primitives/matmul/matmul_weights.h"
 
 namespace qfuse {
 namespace detail {
-namespace {
-
-PlainWeights copy_weights(const Names& names, const ConstTensorView& weights,
-                          const MatMulOptions& options) {
-  const Matrices matrix{weights.shape, options.transpose_weights};
-  if (weights.shape.rank() > 2) {
-    unsupported(names.weights, "has shape {}, expected rank 2 for constant weights",
-                to_string(weights.shape));
-  }
-  check_matmul_weights(names, matrix);
-  check_row_stride(names.weights, weights.shape, weights.row_stride);
-  PlainWeights plain({names.weights, weights}, matrix.column_axis(), 1, options.bias);
-  copy_dense(matrix.at(weights, 0), plain.channels, plain.columns, plain.data.data());
-  return plain;
-}
-
-}  // namespace
 
 MatMulState::MatMulState(const Context& context, const Names& names, const ConstTensorView& weights,
                          const MatMulOptions& options, bool shifts_input)
-    : Product(context, names, copy_weights(names, weights, options),
-              {options.activation, options.symmetric, shifts_input}),
-      weights_shape_(weights.shape),
-      transpose_input_(options.transpose_input),
-      transpose_weights_(options.transpose_weights) {}
+    : MatMulState(context, names, copy_weights(names, weights, options), options, shifts_input) {}
+
+MatMulState::MatMulState(const Context& context, const Names& names, PlainWeights&& weights,
+                         const MatMulOptions& options, bool shifts_input)
+    : MatMulState(context, names, {weights.channels, weights.columns / (weights.gated ? 2 : 1)},
+                  weights, options, shifts_input) {}
+
+MatMulState::MatMulState(const Context& context, const Names& names, Shape shape,
+                         PlainWeights& weights, const MatMulOptions& options, bool shifts_input)
+    : Product(context, names, std::move(weights),
+              {options.activation, options.symmetric, shifts_input, options.input_granularity}),
+      weights_shape_(std::move(shape)),
+      transpose_input_(options.transpose_input) {}
 
 Shape MatMulState::shape_problem(const Shape& input, Problem& problem) const {
   problem.kind = ProductKind::kMatMul;
-  return shape_matmul(names(), {input, transpose_input_}, {weights_shape_, transpose_weights_},
-                      problem);
+  return shape_matmul(names(), {input, transpose_input_}, {weights_shape_}, problem);
 }
 
 }  // namespace detail
 
 namespace {
+
 constexpr detail::Names kNames{.op = "matmul"};
+
+template <typename CopyWeights>
+auto make_state(const Context& context, const MatMulOptions& options, const CopyWeights& copy) {
+  return detail::guarded(kNames.op, [&] {
+    return std::make_shared<const detail::MatMulState>(context, kNames, copy(), options);
+  });
 }
 
+}  // namespace
+
 MatMul::MatMul(const Context& context, const ConstTensorView& weights, const MatMulOptions& options)
-    : state_(detail::guarded(kNames.op, [&] {
-        return std::make_shared<detail::MatMulState>(context, kNames, weights, options);
-      })) {}
+    : state_(make_state(context, options,
+                        [&] { return detail::copy_weights(kNames, weights, options); })) {}
+
+MatMul::MatMul(const Context& context, const BlockWeights& weights, const MatMulOptions& options)
+    : state_(make_state(context, options, [&] { return detail::copy_weights(weights, options); })) {
+}
+
+MatMul MatMul::gated(const Context& context, const ConstTensorView& gate, const ConstTensorView& up,
+                     const MatMulOptions& options) {
+  return MatMul(
+      make_state(context, options, [&] { return detail::copy_gated_weights(gate, up, options); }));
+}
+
+MatMul MatMul::gated(const Context& context, const BlockWeights& gate, const BlockWeights& up,
+                     const MatMulOptions& options) {
+  return MatMul(
+      make_state(context, options, [&] { return detail::copy_gated_weights(gate, up, options); }));
+}
 
 Shape MatMul::output_shape(const Shape& input) const {
   return detail::guarded(kNames.op, [&] { return state_->output_shape(input); });

@@ -24,6 +24,17 @@ ByteMatrix Matrices::at(const ConstTensorView& tensor, std::int64_t index) const
   return transposed ? ByteMatrix{data, 1, stride} : ByteMatrix{data, stride, 1};
 }
 
+std::int64_t broadcast_index(const Matrices& operand, const Matrices& output, std::int64_t index) {
+  std::int64_t result = 0;
+  std::int64_t step = 1;
+  for (int axis = 0; axis < operand.shape.rank() - 2; ++axis) {
+    if (operand.leading(axis) != 1) result += index % output.leading(axis) * step;
+    step *= operand.leading(axis);
+    index /= output.leading(axis);
+  }
+  return result;
+}
+
 void check_matmul_weights(const Names& names, const Matrices& weights) {
   check_matrices(names.weights, weights.shape);
   if (weights.rows() == 0) {

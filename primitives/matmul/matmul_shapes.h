@@ -33,4 +33,7 @@ void check_matmul_weights(const Names& names, const Matrices& weights);
 Shape shape_matmul(const Names& names, const Matrices& input, const Matrices& weights,
                    Problem& problem);
 
+/// Which matrix of `operand` the output's matrix `index` takes.
+std::int64_t broadcast_index(const Matrices& operand, const Matrices& output, std::int64_t index);
+
 }  // namespace qfuse::detail

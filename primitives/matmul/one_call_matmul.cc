@@ -5,7 +5,10 @@
 
 #include "lib/support/fail.h"
 #include "lib/support/guarded.h"
+#include "primitives/elementwise/call.h"
 #include "primitives/matmul/matmul_shapes.h"
+#include "primitives/matmul/matmul_weights.h"
+#include "primitives/matmul/matrix_by_matrix.h"
 #include "primitives/product/call.h"
 #include "primitives/product/weights/plain.h"
 #include "qfuse/matmul.h"
@@ -37,47 +40,64 @@ Problem problem_for(const ContextState& context, const CallSpecs& specs, const S
   const Shape output =
       shape_matmul(kNames, {specs.input.shape, options.transpose_input}, matrices, problem);
   problem.transposed_weights = options.transpose_weights;
-  const OpTraits traits{check_activation(options.activation), options.symmetric};
+  check_options(options);
+  if (options.input_granularity == Granularity::kPerBlock) {
+    unsupported("input_granularity", "is per block, which only constant weights take");
+  }
+  const OpTraits traits{check_activation(options.activation), options.symmetric, false,
+                        options.input_granularity};
   const ChannelTerms worst{.facts = {.largest_sum = check_depth(problem.channels, 128)}};
   complete_problem(context, kNames, traits, worst, specs, output, problem);
   return problem;
 }
 
-// Which matrix of `operand` the output's matrix `index` takes.
-std::int64_t broadcast_index(const Matrices& operand, const Matrices& output, std::int64_t index) {
-  std::int64_t result = 0;
-  std::int64_t step = 1;
-  for (int axis = 0; axis < operand.shape.rank() - 2; ++axis) {
-    if (operand.leading(axis) != 1) result += index % output.leading(axis) * step;
-    step *= operand.leading(axis);
-    index /= output.leading(axis);
+// Checks the weights' quantization, and the bias. Returns whether the former differs from matrix to
+// matrix, or has more than one zero point.
+bool check_weight_terms(const TensorArgument& weights, const MatMulOptions& options,
+                        Problem& problem, ChannelTerms& terms) {
+  const Matrices matrices{weights.shape, options.transpose_weights};
+  const std::optional<int> axis =
+      check_batch_quantization(weights, ScaleUse::kFactor, matrices.column_axis());
+  const bool per_matrix = axis && *axis < weights.shape.rank() - 2;
+  if (axis && !per_matrix && *axis != matrices.column_axis()) {
+    unsupported(weights.name,
+                "is quantized along axis {}, expected {} (its columns) or one of the batch", *axis,
+                matrices.column_axis());
   }
-  return result;
+  const Quantization& given = weights.quantization;
+  terms = {.scale = given.scale, .scales = given.scales};
+  terms.largest_scale = terms.scales.empty() ? terms.scale : std::ranges::max(terms.scales);
+  check_bias("bias", options.bias, matrices.columns(), terms);
+
+  const auto [least, most] = std::ranges::minmax(
+      given.zero_points.empty() ? std::span(&given.zero_point, 1) : given.zero_points);
+  const std::int64_t largest_weight =
+      std::max(most - lowest_code(weights.type), highest_code(weights.type) - least);
+  terms.set_facts({.largest_sum = check_depth(problem.channels, largest_weight)});
+  problem.weight_zero_points = least != most && !per_matrix;
+  return per_matrix || least != most || (axis && vector_length(given) != matrices.columns());
 }
 
 void run(ContextState& context, const Operands& operands, const ConstTensorView& weights,
          const MatMulOptions& options, std::span<std::byte> workspace) {
-  const Problem problem = problem_for(context, specs_of(operands), weights, options);
+  Problem problem = problem_for(context, specs_of(operands), weights, options);
   const Matrices matrices{weights.shape, options.transpose_weights};
   const TensorArgument argument(kNames.weights, weights);
   check_pointer(argument);
-  ChannelTerms terms = check_channel_terms(argument, matrices.column_axis(), options.bias);
-  const std::span<const std::int32_t> points = weights.quantization.zero_points;
-  const std::int32_t point = zero_point_at(weights.quantization, 0);
-  if (const auto other = std::ranges::find_if(points, [&](auto p) { return p != point; });
-      other != points.end()) {
-    unsupported(kNames.weights, "has the zero points {} and {}, expected one for all columns",
-                point, *other);
-  }
-  const std::uint8_t flip = weights.type == DataType::kUInt8 ? kSignBit : 0;
-  const std::int32_t zero_point = point - flip;
-  terms.set_facts(
-      {.largest_sum = check_depth(problem.channels, std::max(128 + zero_point, 127 - zero_point))});
+  ChannelTerms terms;
+  const bool differs = check_weight_terms(argument, options, problem, terms);
+  check_accumulator_units(kNames, terms, problem);
   check_operands(kNames, problem, terms, operands, workspace);
   check_disjoint({kNames.output, operands.output}, argument);
   check_disjoint("workspace", {workspace.data(), workspace.size()}, argument.name,
                  Region(argument));
+  if (differs || problem.has_row_scales()) {
+    check_spares_quantization({kNames.output, operands.output}, argument);
+    return MatrixByMatrix(context, problem).run(operands, weights, terms, workspace);
+  }
 
+  const std::uint8_t flip = weights.type == DataType::kUInt8 ? kSignBit : 0;
+  const std::int32_t zero_point = zero_point_at(weights.quantization, 0) - flip;
   const auto item = [&](std::int64_t index) {
     const Matrices output{operands.output.shape};
     return BatchItem{broadcast_index({operands.input.shape}, output, index),
@@ -90,10 +110,21 @@ void run(ContextState& context, const Operands& operands, const ConstTensorView&
       operands, workspace);
 }
 
-Schedule schedule_for(const Context& context, const CallSpecs& specs, const TensorSpec& weights,
-                      const MatMulOptions& options) {
-  return guarded(kNames.op, [&] {
-    return Schedule(state_of(context), problem_for(state_of(context), specs, weights, options));
+struct Prepared {
+  std::string_view kernel;
+  std::size_t workspace_bytes;
+};
+
+Prepared prepare(const Context& context, const CallSpecs& specs, const TensorSpec& weights,
+                 const MatMulOptions& options) {
+  return guarded(kNames.op, [&]() -> Prepared {
+    const Problem problem = problem_for(state_of(context), specs, weights, options);
+    if (problem.has_row_scales()) {
+      const MatrixByMatrix each(state_of(context), problem);
+      return {each.kernel().name, each.workspace_bytes()};
+    }
+    const Schedule schedule(state_of(context), problem);
+    return {schedule.main_kernel().name, schedule.workspace_bytes()};
   });
 }
 
@@ -122,14 +153,14 @@ std::size_t matmul_workspace_bytes(const Context& context, const TensorSpec& inp
                                    const TensorSpec& weights, const TensorSpec& output,
                                    const MatMulOptions& options, const PlanOptions& plan_options) {
   const detail::CallSpecs specs = detail::specs_of(input, output, plan_options);
-  return detail::schedule_for(context, specs, weights, options).workspace_bytes();
+  return detail::prepare(context, specs, weights, options).workspace_bytes;
 }
 
 std::string_view matmul_kernel(const Context& context, const TensorSpec& input,
                                const TensorSpec& weights, const TensorSpec& output,
                                const MatMulOptions& options, const PlanOptions& plan_options) {
   const detail::CallSpecs specs = detail::specs_of(input, output, plan_options);
-  return detail::schedule_for(context, specs, weights, options).main_kernel().name;
+  return detail::prepare(context, specs, weights, options).kernel;
 }
 
 }  // namespace qfuse

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "lib/support/fail.h"
+#include "primitives/elementwise/call.h"
 #include "primitives/product/weights/facts.h"
 
 namespace qfuse::detail {
@@ -15,6 +16,7 @@ std::int64_t check_stride(std::string_view name, const SpecRef& spec, const Prob
 }
 
 void check_no_zero_point(const TensorArgument& tensor) {
+  if (is_real(tensor.type)) return;
   const Quantization& quantization = tensor.quantization;
   const std::span<const std::int32_t> points = quantization.zero_points.empty()
                                                    ? std::span(&quantization.zero_point, 1)
@@ -44,12 +46,52 @@ void add_facts(const OpTraits& traits, const ChannelTerms& terms, Problem& p) {
   // Signed input is multiplied as unsigned with a zero point.
   const bool has_zero_point =
       !p.symmetric || traits.shifts_input || p.input_type == DataType::kInt8;
-  const bool always_exact = is_wide_code(p.output_type) || p.kind == ProductKind::kOneCallMatMul;
+  p.weight_zero_points = !terms.zero_points.empty();
+  const bool always_exact = is_wide_code(p.output_type) || p.kind == ProductKind::kOneCallMatMul ||
+                            p.has_row_scales() || p.weight_zero_points;
   p.cancels = !always_exact && (bias_cancels(terms, p.output_type) ||
                                 (has_zero_point && zero_point_cancels(terms, p.is_flat())));
   if (always_exact || p.cancels || p.reproducible) {
     p.exact_input_bits = exact_input_bits(terms.facts.largest_sum);
   }
+}
+
+void describe_input(const Names& names, const OpTraits& traits, const CallSpecs& specs,
+                    Problem& p) {
+  using enum DataType;
+  const SpecRef& input = specs.input;
+  if (p.kind == ProductKind::kConvolution) {
+    check_supported_type(names.input, input.type, {kUInt8, kInt8});
+  } else {
+    check_supported_type(names.input, input.type, {kUInt8, kInt8, kFloat32, kBFloat16, kFloat16});
+  }
+  const std::int64_t stride = check_stride(names.input, input, p);
+  const bool is_staged = is_real(input.type);
+  p.input_stride = p.transposed_input || is_staged ? p.channels : stride;
+  (is_staged ? p.real_input_type : p.input_type) = input.type;
+  if (p.kind == ProductKind::kConvolution) return;
+  if (is_staged) {
+    p.granularity =
+        traits.granularity.value_or(p.blocks ? Granularity::kPerBlock : Granularity::kPerRow);
+  } else {
+    p.granularity = std::max(traits.granularity.value_or(Granularity::kPerTensor),
+                             specs.per_row_input ? Granularity::kPerRow : Granularity::kPerTensor);
+  }
+  if (p.transposed_input && (is_staged || p.blocks)) {
+    unsupported("transpose_input", "is set, expected it only with 8-bit input and no blocks");
+  }
+}
+
+void check_input_quantization(const TensorArgument& input, const Problem& problem) {
+  if (problem.granularity != Granularity::kPerTensor || problem.blocks)
+    return check_row_quantization(problem, input);
+  if (problem.kind != ProductKind::kConvolution && is_code(input.type) &&
+      has_vectors(input.quantization)) {
+    fail(input.name,
+         "has a vector of scales or zero points, expected a plan of an op that was made with "
+         "input_granularity");
+  }
+  check_per_tensor(input, ScaleUse::kFactor);
 }
 
 KernelCall call_for(const Problem& problem, const Operands& operands) {
@@ -59,7 +101,8 @@ KernelCall call_for(const Problem& problem, const Operands& operands) {
   call.input = static_cast<const std::uint8_t*>(input.data);
   call.input_end = call.input + (region.count - 1) * region.stride + region.length;
   call.input_flip = input.type == DataType::kInt8 ? kSignBit : 0;
-  call.input_zero_point = input.quantization.zero_point + call.input_flip;
+  if (!problem.has_row_scales())
+    call.input_zero_point = input.quantization.zero_point + call.input_flip;
   call.input_stride = problem.input_stride;
   call.matrix_rows = problem.x.output;
   if (problem.transposed_input) {
@@ -77,7 +120,7 @@ KernelCall call_for(const Problem& problem, const Operands& operands) {
 void skip_rows(const Problem& problem, std::int64_t rows, KernelCall& call) {
   if (problem.transposed_input) {
     call.transposed.first_row += rows;
-  } else {
+  } else if (!problem.has_real_input()) {
     call.input += rows * problem.input_stride;
   }
   call.epilogue.residual = call.epilogue.residual.from(rows);
@@ -102,7 +145,7 @@ CallSpecs specs_of(const Operands& operands) {
   const Quantization& output = operands.output.quantization;
   return {operands.input, operands.output,
           operands.residual ? std::optional<SpecRef>(*operands.residual) : std::nullopt,
-          !output.scales.empty() || !output.zero_points.empty()};
+          has_vectors(output), has_vectors(operands.input.quantization)};
 }
 
 CallSpecs specs_of(const TensorSpec& input, const TensorSpec& output, const PlanOptions& options) {
@@ -112,14 +155,11 @@ CallSpecs specs_of(const TensorSpec& input, const TensorSpec& output, const Plan
 }
 
 Activation check_activation(const Activation& activation) {
-  if (activation.kind == Activation::Kind::kGelu ||
-      activation.kind == Activation::Kind::kHardSwish) {
-    return {.kind = activation.kind};
-  }
-  if (activation.kind != Activation::Kind::kClip) {
+  if (activation.kind > Activation::Kind::kGeluTanh) {
     fail("activation", "has the kind {}, expected a value of Activation::Kind",
          static_cast<int>(activation.kind));
   }
+  if (activation.kind != Activation::Kind::kClip) return {.kind = activation.kind};
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
   if (!(activation.low <= activation.high) || activation.low == kInfinity ||
       activation.high == -kInfinity) {
@@ -129,21 +169,36 @@ Activation check_activation(const Activation& activation) {
   return Activation::clip(activation.low + 0.F, activation.high + 0.F);  // -0 becomes 0.
 }
 
+void check_accumulator_units(const Names& names, const ChannelTerms& terms, const Problem& p) {
+  const bool has_unit = !p.has_real_input() && !p.blocks && !p.gated;
+  if (!has_unit && !terms.code_bias.empty()) {
+    unsupported("bias", "is int32, expected float32 with real input, blocks or a gate");
+  }
+  if (!is_wide_code(p.output_type)) return;
+  if (!has_unit)
+    unsupported(names.output, "is int32, expected another type with real input, blocks or a gate");
+  if (p.has_row_scales() &&
+      (!terms.real_bias.empty() || p.has_residual || !commutes_with_scaling(p.activation()))) {
+    unsupported(names.output,
+                "is int32, which with scales per row takes no float32 bias, no residual, and no "
+                "activation but ReLU");
+  }
+}
+
 void complete_problem(const ContextState& context, const Names& names, const OpTraits& traits,
                       const ChannelTerms& terms, const CallSpecs& specs, const Shape& output_shape,
                       Problem& problem) {
   using enum DataType;
-  check_supported_type(names.input, specs.input.type, {kUInt8, kInt8});
-  check_supported_type(names.output, specs.output.type, {kUInt8, kInt8, kInt32, kFloat32});
+  describe_input(names, traits, specs, problem);
+  check_supported_type(names.output, specs.output.type,
+                       {kUInt8, kInt8, kInt32, kFloat32, kBFloat16, kFloat16});
   check_shape_is(names.output, specs.output.shape, output_shape);
-  const std::int64_t input_stride = check_stride(names.input, specs.input, problem);
-  problem.input_stride = problem.transposed_input ? problem.channels : input_stride;
   problem.output_stride = check_stride(names.output, specs.output, problem);
-  problem.input_type = specs.input.type;
   problem.output_type = specs.output.type;
   problem.per_channel_output = specs.per_channel_output && is_byte_code(specs.output.type);
   if (specs.residual) {
-    check_supported_type(names.residual, specs.residual->type, {kUInt8, kInt8, kFloat32});
+    check_supported_type(names.residual, specs.residual->type,
+                         {kUInt8, kInt8, kFloat32, kBFloat16, kFloat16});
     check_shape_is(names.residual, specs.residual->shape, output_shape);
     problem.has_residual = true;
     problem.residual_type = specs.residual->type;
@@ -153,6 +208,7 @@ void complete_problem(const ContextState& context, const Names& names, const OpT
   problem.symmetric = traits.symmetric;
   problem.allows_saturation = context.allow_saturation;
   problem.reproducible = context.reproducible;
+  check_accumulator_units(names, terms, problem);
   add_facts(traits, terms, problem);
   problem.kernel = context.kernel;
   problem.route = context.route;
@@ -166,7 +222,7 @@ void check_operands(const Names& names, const Problem& problem, const ChannelTer
   check_pointer(input);
   check_pointer(output);
   check_disjoint(output, input);
-  check_per_tensor(input, ScaleUse::kFactor);
+  check_input_quantization(input, problem);
   if (problem.symmetric) check_no_zero_point(input);
   check_output_quantization(output, problem);
 
@@ -179,6 +235,7 @@ void check_operands(const Names& names, const Problem& problem, const ChannelTer
   };
   check_apart_from_workspace(input);
   check_apart_from_workspace(output);
+  if (problem.has_row_scales()) check_spares_quantization(output, input);
   if (operands.residual) {
     const TensorArgument residual(names.residual, *operands.residual);
     check_pointer(residual);
@@ -193,34 +250,56 @@ EventSubject describe_kernel(const Problem& problem, const Kernel& kernel, std::
   return {problem.describe(), kernel.implementation, kernel.reference, bytes, kernel.post_ops};
 }
 
+void check_workspace(std::span<std::byte> workspace, std::size_t bytes) {
+  if (!workspace.empty() && workspace.size() < bytes) {
+    fail("workspace", "has {} bytes, expected at least {}", workspace.size(), bytes);
+  }
+}
+
+std::byte* aligned_start(std::span<std::byte> workspace) {
+  return workspace.data() + -reinterpret_cast<std::uintptr_t>(workspace.data()) % kCacheLine;
+}
+
+void run_pieces(const Executor& executor, const Schedule& schedule, const CallConstants& constants,
+                const Operands& operands, std::byte* scratch) {
+  const Problem& problem = schedule.problem;
+  if (problem.rows() == 0 || problem.out_channels == 0) return;
+  const ChannelTerms& terms = constants.terms;
+  KernelCall call = call_for(problem, operands);
+  call.workspace = scratch;
+  call.weights = constants.weights;
+  if (problem.weight_zero_points) call.corrections.weight_zero_points = terms.zero_points.data();
+  call.corrections.column_sums = terms.column_sums.data();
+  call.corrections.depth = problem.depth();
+  std::optional<InputStage> stage;
+  if (problem.has_row_scales()) {
+    stage.emplace(executor, problem, operands.input, scratch + schedule.staging_offset(),
+                  schedule.band);
+  }
+  std::int64_t done = 0;
+  for (const Piece& piece : schedule.pieces()) {
+    const Kernel& kernel = *piece.kernel;
+    call.weights.packed = piece.packed_weights;
+    call.epilogue.parameters = parameters_for(kernel, constants, operands, call.workspace);
+    for (std::int64_t left = piece.rows; left > 0; left -= call.rows, done += call.rows) {
+      if (call.rows > 0) skip_rows(problem, call.rows / problem.matrices(), call);
+      call.rows = std::min(left, kernel.problem.rows());
+      if (stage) stage->prepare(done, call);
+      kernel.run(executor, call);
+    }
+  }
+}
+
 void run_schedule(ContextState& context, const Schedule& schedule, const CallConstants& constants,
                   const Operands& operands, std::span<std::byte> workspace) {
-  if (!workspace.empty() && workspace.size() < schedule.workspace_bytes()) {
-    fail("workspace", "has {} bytes, expected at least {}", workspace.size(),
-         schedule.workspace_bytes());
-  }
+  check_workspace(workspace, schedule.workspace_bytes());
   const ScratchPool::Loan loan(context.scratch, workspace.empty() ? schedule.scratch_bytes() : 0);
-  const auto misalignment = -reinterpret_cast<std::uintptr_t>(workspace.data()) % kCacheLine;
-  const Problem& problem = schedule.problem;
-  const auto run = [&] {
-    if (problem.rows() == 0 || problem.out_channels == 0) return;
-    KernelCall call = call_for(problem, operands);
-    call.workspace = workspace.empty() ? loan.data() : workspace.data() + misalignment;
-    call.weights = constants.weights;
-    for (const Piece& piece : schedule.pieces()) {
-      const Kernel& kernel = *piece.kernel;
-      call.weights.packed = piece.packed_weights;
-      call.epilogue.parameters = parameters_for(kernel, constants, operands, call.workspace);
-      for (std::int64_t left = piece.rows; left > 0; left -= call.rows) {
-        if (call.rows > 0) skip_rows(problem, call.rows / problem.matrices(), call);
-        call.rows = std::min(left, kernel.problem.rows());
-        kernel.run(context.executor, call);
-      }
-    }
-  };
-  context.tracer.run(run, [&] {
-    return describe_kernel(problem, schedule.main_kernel(), schedule.workspace_bytes());
-  });
+  std::byte* scratch = workspace.empty() ? loan.data() : aligned_start(workspace);
+  context.tracer.run([&] { run_pieces(context.executor, schedule, constants, operands, scratch); },
+                     [&] {
+                       return describe_kernel(schedule.problem, schedule.main_kernel(),
+                                              schedule.workspace_bytes());
+                     });
 }
 
 }  // namespace qfuse::detail

@@ -52,6 +52,8 @@ struct CallSpecs {
   SpecRef output;
   std::optional<SpecRef> residual;
   bool per_channel_output = false;
+  /// Whether the input's quantization has vectors.
+  bool per_row_input = false;
 };
 
 CallSpecs specs_of(const Operands& operands);
@@ -66,9 +68,13 @@ struct OpTraits {
   bool symmetric = false;
   /// Whether calls may have an Operands::input_shift.
   bool shifts_input = false;
+  std::optional<Granularity> granularity{};
 };
 
-/// Checks the specs, and fills in all of `problem` but its kind and its shape.
+/// int32 values count steps of the input's scale times the weights', so those must be single ones.
+void check_accumulator_units(const Names& names, const ChannelTerms& terms, const Problem& p);
+
+/// Checks the specs, and fills in all of `problem` but its kind, its shape and its weights' form.
 void complete_problem(const ContextState& context, const Names& names, const OpTraits& traits,
                       const ChannelTerms& terms, const CallSpecs& specs, const Shape& output_shape,
                       Problem& problem);
@@ -85,6 +91,16 @@ struct CallConstants {
   WeightSource weights{};
   EpilogueMemo* memo = nullptr;
 };
+
+/// Refuses a host's workspace that is too small.
+void check_workspace(std::span<std::byte> workspace, std::size_t bytes);
+
+/// The first cache line of a host's workspace.
+std::byte* aligned_start(std::span<std::byte> workspace);
+
+/// Runs the kernels in the schedule's scratch memory, without a trace event.
+void run_pieces(const Executor& executor, const Schedule& schedule, const CallConstants& constants,
+                const Operands& operands, std::byte* scratch);
 
 void run_schedule(ContextState& context, const Schedule& schedule, const CallConstants& constants,
                   const Operands& operands, std::span<std::byte> workspace);

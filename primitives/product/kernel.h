@@ -10,6 +10,7 @@
 #include "lib/runtime/packed_weights.h"
 #include "lib/runtime/scratch.h"
 #include "lib/support/cpu.h"
+#include "primitives/product/epilogue/corrections.h"
 #include "primitives/product/epilogue/epilogue.h"
 #include "primitives/product/epilogue/scaling.h"
 #include "primitives/product/problem.h"
@@ -43,7 +44,10 @@ struct KernelCall {
   std::int64_t matrix_rows = 0;
   /// The rows of the output. A matrix of up to kMostPaddedRows may be run on fewer than it has.
   std::int64_t rows = 0;
+  /// For a problem that has row scales.
+  const RowCoding* input_coding = nullptr;
   WeightSource weights{};
+  Corrections corrections{};
   Epilogue epilogue{};
   std::byte* workspace = nullptr;
 };
@@ -96,6 +100,10 @@ struct KernelRow {
   /// Whether no row of its layout is as fast as oneDNN on small images. An op's first shape then
   /// decides between the two layouts.
   bool needs_large_images = false;
+  /// Whether it is asked about problems with Problem::weight_zero_points.
+  bool takes_weight_zero_points = false;
+  /// Whether it is asked about weights in blocks, and about no others.
+  bool reads_blocks = false;
 };
 
 /// The cost of a product in 8 bits with VNNI, in a kernel that fills its lanes.

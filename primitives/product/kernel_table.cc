@@ -30,6 +30,11 @@ bool is_on_route(const KernelRow& row, Route route) {
          (route == Route::kHighway) == (row.backend == KernelRow::Backend::kHighway);
 }
 
+bool reads_weights_of(const KernelRow& row, const Problem& problem) {
+  return row.reads_blocks == static_cast<bool>(problem.blocks) &&
+         (row.takes_weight_zero_points || !problem.weight_zero_points);
+}
+
 int cheapest(const RowSet& rows, const Problem& problem, const Cpu& cpu) {
   int best = -1;
   float least = 0;
@@ -82,7 +87,8 @@ std::optional<int> choose_row(const Problem& problem, const Cpu& cpu, std::strin
   for (int position = 0; position < std::ssize(kTable); ++position) {
     const KernelRow& row = *kTable[position];
     if (declined[position] || (problem.kernel != 0 && problem.kernel != position + 1)) continue;
-    if (!is_on_route(row, problem.route) || !row.able(problem, cpu)) continue;
+    if (!is_on_route(row, problem.route) || !reads_weights_of(row, problem)) continue;
+    if (!row.able(problem, cpu)) continue;
     if (!problem.allows_saturation && !row.exact(problem)) continue;
     if (row.name == tuned) return position;
     allowed.set(position);
@@ -121,6 +127,11 @@ std::shared_ptr<const Kernel> build_kernel(ContextState& context, const Problem&
     unsupported("kernel",
                 "is {}, which cannot run this call exactly and fast on this CPU and route",
                 kernel_row(context.kernel - 1).name);
+  }
+  if (problem.blocks) {
+    unsupported("route",
+                "allows only oneDNN, whose kernel for blocks needs release 3.13, VNNI, real input "
+                "with a symmetric range, and whole zero points");
   }
   unsupported("route",
               "allows only oneDNN, which has no kernel for this call; its limits are 2^29 elements "

@@ -12,7 +12,8 @@ namespace {
 
 std::string describe_shape(const Problem& p) {
   if (p.kind != ProductKind::kConvolution) {
-    const std::string sizes = fmt::format("M={} K={} N={}", p.x.input, p.channels, p.out_channels);
+    const std::string sizes =
+        fmt::format("M={} K={} N={}", p.x.input, p.channels, p.output_columns());
     return p.kind == ProductKind::kMatMul ? "matmul " + sizes
                                           : fmt::format("one_call_matmul B={} {}", p.batch, sizes);
   }
@@ -32,7 +33,16 @@ std::string describe_activation(const Activation& activation) {
   if (activation == Activation::relu()) return " activation=relu";
   if (activation.kind == Activation::Kind::kGelu) return " activation=gelu";
   if (activation.kind == Activation::Kind::kHardSwish) return " activation=hard_swish";
+  if (activation.kind == Activation::Kind::kSilu) return " activation=silu";
+  if (activation.kind == Activation::Kind::kGeluTanh) return " activation=gelu_tanh";
   return fmt::format(" activation=clip({},{})", activation.low, activation.high);
+}
+
+std::string describe_blocks(const BlockFormat& blocks) {
+  constexpr std::array kNumbers = {"none", "uint8", "float32", "bfloat16", "float16"};
+  return fmt::format(" weight_bits={} block={} block_scales={} block_zero_points={}", blocks.bits,
+                     blocks.size(), kNumbers.at(static_cast<int>(blocks.scales)),
+                     kNumbers.at(static_cast<int>(blocks.zero_points)));
 }
 
 }  // namespace
@@ -74,8 +84,8 @@ Problem Problem::as_row() const {
 Problem Problem::with_any_gaps() const {
   Problem loose = *this;
   if (input_stride != channels) loose.input_stride = kAnyGaps;
-  if (output_stride != out_channels) loose.output_stride = kAnyGaps;
-  if (has_residual && residual_stride != out_channels) loose.residual_stride = kAnyGaps;
+  if (output_stride != output_columns()) loose.output_stride = kAnyGaps;
+  if (has_residual && residual_stride != output_columns()) loose.residual_stride = kAnyGaps;
   return loose;
 }
 
@@ -104,15 +114,21 @@ std::string Problem::describe() const {
   const auto add_if = [&text](bool differs, const char* name, const auto& value) {
     if (differs) text += fmt::format(" {}={}", name, value);
   };
-  text += fmt::format(" src={} dst={}", to_string(input_type), to_string(output_type));
+  text += fmt::format(" src={} dst={}", to_string(has_real_input() ? real_input_type : input_type),
+                      to_string(output_type));
+  add_if(granularity != Granularity::kPerTensor, "src_scales",
+         granularity == Granularity::kPerRow ? "per_row" : "per_block");
+  if (blocks) text += describe_blocks(blocks);
+  add_if(weight_zero_points, "weight_zero_points", "any");
+  add_if(gated, "gated", "yes");
   add_if(has_residual, "residual", to_string(residual_type));
   text += describe_activation(activation());
   const auto stride = [](std::int64_t value) {
     return value == kAnyGaps ? "any" : std::to_string(value);
   };
   add_if(input_stride != channels, "src_stride", stride(input_stride));
-  add_if(output_stride != out_channels, "dst_stride", stride(output_stride));
-  add_if(has_residual && residual_stride != out_channels, "residual_stride",
+  add_if(output_stride != output_columns(), "dst_stride", stride(output_stride));
+  add_if(has_residual && residual_stride != output_columns(), "residual_stride",
          stride(residual_stride));
   add_if(transposed_input, "src_order", "transposed");
   add_if(transposed_weights, "weights_order", "transposed");

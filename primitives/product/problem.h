@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <string>
 
+#include "lib/tensor/types.h"
 #include "lib/tensor/window_geometry.h"
+#include "primitives/product/weights/block_format.h"
 #include "qfuse/activation.h"
 #include "qfuse/context.h"
 #include "qfuse/tensor.h"
@@ -49,7 +51,11 @@ struct Problem {
   Route route = Route::kAuto;
   /// If not 0, the position in the table of kernels plus 1 of the one that must run it.
   std::uint8_t kernel = 0;
+  /// The codes that the kernel reads, and the real type that they are made from, if any.
   DataType input_type = DataType::kUInt8;
+  DataType real_input_type = DataType::kUInt8;
+  /// The finest that a matmul's input is quantized.
+  Granularity granularity = Granularity::kPerTensor;
   DataType output_type = DataType::kUInt8;
   DataType residual_type = DataType::kUInt8;
   Activation::Kind activation_kind = Activation::Kind::kClip;
@@ -59,12 +65,17 @@ struct Problem {
   bool transposed_input = false;
   /// Only for weights that come with the call.
   bool transposed_weights = false;
+  /// See EpilogueParameters::gated. The output has half of `out_channels`.
+  bool gated = false;
+  BlockFormat blocks{};
 
   // What the host permits or demands.
   bool allows_saturation = false;
   bool reproducible = false;
 
   // Facts about the weights and the bias.
+  /// See ChannelTerms::zero_points.
+  bool weight_zero_points = false;
   /// No two neighbouring products can overflow 16 bits.
   bool safe_pairs = false;
   /// Some can, but so few that multiplying what is too much apart costs little.
@@ -77,6 +88,14 @@ struct Problem {
   std::array<std::uint8_t, 6> unused{};
 
   [[nodiscard]] std::int64_t rows() const { return batch * y.output * x.output; }
+  [[nodiscard]] std::int64_t output_columns() const {
+    return gated ? out_channels / 2 : out_channels;
+  }
+  [[nodiscard]] bool has_real_input() const { return is_real(real_input_type); }
+  /// Whether the input's quantization reaches the kernel as a RowCoding.
+  [[nodiscard]] bool has_row_scales() const {
+    return has_real_input() || granularity != Granularity::kPerTensor || blocks;
+  }
   [[nodiscard]] std::int64_t group_channels() const { return channels / groups; }
   [[nodiscard]] std::int64_t group_out_channels() const { return out_channels / groups; }
   /// The number of products in one sum.

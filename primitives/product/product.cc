@@ -38,7 +38,10 @@ Product::Product(const Context& context, const Names& names, PlainWeights& weigh
                  WeightStudy study, const OpTraits& traits)
     : context_(Access::state(context)),
       names_(names),
-      traits_{check_activation(traits.activation), traits.symmetric, traits.shifts_input},
+      traits_{check_activation(traits.activation), traits.symmetric, traits.shifts_input,
+              traits.granularity},
+      blocks_(weights.blocks),
+      gated_(weights.gated),
       terms_(weights.terms, std::move(study)),
       memo_(weights.columns),
       weights_(std::move(weights.data)) {}
@@ -49,8 +52,9 @@ Shape Product::output_shape(const Shape& input) const {
 }
 
 Problem Product::problem_for(const CallSpecs& specs) const {
-  Problem problem;
+  Problem problem{.gated = gated_, .blocks = blocks_};
   const Shape output = shape_problem(specs.input.shape, problem);
+  if (gated_) problem.out_channels *= 2;
   complete_problem(*context_, names_, traits_, terms_.get(), specs, output, problem);
   return problem;
 }

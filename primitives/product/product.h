@@ -53,6 +53,8 @@ class Product : public std::enable_shared_from_this<Product> {
   std::shared_ptr<ContextState> context_;
   Names names_;
   OpTraits traits_;
+  BlockFormat blocks_;
+  bool gated_;
   OwnedTerms terms_;
   mutable EpilogueMemo memo_;
   mutable PackedWeights weights_;

@@ -19,8 +19,8 @@ std::optional<int> row_for_pieces(ContextState& context, const Problem& p) {
   if (p.route == Route::kHighway || !p.is_flat() || p.rows() == 0 || p.out_channels == 0) return {};
   const std::optional<int> position = choose_row(context, p);
   if (!position || kernel_row(*position).backend != KernelRow::Backend::kOneDnn) return {};
-  const bool dense = p.input_stride == p.channels && p.output_stride == p.out_channels &&
-                     (!p.has_residual || p.residual_stride == p.out_channels);
+  const bool dense = p.input_stride == p.channels && p.output_stride == p.output_columns() &&
+                     (!p.has_residual || p.residual_stride == p.output_columns());
   const bool is_a_piece = dense && p.x.input * p.matrices() == p.rows() &&
                           std::ranges::binary_search(kSizes, p.x.input);
   if (is_a_piece) return {};
@@ -29,28 +29,44 @@ std::optional<int> row_for_pieces(ContextState& context, const Problem& p) {
   return position;
 }
 
+std::shared_ptr<const Kernel> kernel_for(ContextState& context, const Problem& key) {
+  return context.cache.get<Kernel>(key, [&] { return build_kernel(context, key); });
+}
+
 }  // namespace
 
 Schedule::Schedule(ContextState& context, const Problem& of_problem) : problem(of_problem) {
-  const auto get = [&](const Problem& key) {
-    return context.cache.get<Kernel>(key, [&] { return build_kernel(context, key); });
-  };
-  // Most calls end here, without the cost of choosing a row.
-  std::shared_ptr<const Kernel> whole = context.cache.find<Kernel>(problem);
-  const std::optional<int> position = whole ? std::nullopt : row_for_pieces(context, problem);
-  if (!position) {
-    add(whole ? std::move(whole) : get(problem), problem.rows());
+  if (!problem.has_real_input()) {
+    add_pieces(context, problem);
     return;
   }
-  for (std::int64_t left = problem.rows() / problem.matrices(); left > 0;) {
+  const std::int64_t rest = problem.rows() % band_rows(problem);
+  if (const std::int64_t in_bands = problem.rows() - rest; in_bands > 0) {
+    add(kernel_for(context, problem.with_rows(band_rows(problem))), in_bands);
+  }
+  if (rest > 0 || count_ == 0) add_pieces(context, problem.with_rows(rest));
+  ScratchLayout staging;
+  band = StagedBand(problem, staging);
+  staging_offset_ = std::exchange(scratch_bytes_, scratch_bytes_ + staging.bytes());
+}
+
+void Schedule::add_pieces(ContextState& context, const Problem& part) {
+  // Most calls end here, without the cost of choosing a row.
+  std::shared_ptr<const Kernel> whole = context.cache.find<Kernel>(part);
+  const std::optional<int> position = whole ? std::nullopt : row_for_pieces(context, part);
+  if (!position) {
+    add(whole ? std::move(whole) : kernel_for(context, part), part.rows());
+    return;
+  }
+  for (std::int64_t left = part.rows() / part.matrices(); left > 0;) {
     const std::int64_t size = left <= kMostPaddedRows
                                   ? *std::ranges::lower_bound(kSizes, left)
                                   : *(std::ranges::upper_bound(kSizes, left) - 1);
-    Problem piece = problem.with_rows(size).with_any_gaps();
+    Problem piece = part.with_rows(size).with_any_gaps();
     if (choose_row(context, piece) != position)
       piece.kernel = static_cast<std::uint8_t>(*position + 1);
     const std::int64_t rows = left < size ? left : left / size * size;
-    add(get(piece), rows * problem.matrices());
+    add(kernel_for(context, piece), rows * part.matrices());
     left -= rows;
   }
 }

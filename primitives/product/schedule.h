@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 
+#include "primitives/product/input_stage.h"
 #include "primitives/product/kernel.h"
 
 namespace qfuse::detail {
@@ -22,6 +23,7 @@ struct Piece {
 
 /// The kernels of one call. That is usually one. But oneDNN generates code for each number of rows,
 /// so a flat problem's are cut into pieces of a few standard sizes, which all its calls share.
+/// Real input is first cut into bands.
 class Schedule {
  public:
   /// Takes the kernels from the cache, which builds those that it lacks.
@@ -35,15 +37,21 @@ class Schedule {
   /// Includes room to align a host's buffer.
   [[nodiscard]] std::size_t workspace_bytes() const { return scratch_bytes_ + kCacheLine; }
 
+  /// For real input: where its band is, from `staging_offset()` of the scratch memory on.
+  [[nodiscard]] std::size_t staging_offset() const { return staging_offset_; }
+
   const Problem problem;
+  StagedBand band;
 
  private:
+  void add_pieces(ContextState& context, const Problem& part);
   void add(std::shared_ptr<const Kernel> kernel, std::int64_t rows);
 
-  /// Seven powers of two, a size between two of the smaller ones, and a padded rest.
-  std::array<Piece, 9> pieces_;
+  /// Bands, seven powers of two, a size between two of the smaller ones, and a padded rest.
+  std::array<Piece, 10> pieces_;
   std::size_t count_ = 0;
   std::size_t scratch_bytes_ = 0;
+  std::size_t staging_offset_ = 0;
 };
 
 }  // namespace qfuse::detail

@@ -61,6 +61,22 @@ HWY_INLINE Floats gelu(Floats x) {
   return multiply_add<kReproducible>(hn::Mul(distance, splat(-0.5F)), tail, hn::Max(x, splat(0)));
 }
 
+/// SiLU, or GELU's form with tanh, which is x times the sigmoid of a cubic.
+template <bool kReproducible>
+HWY_INLINE Floats times_sigmoid(Floats x, bool of_cubic) {
+  Floats z = x;
+  if (of_cubic) {
+    const Floats bounded = hn::Clamp(x, splat(-20), splat(20));
+    z = hn::Mul(bounded, multiply_add<kReproducible>(hn::Mul(bounded, bounded),
+                                                     splat(0.0713548163F), splat(1.59576912F)));
+  }
+  const Floats small = exponential<kReproducible>(hn::Max(hn::Neg(hn::Abs(z)), splat(-80)));
+  const Floats sigmoid =
+      hn::Div(hn::IfThenElse(hn::Lt(z, splat(0)), small, splat(1)), hn::Add(small, splat(1)));
+  // Beyond this the sigmoid is below 1e-34, and counts as 0. So infinity never meets 0.
+  return hn::IfThenZeroElse(hn::Le(z, splat(-80)), hn::Mul(x, sigmoid));
+}
+
 template <bool kReproducible>
 HWY_INLINE Floats hard_swish(Floats x) {
   const Floats bounded = hn::Max(x, splat(-3));

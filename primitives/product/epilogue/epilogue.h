@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "primitives/product/row_coding.h"
 #include "qfuse/activation.h"
 #include "qfuse/tensor.h"
 
@@ -64,10 +65,13 @@ struct EpilogueParameters {
   Mode mode = Mode::kCopy;
   /// Round after each multiplication too, as CPUs without a fused multiply-add must.
   bool reproducible = false;
+  /// Each output has two neighbouring sums: its gate, and what that multiplies.
+  bool gated = false;
   ExactAddend addend{};
   AffineStep affine{};
-  /// The residual's zero point is part of the offset.
+  /// The residual's zero point is part of the offset, or with a gate of `gated_offset`.
   float residual_scale = 1;
+  float gated_offset = 0;
   Activation activation{};
   RescaleStep rescale{};
   /// What a NaN becomes where there is no `rescale`: itself, or the output's zero point.
@@ -95,6 +99,8 @@ struct Epilogue {
   EpilogueParameters parameters{};
   Rows<const void> residual{};
   Rows<void> output{};
+  /// If not null, each row's scale goes into the multiplier. Only for Mode::kGeneral.
+  const RowCoding* row_scales = nullptr;
 };
 
 /// Sums that belong at (`row`, `column`) of the output.
@@ -105,15 +111,15 @@ struct SumBlock {
   std::int64_t rows = 0;
   std::int64_t column = 0;
   std::int64_t columns = 0;
+  /// In place of `sums`, for those that have the scales of their blocks. Only for
+  /// finish_generally().
+  const float* reals = nullptr;
 };
 
 /// Writes the block's part of the output.
 void finish(const Epilogue& epilogue, const SumBlock& block);
 
-/// Takes the zero points' share off sums of raw codes: `zero_point * column_sums[column]`, and
-/// `row_terms[row]` unless that is null. Rows may lie back to back.
-void subtract_zero_points(std::int32_t* sums, std::int64_t rows, std::int64_t columns,
-                          std::int32_t zero_point, const std::int32_t* column_sums,
-                          const std::int32_t* row_terms);
+/// The same for Mode::kGeneral alone.
+void finish_generally(const Epilogue& epilogue, const SumBlock& block);
 
 }  // namespace qfuse::detail

@@ -91,6 +91,8 @@ AffineStep affine_step(const EpilogueRequest& r, const ChannelTerms& terms, doub
 // Whether float32 would lose a visible part of a sum that constant_of() all but cancels.
 bool needs_exact_addend(const EpilogueRequest& r, const ChannelTerms& terms,
                         const Quantization& output) {
+  // A row's scale applies to an int32 bias too, so that cannot be part of the offset.
+  if (r.has_row_scales) return !terms.code_bias.empty();
   if (!bias_cancels(terms, r.output.type) && !(r.input_shift != 0 && zero_point_cancels(terms))) {
     return false;
   }
@@ -152,7 +154,9 @@ RescaleStep rescale_step(const EpilogueRequest& r, const ChannelTerms& terms,
                          const Quantization& output, Arrays& arrays) {
   auto* factor = arrays.take<float>();
   auto* zero_point = arrays.take<float>();
-  for (std::int64_t i = 0; i < r.channels; ++i) {
+  std::fill_n(factor, r.channels, 0.F);
+  std::fill_n(zero_point, r.channels, 0.F);
+  for (std::int64_t i = 0; i < r.outputs(); ++i) {
     zero_point[i] = static_cast<float>(zero_point_at(output, i));
   }
   if (is_wide_code(r.output.type)) {
@@ -161,7 +165,7 @@ RescaleStep rescale_step(const EpilogueRequest& r, const ChannelTerms& terms,
       factor[i] = step > 0 ? static_cast<float>(std::min(1 / step, kLargestRatio)) : 0;
     }
   } else {
-    for (std::int64_t i = 0; i < r.channels; ++i) factor[i] = 1 / scale_at(output, i);
+    for (std::int64_t i = 0; i < r.outputs(); ++i) factor[i] = 1 / scale_at(output, i);
   }
   return {factor, zero_point};
 }
@@ -180,7 +184,8 @@ bool needs_clamp(const Activation& clip, const EpilogueRequest& r, const Channel
 
 EpilogueParameters own_epilogue(const EpilogueRequest& r, const ChannelTerms& terms,
                                 const Quantization* per_channel, Arrays& arrays) {
-  EpilogueParameters p{.reproducible = r.reproducible, .activation = r.activation};
+  EpilogueParameters p{
+      .reproducible = r.reproducible, .gated = r.gated, .activation = r.activation};
   const DataType type = r.output.type;
   const bool clips = r.activation.kind == Activation::Kind::kClip;
   if (is_wide_code(type) && clips && !r.residual) {
@@ -193,7 +198,8 @@ EpilogueParameters own_epilogue(const EpilogueRequest& r, const ChannelTerms& te
   }
 
   // A clip can be done in the output's units, which saves the rescaling.
-  const bool folds = clips && !is_wide_code(type) && per_channel == nullptr;
+  const bool folds = clips && (is_byte_code(type) || type == DataType::kFloat32) &&
+                     per_channel == nullptr && !r.has_row_scales && !r.gated;
   const Quantization output =
       per_channel != nullptr ? *per_channel : Quantization{r.output.scale, r.output.zero_point};
   const Coding unit = folds ? r.output : Coding{};
@@ -201,8 +207,9 @@ EpilogueParameters own_epilogue(const EpilogueRequest& r, const ChannelTerms& te
   const double residual_scale = double{residual.scale} / unit.scale;
   const bool apart = needs_exact_addend(r, terms, output);
   if (apart) p.addend = exact_addend(r, terms, arrays);
-  p.affine = affine_step(r, terms, unit.scale,
-                         unit.zero_point - residual.zero_point * residual_scale, apart, arrays);
+  const double base = unit.zero_point - residual.zero_point * residual_scale;
+  p.affine = affine_step(r, terms, unit.scale, r.gated ? 0 : base, apart, arrays);
+  p.gated_offset = static_cast<float>(base);
   p.residual_scale = static_cast<float>(residual_scale);
   p.nan_result =
       is_real(type) ? std::numeric_limits<float>::quiet_NaN() : static_cast<float>(unit.zero_point);
@@ -253,7 +260,9 @@ void ChannelTerms::set_facts(const WeightFacts& of_weights) {
 
 void check_scale_ratios(const ChannelTerms& terms, const Operands& operands,
                         const ScaleNames& names) {
-  const double input = operands.input.quantization.scale;
+  // Where rows have scales of their own, one that overflows spoils only its row.
+  const Quantization& given = operands.input.quantization;
+  const double input = is_real(operands.input.type) || has_vectors(given) ? 1 : given.scale;
   const double product = input * terms.largest_scale;
   if (product > kLargestFactor) {
     unsupported(names.input, "gives the scale {:g}; times the weights' {:g} the limit is 2^60",
@@ -291,9 +300,11 @@ EpilogueRequest::EpilogueRequest(EpilogueKind of_kind, const Problem& problem,
                                  const Operands& operands)
     : kind(of_kind),
       reproducible(problem.reproducible),
+      has_row_scales(problem.has_row_scales()),
+      gated(problem.gated),
       activation(problem.activation()),
       channels(problem.out_channels),
-      input_scale(operands.input.quantization.scale),
+      input_scale(has_row_scales ? 1 : operands.input.quantization.scale),
       input_shift(operands.input_shift),
       output(coding_of(operands.output)) {
   if (operands.residual) residual = coding_of(*operands.residual);

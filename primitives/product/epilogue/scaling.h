@@ -24,6 +24,8 @@ struct ChannelTerms {
   std::span<const float> real_bias{};
   std::span<const std::int32_t> code_bias{};
   std::span<const std::int32_t> column_sums{};
+  /// Those of the weights as int8, where they could not be taken off. Then kChunk zeros.
+  std::span<const std::int32_t> zero_points{};
   float largest_scale = 0;
   float largest_real_bias = 0;
   /// The largest magnitude in `code_bias` of which a sum could cancel half or more.
@@ -80,11 +82,17 @@ struct EpilogueRequest {
   EpilogueRequest() = default;
   EpilogueRequest(EpilogueKind of_kind, const Problem& problem, const Operands& operands);
 
+  [[nodiscard]] std::int64_t outputs() const { return gated ? channels / 2 : channels; }
+
   friend bool operator==(const EpilogueRequest&, const EpilogueRequest&) = default;
 
   EpilogueKind kind = EpilogueKind::kOwn;
   bool reproducible = false;
+  /// The input's scales are applied apart, and `input_scale` is 1.
+  bool has_row_scales = false;
+  bool gated = false;
   Activation activation{};
+  /// Of sums, which with a gate are twice as many as the outputs.
   std::int64_t channels = 0;
   float input_scale = 1;
   /// What is still to be taken off each input code.

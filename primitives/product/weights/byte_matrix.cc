@@ -31,4 +31,18 @@ void copy_dense(const ByteMatrix& source, std::int64_t rows, std::int64_t column
   }
 }
 
+void sum_columns(const ByteMatrix& weights, std::uint8_t flip, std::int64_t depth,
+                 std::int64_t first, std::int64_t end, std::int32_t* __restrict sums) {
+  const auto value = [flip](std::uint8_t byte) { return static_cast<std::int8_t>(byte ^ flip); };
+  std::fill(sums + first, sums + end, 0);
+  for (std::int64_t k = 0; k < depth && weights.column_step == 1; ++k) {
+    const std::uint8_t* row = weights.from(k, 0).data;
+    for (std::int64_t i = first; i < end; ++i) sums[i] += value(row[i]);
+  }
+  for (std::int64_t i = first; i < end && weights.column_step != 1; ++i) {
+    const std::uint8_t* column = weights.from(0, i).data;
+    for (std::int64_t k = 0; k < depth; ++k) sums[i] += value(column[k]);
+  }
+}
+
 }  // namespace qfuse::detail

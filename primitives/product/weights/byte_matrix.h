@@ -24,4 +24,8 @@ inline constexpr std::uint8_t kSignBit = 0x80;
 /// Writes `rows` dense rows of `columns` bytes.
 void copy_dense(const ByteMatrix& source, std::int64_t rows, std::int64_t columns, void* dense);
 
+/// Adds up the columns from `first` to `end` as int8, each byte after an exclusive or with `flip`.
+void sum_columns(const ByteMatrix& weights, std::uint8_t flip, std::int64_t depth,
+                 std::int64_t first, std::int64_t end, std::int32_t* __restrict sums);
+
 }  // namespace qfuse::detail

@@ -62,6 +62,20 @@ WeightStudy study_weights(const std::int8_t* plain, std::int64_t taps, std::int6
   return {facts, std::move(sums)};
 }
 
+std::int64_t largest_sum_around(const std::int8_t* plain, std::int64_t depth,
+                                std::span<const std::int32_t> zero_points) {
+  // With at most 2^24 rows, no total passes 2^32.
+  const std::size_t columns = zero_points.size();
+  std::vector<std::uint32_t> totals(2 * columns);
+  for (std::int64_t row = 0; row < depth; ++row, plain += columns) {
+    for (std::size_t i = 0; i < columns; ++i) {
+      totals[i] += std::max(plain[i] - zero_points[i], 0);
+      totals[columns + i] += std::max(zero_points[i] - plain[i], 0);
+    }
+  }
+  return kLargestCode * std::ranges::max(totals);
+}
+
 std::uint8_t exact_input_bits(std::int64_t largest_sum) {
   constexpr std::int64_t kLargestExactFloat = 1 << 24;
   for (const std::uint8_t bits : {std::uint8_t{8}, std::uint8_t{4}}) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace qfuse::detail {
@@ -24,11 +25,17 @@ struct WeightStudy {
   WeightFacts facts;
   /// Per output channel the sum of its weights, and then kChunk zeros.
   std::vector<std::int32_t> column_sums;
+  /// See ChannelTerms::zero_points.
+  std::vector<std::int32_t> zero_points{};
 };
 
 /// `plain` is `[taps, channels, columns]`, where `channels` are those of one group.
 WeightStudy study_weights(const std::int8_t* plain, std::int64_t taps, std::int64_t channels,
                           std::int64_t columns);
+
+/// WeightFacts::largest_sum for weights `[depth, columns]` less a zero point for each column.
+std::int64_t largest_sum_around(const std::int8_t* plain, std::int64_t depth,
+                                std::span<const std::int32_t> zero_points);
 
 /// Problem::exact_input_bits for sums of up to this magnitude.
 std::uint8_t exact_input_bits(std::int64_t largest_sum);

@@ -7,14 +7,15 @@
 #include <utility>
 
 #include "lib/support/fail.h"
+#include "primitives/product/weights/block_source.h"
 #include "primitives/product/weights/byte_matrix.h"
 #include "qfuse/limits.h"
 
 namespace qfuse::detail {
 
-ChannelTerms check_channel_terms(const TensorArgument& weights, int channel_axis,
-                                 const std::optional<ConstTensorView>& bias) {
-  const std::int64_t channels = weights.shape[channel_axis];
+namespace {
+
+ChannelTerms check_channel_scales(const TensorArgument& weights, int channel_axis) {
   const std::optional<int> axis = check_quantization(weights, ScaleUse::kFactor, channel_axis);
   if (axis && *axis != channel_axis) {
     unsupported(weights.name, "is quantized along axis {}, expected {} (its output channels)",
@@ -22,24 +23,40 @@ ChannelTerms check_channel_terms(const TensorArgument& weights, int channel_axis
   }
   ChannelTerms terms{.scale = weights.quantization.scale, .scales = weights.quantization.scales};
   terms.largest_scale = terms.scales.empty() ? terms.scale : std::ranges::max(terms.scales);
-  if (!bias) return terms;
+  return terms;
+}
 
-  check_rank("bias", bias->shape, 1);
-  if (bias->shape[0] != channels) {
-    fail("bias", "has {} elements, expected {} (one per output channel)", bias->shape[0], channels);
+bool all_fit_int8(const std::int8_t* plain, std::int64_t depth,
+                  std::span<const std::int32_t> zero_points) {
+  for (std::int64_t row = 0; row < depth; ++row, plain += zero_points.size()) {
+    std::int32_t beyond = 0;
+    for (std::size_t i = 0; i < zero_points.size(); ++i)
+      beyond |= (plain[i] - zero_points[i] + 128) >> 8;
+    if (beyond != 0) return false;
   }
-  const auto count = static_cast<std::size_t>(
-      check_dense({"bias", *bias}, {DataType::kFloat32, DataType::kInt32}));
+  return true;
+}
+
+}  // namespace
+
+void check_bias(std::string_view name, const std::optional<ConstTensorView>& bias,
+                std::int64_t channels, ChannelTerms& terms) {
+  if (!bias) return;
+  check_rank(name, bias->shape, 1);
+  if (bias->shape[0] != channels) {
+    fail(name, "has {} elements, expected {} (one per output channel)", bias->shape[0], channels);
+  }
+  const auto count =
+      static_cast<std::size_t>(check_dense({name, *bias}, {DataType::kFloat32, DataType::kInt32}));
   if (bias->type == DataType::kInt32) {
     terms.code_bias = {static_cast<const std::int32_t*>(bias->data), count};
-    return terms;
+    return;
   }
   terms.real_bias = {static_cast<const float*>(bias->data), count};
   for (const float value : terms.real_bias) {
-    if (!std::isfinite(value)) fail("bias", "has the value {}, expected finite ones", value);
+    if (!std::isfinite(value)) fail(name, "has the value {}, expected finite ones", value);
     terms.largest_real_bias = std::max(terms.largest_real_bias, std::abs(value));
   }
-  return terms;
 }
 
 PlainWeights::PlainWeights(const TensorArgument& weights, int channel_axis,
@@ -61,25 +78,63 @@ PlainWeights::PlainWeights(const TensorArgument& weights, int channel_axis,
                 to_string(weights.shape), limits::kMaxChannels, limits::kMaxBufferBytes);
   }
   check_pointer(weights);
-  terms = check_channel_terms(weights, channel_axis, bias);
+  terms = check_channel_scales(weights, channel_axis);
+  check_bias("bias", bias, columns, terms);
   for (std::int64_t column = 0; column < columns; ++column) {
     if (const std::int32_t point = zero_point_at(weights.quantization, column); point != flip) {
-      unsupported(weights.name, "has the zero point {}, expected {} for constant {} weights", point,
-                  flip, to_string(weights.type));
+      zero_points.resize(columns);
+      zero_points[column] = point - flip;
     }
   }
   channels = depth / taps;
   data = Buffer(depth * columns);
 }
 
-WeightStudy PlainWeights::normalize_and_study() {
+PlainWeights::PlainWeights(const BlockPanels& layout, Buffer panels)
+    : terms{.largest_scale = 1},
+      channels(layout.depth),
+      columns(layout.columns),
+      blocks(layout.format),
+      data(std::move(panels)) {}
+
+void PlainWeights::normalize() {
   if (const std::uint8_t bit = std::exchange(flip, 0); bit != 0) {
     for (std::uint8_t& code : std::span(data.data<std::uint8_t>(), data.size())) code ^= bit;
   }
-  WeightStudy study = study_weights(data.data<std::int8_t>(), taps, channels, columns);
-  if (study.facts.largest_sum >= std::numeric_limits<std::int32_t>::max()) {
-    unsupported(name, "could give a sum of magnitude {}, the limit is that of int32",
-                study.facts.largest_sum);
+  // Every kernel takes weights without zero points, and some no others.
+  std::int8_t* plain = data.data<std::int8_t>();
+  if (zero_points.empty() || !all_fit_int8(plain, taps * channels, zero_points)) return;
+  for (std::int64_t row = 0; row < taps * channels; ++row) {
+    for (const std::int32_t point : zero_points) {
+      *plain = static_cast<std::int8_t>(*plain - point);
+      ++plain;
+    }
+  }
+  zero_points.clear();
+}
+
+void PlainWeights::cut_into_blocks() {
+  normalize();
+  blocks = {.bits = 8,
+            .log2_size = 5,
+            .zero_points = zero_points.empty() ? BlockNumber::kNone : BlockNumber::kByte};
+  data = to_blocks({blocks, channels, columns}, data.data<std::int8_t>(), zero_points);
+  zero_points.clear();
+}
+
+WeightStudy PlainWeights::normalize_and_study() {
+  if (blocks) return {};
+  normalize();
+  const std::int8_t* plain = data.data<std::int8_t>();
+  WeightStudy study = study_weights(plain, taps, channels, columns);
+  std::int64_t& largest = study.facts.largest_sum;
+  if (!zero_points.empty()) {
+    largest = std::max(largest, largest_sum_around(plain, taps * channels, zero_points));
+    study.zero_points = zero_points;
+    study.zero_points.resize(columns + kChunk);
+  }
+  if (largest >= std::numeric_limits<std::int32_t>::max()) {
+    unsupported(name, "could give a sum of magnitude {}, the limit is that of int32", largest);
   }
   return study;
 }
@@ -89,11 +144,13 @@ OwnedTerms::OwnedTerms(const ChannelTerms& borrowed, WeightStudy study)
       real_bias_(borrowed.real_bias.begin(), borrowed.real_bias.end()),
       code_bias_(borrowed.code_bias.begin(), borrowed.code_bias.end()),
       column_sums_(std::move(study.column_sums)),
+      zero_points_(std::move(study.zero_points)),
       terms_(borrowed) {
   terms_.scales = scales_;
   terms_.real_bias = real_bias_;
   terms_.code_bias = code_bias_;
   terms_.column_sums = column_sums_;
+  terms_.zero_points = zero_points_;
   terms_.set_facts(study.facts);
 }
 

@@ -8,30 +8,44 @@
 #include "lib/support/buffer.h"
 #include "lib/tensor/checks.h"
 #include "primitives/product/epilogue/scaling.h"
+#include "primitives/product/weights/block_panels.h"
 #include "primitives/product/weights/facts.h"
 
 namespace qfuse::detail {
 
-/// Checks the parts of an op that have one value per output channel, and borrows them.
-ChannelTerms check_channel_terms(const TensorArgument& weights, int channel_axis,
-                                 const std::optional<ConstTensorView>& bias);
+/// Checks a bias, and has `terms` borrow it.
+void check_bias(std::string_view name, const std::optional<ConstTensorView>& bias,
+                std::int64_t channels, ChannelTerms& terms);
 
-/// Checked constant weights, copied into the one plain order `[taps, channels, columns]`.
+/// Checked constant weights, copied into the one plain order `[taps, channels, columns]`, or into
+/// BlockPanels.
 struct PlainWeights {
   /// Checks all but the shape's meaning, and makes room. The caller fills in `data`.
   PlainWeights(const TensorArgument& weights, int channel_axis, std::int64_t window_taps,
                const std::optional<ConstTensorView>& bias);
+  PlainWeights(const BlockPanels& layout, Buffer panels);
 
-  /// Once `data` is filled in: turns it into int8 values, and refuses sums that could overflow.
+  /// Once `data` is filled in: turns it into int8 values, and takes the zero points off if it can.
+  void normalize();
+  /// Normalizes a matrix, and puts it in blocks.
+  void cut_into_blocks();
+  /// Normalizes the weights, and refuses sums that could overflow.
   WeightStudy normalize_and_study();
 
   std::string_view name;
+  /// They borrow from the host, or from the two vectors below.
   ChannelTerms terms;
-  std::int64_t taps;
+  std::vector<float> own_scales;
+  std::vector<float> own_bias;
+  /// For each column, as those of int8 values. Empty if all are 0.
+  std::vector<std::int32_t> zero_points;
+  std::int64_t taps = 1;
   std::int64_t channels = 0;
   std::int64_t columns;
   /// What turns the bytes of `data` into int8 values.
-  std::uint8_t flip;
+  std::uint8_t flip = 0;
+  BlockFormat blocks;
+  bool gated = false;
   Buffer data;
 };
 
@@ -49,6 +63,7 @@ class OwnedTerms {
   std::vector<float> real_bias_;
   std::vector<std::int32_t> code_bias_;
   std::vector<std::int32_t> column_sums_;
+  std::vector<std::int32_t> zero_points_;
   ChannelTerms terms_;
 };
 

@@ -137,13 +137,14 @@ float cost(const Problem& p, const Cpu& cpu) {
   const bool many_outputs = p.group_out_channels() >= (p.channels == 1 ? kChunk : 4 * kChunk);
   const std::int64_t stride = std::max(p.x.stride, p.y.stride);
   if (many_outputs && (p.depth() > 64 || stride > 2)) return 1.9F;
-  if (!cpu.runs_dots) return 0.5F;
+  if (!cpu.runs_dots || p.weight_zero_points) return 0.5F;
   // With a stride, making the lines costs as much as VNNI saves.
   return stride == 1 && (p.groups > 1 || p.out_channels <= kChunk) ? 0.3F : 0.75F;
 }
 
 std::shared_ptr<Kernel> make(const ContextState& /*context*/, const Problem& p) {
-  const bool dots = highway_has_dot_products();
+  // Weights less a zero point need 16 bits.
+  const bool dots = highway_has_dot_products() && !p.weight_zero_points;
   using Method = DepthwiseBlocking::Method;
   const DepthwiseBlocking blocking(p, dots ? Method::kByteLines : Method::kWordLines);
   return make_task_kernel(p, blocking, HWY_DYNAMIC_DISPATCH(depthwise_runner)(dots),
@@ -158,7 +159,8 @@ constinit const KernelRow kDepthwise{.name = "depthwise",
                                      .able = able,
                                      .exact = always_exact,
                                      .cost = cost,
-                                     .make = make};
+                                     .make = make,
+                                     .takes_weight_zero_points = true};
 
 }  // namespace qfuse::detail
 #endif

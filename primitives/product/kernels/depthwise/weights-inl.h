@@ -35,7 +35,10 @@ HWY_INLINE void spread_weights(const DepthwiseBlocking& b, const KernelCall& cal
   const std::int64_t pairs = divide_up(b.x.window, 2);
   const auto* packed =
       reinterpret_cast<const std::int8_t*>(call.weights.packed) + channel * rows * pairs * 2;
-  for (; channels > 0; channels -= kChunk, weights += kEntry) {
+  const std::int32_t* all_points = call.corrections.weight_zero_points;
+  for (; channels > 0; channels -= kChunk, channel += kChunk, weights += kEntry) {
+    [[maybe_unused]] const std::int32_t* weight_points =
+        all_points != nullptr ? all_points + channel : nullptr;
     const std::int64_t pair_step = 2 * std::min(kChunk, channels);
     // For twins each row ends with a zero, which the next row's twin starts with.
     hn::Vec<decltype(bits)> before[kVectors];
@@ -61,6 +64,12 @@ HWY_INLINE void spread_weights(const DepthwiseBlocking& b, const KernelCall& cal
           if constexpr (kDots) {
             if (pair + 1 < pairs) taps = hn::Or(taps, hn::ShiftLeft<16>(load(pair + 1)));
             term.add_dot<kDots>(zero_points, hn::BitCast(kPairs, taps));
+          } else if (weight_points != nullptr) {
+            // The second tap of a last pair may lie beyond the window, and must stay 0.
+            auto both = hn::And(hn::BitCast(bits, hn::LoadU(kSums, weight_points + v * kLanes)),
+                                hn::Set(bits, 0xFFFF));
+            if (2 * pair + 1 < b.x.window) both = hn::Or(both, hn::ShiftLeft<16>(both));
+            taps = hn::BitCast(bits, hn::Sub(hn::BitCast(kPairs, taps), hn::BitCast(kPairs, both)));
           }
           hn::Store(hn::BitCast(kPairs, taps), kPairs, weights + 2 * v * kLanes);
           if (!twins) return;

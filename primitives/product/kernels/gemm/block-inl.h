@@ -53,8 +53,15 @@ class GemmTask {
   /// For `rows` rows of the block from `row` on, and columns of its group.
   void finish_sums(std::int64_t row, std::int64_t rows, std::int64_t column,
                    std::int64_t columns) const {
-    finish(call_.epilogue, {blocking_.sums.in(scratch_), blocking_.pass_columns, output_row_ + row,
-                            rows, group_ * columns_ + column, columns});
+    const RawSums raw{blocking_.sums.in(scratch_),
+                      blocking_.pass_columns,
+                      output_row_ + row,
+                      rows,
+                      group_ * columns_ + column,
+                      columns,
+                      blocking_.input_totals.in(scratch_) + row};
+    if (call_.corrections.are_due()) correct(call_.corrections, raw);
+    finish(call_.epilogue, {raw.sums, raw.stride, raw.row, rows, raw.column, columns});
   }
 
   const Problem& problem_;

@@ -46,6 +46,7 @@ GemmBlocking::GemmBlocking(const Problem& problem, Method of_method)
   inputs = scratch.add<std::int16_t>(
       round_up(block_rows, method == Method::kColumns ? kRowStep : 1) * input_stride);
   row_terms = scratch.add<std::int32_t>(block_rows);
+  if (problem.weight_zero_points) input_totals = scratch.add<std::int32_t>(block_rows);
   if (problem.kind == ProductKind::kOneCallMatMul) {
     packed_weights = scratch.add<std::int8_t>(
         method == Method::kColumns ? kRowStep * input_stride

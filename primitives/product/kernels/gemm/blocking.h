@@ -47,6 +47,7 @@ struct GemmBlocking {
   ScratchPart<std::uint8_t> turned_rows;
   ScratchPart<std::int16_t> inputs;
   ScratchPart<std::int32_t> row_terms;
+  ScratchPart<std::int32_t> input_totals;
   ScratchPart<std::int8_t> packed_weights;
   ScratchPart<std::int16_t> weights;
   ScratchPart<std::int32_t> column_terms;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <memory>
-#include <numeric>
 
 #include "lib/support/cpu.h"
 #include "lib/support/simd.h"
@@ -43,17 +42,22 @@ class ByteTask : public GemmTask<ByteTask<kDots>> {
       codes_ = this->template gather<std::uint8_t>(input, first_row);
       code_stride_ = blocking_.input_stride;
     }
-    for (std::int64_t row = 0; row < rows_ && call_.weights.zero_point != 0; ++row) {
-      const std::uint8_t* codes = codes_ + row * code_stride_;
-      const std::int64_t total = std::accumulate(codes, codes + problem_.channels, 0);
-      blocking_.row_terms.in(scratch_)[row] = static_cast<std::int32_t>(
-          (problem_.channels * input.zero_point - total) * call_.weights.zero_point);
+    const std::int32_t zero_point = call_.weights.zero_point;
+    if (zero_point == 0 && !problem_.weight_zero_points) return;
+    const std::int64_t depth = problem_.depth();
+    for (std::int64_t row = 0; row < rows_; ++row) {
+      const std::int64_t total =
+          add_up_codes(codes_ + row * code_stride_, depth, 0) - depth * input.zero_point;
+      blocking_.row_terms.in(scratch_)[row] = static_cast<std::int32_t>(-total * zero_point);
+      if (!problem_.weight_zero_points) continue;
+      blocking_.input_totals.in(scratch_)[row] = static_cast<std::int32_t>(total);
     }
   }
 
   void run_columns(std::int64_t column, std::int64_t columns) const {
     // Only a last, ragged panel has to go through memory.
-    const std::int64_t whole = ByteFinisher::takes(call_.epilogue) ? columns / kChunk * kChunk : 0;
+    const bool fuses = ByteFinisher::takes(call_.epilogue) && !call_.corrections.are_due();
+    const std::int64_t whole = fuses ? columns / kChunk * kChunk : 0;
     if (whole > 0) run_panels(column, whole, true);
     if (whole < columns) run_panels(column + whole, columns - whole, false);
   }
@@ -186,7 +190,8 @@ constinit const KernelRow kGemmBytes{.name = "gemm-bytes",
                                      .able = able,
                                      .exact = always_exact,
                                      .cost = cost,
-                                     .make = make};
+                                     .make = make,
+                                     .takes_weight_zero_points = true};
 
 }  // namespace qfuse::detail
 #endif

@@ -172,7 +172,7 @@ class ColumnLayout final : public WeightLayout {
 };
 
 bool able(const Problem& p, const Cpu& /*cpu*/) {
-  return p.kind != ProductKind::kOneCallMatMul || p.transposed_weights;
+  return p.kind == ProductKind::kOneCallMatMul ? p.transposed_weights : !p.gated;
 }
 
 float cost(const Problem& p, const Cpu& /*cpu*/) {

@@ -38,6 +38,10 @@ class WordTask : public GemmTask<WordTask> {
       row_terms_[row] =
           row_term(inputs + row * blocking_.input_stride, blocking_.depth, inner_sums, zero_point);
     }
+    for (std::int64_t row = 0; row < rows_ && problem_.weight_zero_points; ++row) {
+      blocking_.input_totals.in(scratch_)[row] =
+          row_term(inputs + row * blocking_.input_stride, blocking_.depth, false, 1);
+    }
   }
 
   void run_columns(std::int64_t column, std::int64_t columns) const {
@@ -179,10 +183,14 @@ std::shared_ptr<Kernel> make(const ContextState& /*context*/, const Problem& p) 
 
 template <Method kMethod>
 constexpr KernelRow row_of(std::string_view name) noexcept {
-  return {name,         KernelRow::Backend::kHighway,
-          "panels",     [](const Problem& /*problem*/, const Cpu& /*cpu*/) { return true; },
-          always_exact, cost<kMethod>,
-          make<kMethod>};
+  return {.name = name,
+          .backend = KernelRow::Backend::kHighway,
+          .layout = "panels",
+          .able = [](const Problem& /*problem*/, const Cpu& /*cpu*/) { return true; },
+          .exact = always_exact,
+          .cost = cost<kMethod>,
+          .make = make<kMethod>,
+          .takes_weight_zero_points = true};
 }
 
 }  // namespace

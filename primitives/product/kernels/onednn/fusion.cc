@@ -13,7 +13,7 @@ using Tag = dnnl::memory::format_tag;
 using Type = dnnl::memory::data_type;
 
 bool can_fuse_residual(const Problem& p) {
-  if (p.residual_stride != p.out_channels) return false;
+  if (p.residual_stride != p.out_channels || is_half(p.residual_type)) return false;
   // oneDNN's activations and conversions each have a way of their own with NaN and infinity.
   if (is_real(p.residual_type) &&
       (is_code(p.output_type) || p.activation() != Activation::none())) {
@@ -38,6 +38,14 @@ const char* append_activation(const Problem& p, dnnl::post_ops& post_ops) {
     post_ops.append_eltwise(Algorithm::eltwise_hardswish, 1.F / 6, 0.5F);
     return "hard swish";
   }
+  if (activation.kind == Activation::Kind::kSilu) {
+    post_ops.append_eltwise(Algorithm::eltwise_swish, 1, 0);
+    return "silu";
+  }
+  if (activation.kind == Activation::Kind::kGeluTanh) {
+    post_ops.append_eltwise(Algorithm::eltwise_gelu_tanh, 0, 0);
+    return "gelu with tanh";
+  }
   if (activation != Activation::relu()) {
     post_ops.append_eltwise(Algorithm::eltwise_clip, activation.low, activation.high);
     return "clip";
@@ -50,6 +58,8 @@ const char* append_activation(const Problem& p, dnnl::post_ops& post_ops) {
 }  // namespace
 
 bool can_fuse(const Problem& p) {
+  // With these, oneDNN has no fast kernel on some CPUs, or sums in float32.
+  if (p.has_row_scales() || p.weight_zero_points || p.gated || is_half(p.output_type)) return false;
   // oneDNN adds a bias in float32, and rounds as each kernel sees fit. The rest it cannot express.
   return !is_wide_code(p.output_type) && !p.cancels && !p.reproducible &&
          p.kind != ProductKind::kOneCallMatMul && !p.per_channel_output &&

@@ -32,18 +32,24 @@ std::string route_name(const Statement& s) {
   return name;
 }
 
-void sum_columns(const ByteMatrix& weights, std::uint8_t flip, std::int64_t depth,
-                 std::int64_t first, std::int64_t end, std::int32_t* __restrict sums) {
-  const auto value = [flip](std::uint8_t byte) { return static_cast<std::int8_t>(byte ^ flip); };
-  std::fill(sums + first, sums + end, 0);
-  for (std::int64_t k = 0; k < depth && weights.column_step == 1; ++k) {
-    const std::uint8_t* row = weights.from(k, 0).data;
-    for (std::int64_t i = first; i < end; ++i) sums[i] += value(row[i]);
+// What the inputs of one output pixel and group add up to, each less the call's zero point.
+std::int64_t total_of_window(const Problem& p, const KernelCall& call, std::int64_t pixel,
+                             std::int64_t group) {
+  const std::int64_t top = pixel / p.x.output % p.y.output * p.y.stride - p.y.before;
+  const std::int64_t left = pixel % p.x.output * p.x.stride - p.x.before;
+  const std::int64_t image = pixel / p.x.output / p.y.output;
+  const std::int64_t channels = p.group_channels();
+  std::int64_t total = 0;
+  for (std::int64_t y = top; y < std::min(top + p.y.span(), p.y.input); y += p.y.dilation) {
+    for (std::int64_t x = left; x < std::min(left + p.x.span(), p.x.input); x += p.x.dilation) {
+      if (y < 0 || x < 0) continue;
+      const std::int64_t tap = (image * p.y.input + y) * p.x.input + x;
+      total += add_up_codes(call.input + tap * p.channels + group * channels, channels,
+                            call.input_flip) -
+               channels * call.input_zero_point;
+    }
   }
-  for (std::int64_t i = first; i < end && weights.column_step != 1; ++i) {
-    const std::uint8_t* column = weights.from(0, i).data;
-    for (std::int64_t k = 0; k < depth; ++k) sums[i] += value(column[k]);
-  }
+  return total;
 }
 
 /// One band of one call, and the threads and the memory that it has.
@@ -291,14 +297,14 @@ class DnnlKernel final : public Kernel {
             work(i * kStripRows, std::min(kStripRows, run.band.pixels - i * kStripRows));
           });
     };
-    const auto correct = [&](std::int64_t row, std::int64_t rows) {
+    const auto correct_rows = [&](std::int64_t row, std::int64_t rows) {
       correct_strip(run, row, rows, sums + row * stride);
     };
     // finish() reads a little beyond a ragged row, where another thread must not be writing.
     const bool corrects_first = run.tasks > 1 && columns % kChunk != 0;
-    if (corrects_first) for_each_strip(run.tasks, correct);
+    if (corrects_first) for_each_strip(run.tasks, correct_rows);
     for_each_strip(run.tasks, [&](std::int64_t row, std::int64_t rows) {
-      if (!corrects_first) correct(row, rows);
+      if (!corrects_first) correct_rows(row, rows);
       finish(run.call.epilogue,
              {sums + row * stride, columns, run.band.first_pixel + row, rows, 0, columns});
     });
@@ -317,17 +323,35 @@ class DnnlKernel final : public Kernel {
                      columns * sizeof(*sums));
       }
     }
-    std::array<std::int32_t, kStripRows> row_terms{};
-    for (std::int64_t row = 0; row < rows && call.weights.zero_point != 0; ++row) {
-      const std::uint8_t* codes = run.input.data + (first_row + row) * run.input.pixel_stride;
-      std::int32_t total = 0;
-      for (std::int64_t k = 0; k < problem.channels; ++k) total += codes[k] ^ call.input_flip;
-      row_terms[row] = static_cast<std::int32_t>(
-          (total - problem.channels * call.input_zero_point) * call.weights.zero_point);
+    std::array<std::int32_t, kStripRows> terms{};
+    const std::int32_t shared_point = call.weights.zero_point;
+    for (std::int64_t row = 0; row < rows && shared_point != 0; ++row) {
+      terms[row] = static_cast<std::int32_t>(total_of(run, first_row + row, 0) * shared_point);
     }
-    if (call.input_zero_point == 0 && call.weights.zero_point == 0) return;
-    subtract_zero_points(sums, rows, problem.out_channels, call.input_zero_point, run.column_sums,
-                         call.weights.zero_point != 0 ? row_terms.data() : nullptr);
+    if (call.input_zero_point != 0 || shared_point != 0) {
+      subtract_zero_points(sums, rows, problem.out_channels, call.input_zero_point, run.column_sums,
+                           shared_point != 0 ? terms.data() : nullptr);
+    }
+    const std::int64_t columns = problem.group_out_channels();
+    for (std::int64_t group = 0; group < problem.groups && call.corrections.are_due(); ++group) {
+      for (std::int64_t row = 0; row < rows && problem.weight_zero_points; ++row) {
+        terms[row] = static_cast<std::int32_t>(total_of(run, first_row + row, group));
+      }
+      correct(call.corrections,
+              {sums + group * columns, problem.out_channels, run.band.first_pixel + first_row, rows,
+               group * columns, columns, terms.data()});
+    }
+  }
+
+  // What the inputs of a row of the band add up to, each less the call's zero point.
+  [[nodiscard]] std::int64_t total_of(const BandRun& run, std::int64_t row,
+                                      std::int64_t group) const {
+    const KernelCall& call = run.call;
+    if (!run.input.is_matrix)
+      return total_of_window(problem, call, run.band.first_pixel + row, group);
+    return add_up_codes(run.input.data + row * run.input.pixel_stride, problem.channels,
+                        call.input_flip) -
+           problem.channels * call.input_zero_point;
   }
 
   const Executor serial_ = Executor::serial();

@@ -51,6 +51,8 @@ float cost_with_dot_products(const Problem& p, bool amx) {
 float convolution_cost(const Problem& p, const Cpu& cpu) {
   const bool amx = cpu.dot_products == DotProducts::kAmx;
   if (!cpu.is_x86 || largest_extent(p) > 128) return 20;
+  // Adding up the input of each group for its zero points takes longer than the products.
+  if (p.weight_zero_points && p.group_channels() < 16 && !p.is_flat()) return 20;
   if (p.kind == ProductKind::kOneCallMatMul) {
     // Only many rows on AMX repay staging and packing the weights.
     return amx && p.x.input >= 256 ? 0.5F : 5;
@@ -98,7 +100,8 @@ constinit const KernelRow kOneDnnMatMul{.name = "onednn-matmul",
                                         .able = matmul_is_able,
                                         .exact = always_exact,
                                         .cost = matmul_cost,
-                                        .make = make<DnnlOp::kMatMul>};
+                                        .make = make<DnnlOp::kMatMul>,
+                                        .takes_weight_zero_points = true};
 
 constinit const KernelRow kOneDnnConvolution{.name = "onednn-convolution",
                                              .backend = KernelRow::Backend::kOneDnn,
@@ -106,6 +109,7 @@ constinit const KernelRow kOneDnnConvolution{.name = "onednn-convolution",
                                              .able = fits,
                                              .exact = always_exact,
                                              .cost = convolution_cost,
-                                             .make = make<DnnlOp::kConvolution>};
+                                             .make = make<DnnlOp::kConvolution>,
+                                             .takes_weight_zero_points = true};
 
 }  // namespace qfuse::detail

@@ -1,0 +1,138 @@
+#include "primitives/matmul/matmul_weights.h"
+
+#include <algorithm>
+#include <array>
+
+#include "lib/support/fail.h"
+#include "primitives/matmul/matmul_shapes.h"
+#include "primitives/product/weights/block_source.h"
+#include "primitives/quantize/rows.h"
+
+namespace qfuse::detail {
+namespace {
+
+PlainWeights copy_matrix(const Names& names, const ConstTensorView& weights, bool transposed,
+                         const std::optional<ConstTensorView>& bias) {
+  const Matrices matrix{weights.shape, transposed};
+  if (weights.shape.rank() > 2) {
+    unsupported(names.weights, "has shape {}, expected rank 2 for constant weights",
+                to_string(weights.shape));
+  }
+  check_matmul_weights(names, matrix);
+  check_row_stride(names.weights, weights.shape, weights.row_stride);
+  PlainWeights plain({names.weights, weights}, matrix.column_axis(), 1, bias);
+  copy_dense(matrix.at(weights, 0), plain.channels, plain.columns, plain.data.data());
+  return plain;
+}
+
+// Only the kernels for blocks keep the sums of the input's blocks apart.
+PlainWeights in_blocks_if_needed(PlainWeights plain, const MatMulOptions& options) {
+  if (options.input_granularity == Granularity::kPerBlock) plain.cut_into_blocks();
+  return plain;
+}
+
+/// `value_of(side, i)` for each i below `count`, with side 0 before side 1.
+template <typename ValueOf>
+auto interleave(std::int64_t count, const ValueOf& value_of) {
+  std::vector<decltype(value_of(0, 0))> values(2 * count);
+  for (std::int64_t i = 0; i < 2 * count; ++i) values[i] = value_of(i % 2, i / 2);
+  return values;
+}
+
+void add_gate_and_biases(const MatMulOptions& options, PlainWeights& plain) {
+  std::array<ChannelTerms, 2> sides{};
+  const std::array names{"gate_bias", "bias"};
+  for (const int side : {0, 1}) {
+    check_bias(names.at(side), side == 0 ? options.gate_bias : options.bias, plain.columns / 2,
+               sides.at(side));
+    if (!sides.at(side).code_bias.empty())
+      unsupported(names.at(side), "is int32, expected float32 with a gate");
+  }
+  plain.gated = true;
+  plain.own_bias = interleave(plain.columns / 2, [&](std::int64_t side, std::int64_t i) {
+    return sides.at(side).real_bias.empty() ? 0.F : sides.at(side).real_bias[i];
+  });
+  plain.terms.real_bias = plain.own_bias;
+  plain.terms.largest_real_bias = std::max(sides[0].largest_real_bias, sides[1].largest_real_bias);
+}
+
+}  // namespace
+
+void check_options(const MatMulOptions& options, bool is_gated) {
+  if (options.input_granularity) check_granularity("input_granularity", *options.input_granularity);
+  if (options.gate_bias && !is_gated) fail("gate_bias", "is given, expected it only with a gate");
+}
+
+PlainWeights copy_weights(const Names& names, const ConstTensorView& weights,
+                          const MatMulOptions& options) {
+  check_options(options);
+  return in_blocks_if_needed(copy_matrix(names, weights, options.transpose_weights, options.bias),
+                             options);
+}
+
+PlainWeights copy_weights(const BlockWeights& weights, const MatMulOptions& options) {
+  check_options(options);
+  const BlockSource source("weights", weights);
+  PlainWeights plain(source.panels(), make_room(source.panels()));
+  check_bias("bias", options.bias, plain.columns, plain.terms);
+  source.copy_to(source.panels(), 0, 1, plain.data.data());
+  return plain;
+}
+
+PlainWeights copy_gated_weights(const ConstTensorView& gate, const ConstTensorView& up,
+                                const MatMulOptions& options) {
+  check_options(options, true);
+  const auto copy = [&](std::string_view name, const ConstTensorView& matrix) {
+    PlainWeights side =
+        copy_matrix({.op = "matmul", .weights = name}, matrix, options.transpose_weights, {});
+    side.normalize();
+    return side;
+  };
+  check_shape("gate", gate.shape);
+  check_shape_is("up", up.shape, gate.shape);
+  const std::array sides{copy("gate", gate), copy("up", up)};
+  const std::int64_t columns = sides[0].columns;
+  PlainWeights plain({{}, sides[0].channels, 2 * columns}, Buffer(2 * sides[0].data.size()));
+  plain.name = "gate";
+  std::byte* __restrict both = plain.data.data();
+  const std::byte* gates = sides[0].data.data();
+  const std::byte* ups = sides[1].data.data();
+  for (std::size_t i = 0, end = sides[0].data.size(); i < end; ++i) {
+    both[2 * i] = gates[i];
+    both[2 * i + 1] = ups[i];
+  }
+  plain.own_scales = interleave(columns, [&](std::int64_t side, std::int64_t i) {
+    return scale_at((side == 0 ? gate : up).quantization, i);
+  });
+  plain.terms.scales = plain.own_scales;
+  plain.terms.largest_scale = std::max(sides[0].terms.largest_scale, sides[1].terms.largest_scale);
+  plain.zero_points = interleave(columns, [&](std::int64_t side, std::int64_t i) {
+    return sides.at(side).zero_points.empty() ? 0 : sides.at(side).zero_points[i];
+  });
+  add_gate_and_biases(options, plain);
+  return in_blocks_if_needed(std::move(plain), options);
+}
+
+PlainWeights copy_gated_weights(const BlockWeights& gate, const BlockWeights& up,
+                                const MatMulOptions& options) {
+  check_options(options, true);
+  const BlockSource gates("gate", gate);
+  const BlockSource ups("up", up);
+  if (up.depth != gate.depth || up.columns != gate.columns) {
+    fail("up", "has the depth {} and {} columns, expected the gate's {} and {}", up.depth,
+         up.columns, gate.depth, gate.columns);
+  }
+  if (ups.panels().format != gates.panels().format) {
+    unsupported("up",
+                "differs from the gate in its bits, its block size, or the types of its scales and "
+                "zero points");
+  }
+  const BlockPanels layout{gates.panels().format, gate.depth, 2 * gate.columns};
+  PlainWeights plain(layout, make_room(layout));
+  add_gate_and_biases(options, plain);
+  gates.copy_to(layout, 0, 2, plain.data.data());
+  ups.copy_to(layout, 1, 2, plain.data.data());
+  return plain;
+}
+
+}  // namespace qfuse::detail

@@ -1,0 +1,113 @@
+#include "primitives/matmul/matrix_by_matrix.h"
+
+#include <algorithm>
+
+namespace qfuse::detail {
+namespace {
+
+Problem one_matrix_of(Problem problem, int tasks) {
+  problem.batch = std::min<std::int64_t>(problem.batch, 1);
+  if (tasks > 1) problem.threads = 1;
+  return problem;
+}
+
+// What of a batch's quantization applies to its matrix `index`.
+Quantization part_of(const TensorArgument& batch, int default_axis, std::int64_t index) {
+  const std::optional<int> axis = axis_of_vectors(batch, default_axis);
+  Quantization part = batch.quantization;
+  if (!axis) return part;
+  const int rank = batch.shape.rank();
+  const std::int64_t length = vector_length(part);
+  if (*axis < rank - 2) {
+    for (int inner = *axis + 1; inner < rank - 2; ++inner) index /= batch.shape[inner];
+    return {scale_at(part, index % length), zero_point_at(part, index % length)};
+  }
+  const std::int64_t count = batch.shape[*axis];
+  if (!part.scales.empty()) part.scales = part.scales.subspan(index * count % length, count);
+  if (!part.zero_points.empty())
+    part.zero_points = part.zero_points.subspan(index * count % length, count);
+  part.axis = *axis - rank;
+  return part;
+}
+
+template <typename Void>
+BasicTensorView<Void> matrix_of(const BasicTensorView<Void>& batch, std::int64_t index,
+                                int default_axis = -1) {
+  const int rank = batch.shape.rank();
+  const Shape shape{batch.shape[rank - 2], batch.shape[rank - 1]};
+  const Rows<Void> rows{batch.data, batch.type, std::max(batch.row_stride, shape[1])};
+  return {rows.from(index * shape[0]).data, batch.type, shape,
+          part_of({"", batch}, default_axis, index), batch.row_stride};
+}
+
+}  // namespace
+
+MatrixByMatrix::MatrixByMatrix(ContextState& context, const Problem& whole)
+    : context_(context),
+      whole_(whole),
+      tasks_(whole.batch >= useful_threads(whole) ? useful_threads(whole) : 1),
+      schedule_(context, one_matrix_of(whole, tasks_)) {
+  scratch_.add<std::byte>(static_cast<std::int64_t>(schedule_.scratch_bytes()));
+  zero_points_ = scratch_.add<std::int32_t>(whole.out_channels);
+  column_sums_ = scratch_.add<std::int32_t>(whole.out_channels);
+}
+
+void MatrixByMatrix::run(const Operands& operands, const ConstTensorView& weights,
+                         const ChannelTerms& terms, std::span<std::byte> workspace) const {
+  const bool borrows = workspace.size() < workspace_bytes();
+  const ScratchPool::Loan loan(context_.scratch, borrows ? tasks_ * scratch_.bytes() : 0);
+  std::byte* memory = borrows ? loan.data() : aligned_start(workspace);
+  const Executor serial = Executor::serial();
+  const Executor& executor = tasks_ > 1 ? serial : context_.executor;
+  const int column_axis = whole_.transposed_weights ? -2 : -1;
+  const Matrices outputs{operands.output.shape};
+  const auto run_item = [&](int task, std::int64_t index) {
+    const ConstTensorView matrix =
+        matrix_of(weights, broadcast_index({weights.shape}, outputs, index), column_axis);
+    std::byte* own = memory + task * scratch_.bytes();
+    // With one matrix of weights the whole batch is one tall matrix.
+    if (whole_.batch == 1) return run_matrix(executor, operands, matrix, terms, own);
+    std::optional<ConstTensorView> residual;
+    if (operands.residual) residual = matrix_of(*operands.residual, index);
+    run_matrix(executor,
+               {matrix_of(operands.input, broadcast_index({operands.input.shape}, outputs, index)),
+                matrix_of(operands.output, index), residual},
+               matrix, terms, own);
+  };
+  const std::int64_t count = operands.output.shape.elements() > 0 ? whole_.batch : 0;
+  context_.tracer.run([&] { context_.executor.for_each_that_may_throw(tasks_, count, run_item); },
+                      [&] { return describe_kernel(whole_, kernel(), workspace_bytes()); });
+}
+
+void MatrixByMatrix::run_matrix(const Executor& executor, const Operands& operands,
+                                const ConstTensorView& weights, ChannelTerms terms,
+                                std::byte* scratch) const {
+  const Quantization& given = weights.quantization;
+  const std::int64_t columns = whole_.out_channels;
+  const BatchItem matrix{0, Matrices{weights.shape, whole_.transposed_weights}.at(weights, 0)};
+  const auto item = [&](std::int64_t /*index*/) { return matrix; };
+  const FunctionRef<BatchItem(std::int64_t)> items = item;
+  WeightSource source{.items = &items,
+                      .flip = weights.type == DataType::kUInt8 ? kSignBit : std::uint8_t{0}};
+  terms.scale = given.scale;
+  terms.scales = given.scales;
+  if (whole_.weight_zero_points) {
+    std::int32_t* points = zero_points_.in(scratch);
+    for (std::int64_t i = 0; i < columns; ++i) points[i] = zero_point_at(given, i) - source.flip;
+    terms.zero_points = {points, static_cast<std::size_t>(columns)};
+  } else {
+    source.zero_point = zero_point_at(given, 0) - source.flip;
+  }
+  const bool has_row_zero_points =
+      whole_.has_real_input() || !operands.input.quantization.zero_points.empty();
+  if (has_row_zero_points && schedule_.problem.rows() > 1) {
+    std::int32_t* sums = column_sums_.in(scratch);
+    sum_columns(matrix.weights, source.flip, whole_.channels, 0, columns, sums);
+    for (std::int64_t i = 0; i < columns; ++i)
+      sums[i] -= static_cast<std::int32_t>(whole_.channels) * source.zero_point;
+    terms.column_sums = {sums, static_cast<std::size_t>(columns)};
+  }
+  run_pieces(executor, schedule_, {.terms = terms, .weights = source}, operands, scratch);
+}
+
+}  // namespace qfuse::detail
