@@ -53,6 +53,24 @@ TEST(ReleasedStructs, OfCxx) {
   EXPECT_THROW(qfuse::Context({.threads = -1}), qfuse::Error);
 }
 
+TEST(ReleasedStructs, OfMatMul) {
+  BeforePoison<qfuse::MatMulOptions> options;
+  const std::int32_t bias = 100;
+  options.value = {.bias = qfuse::view(&bias, {1}), .transpose_weights = true};
+  const qfuse::Context context;
+  const std::array<std::int8_t, 2> codes{3, -4};
+  const qfuse::ConstTensorView row = qfuse::view(codes.data(), {1, 2});
+  std::array<std::int32_t, 2> sums{};
+  const qfuse::TensorView first = qfuse::view(sums.data(), {1, 1});
+  qfuse::MatMul(context, row, options.value).run(row, first);
+  qfuse::matmul(context, row, row, qfuse::view(&sums[1], {1, 1}), options.value);
+  EXPECT_EQ(sums, (std::array{125, 125}));
+  EXPECT_EQ(qfuse::matmul_output_shape(row.shape, row.shape, options.value), first.shape);
+  EXPECT_GT(
+      qfuse::matmul_workspace_bytes(context, row.spec(), row.spec(), first.spec(), options.value),
+      0U);
+}
+
 TEST(ReleasedStructs, OfC) {
   BeforePoison<qfuse_context_options> options;
   options.value.struct_size = sizeof(options.value);

@@ -1,4 +1,4 @@
-add_library(qfuse_product_tester STATIC reference.cc tester.cc)
+add_library(qfuse_product_tester STATIC reference.cc scaled_operands.cc scaled_tester.cc tester.cc)
 target_link_libraries(qfuse_product_tester PUBLIC qfuse_test_support PRIVATE qfuse_warnings)
 
 # oneDNN's instruction set matters only to the routes that use it.
@@ -10,6 +10,8 @@ qfuse_add_test(product_test
                SOURCES cache_test.cc every_kernel_test.cc highway_route_test.cc own_kernels_test.cc
                        refusal_test.cc
                LIBRARIES qfuse_product_tester)
+qfuse_add_test(scaled_test SOURCES scaled_test.cc scaled_refusal_test.cc
+               LIBRARIES qfuse_product_tester EACH_ISA)
 
 add_executable(table_test table_test.cc $<TARGET_OBJECTS:qfuse>)
 target_include_directories(table_test PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)

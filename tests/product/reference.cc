@@ -16,6 +16,11 @@ std::vector<int> codes_of(const GuardedTensor& tensor) {
   return codes;
 }
 
+int zero_point_of(const GuardedTensor& weights, int64_t channel) {
+  const Quantization& q = weights.view.quantization;
+  return q.zero_points.empty() ? q.zero_point : q.zero_points[channel];
+}
+
 /// The weights' sizes and steps in the order height, width, input, output.
 struct Filter {
   Filter(const Shape& s, FilterLayout layout) {
@@ -63,11 +68,17 @@ double term_size(int64_t value, int64_t zero_point_share, int64_t shift_share) {
                              2 * std::abs(shift_share));
 }
 
+}  // namespace
+
 double activate(const Activation& activation, double x) {
   if (activation.kind == Activation::Kind::kGelu) {
     return x * std::erfc(-x / std::numbers::sqrt2) / 2;
   }
   if (activation.kind == Activation::Kind::kHardSwish) return x * std::clamp(x + 3, 0.0, 6.0) / 6;
+  if (activation.kind == Activation::Kind::kSilu) return x / (1 + std::exp(-x));
+  if (activation.kind == Activation::Kind::kGeluTanh) {
+    return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
+  }
   return std::clamp<double>(x, activation.low, activation.high);
 }
 
@@ -75,8 +86,6 @@ double to_code(double value, DataType type) {
   const double top = type == DataType::kUInt8 ? 255 : type == DataType::kInt8 ? 127 : 0x1p31 - 1;
   return std::clamp(std::nearbyint(value), type == DataType::kUInt8 ? 0 : -top - 1, top);
 }
-
-}  // namespace
 
 Shape convolution_shape(const Shape& input, const Shape& weights,
                         const ConvolutionOptions& options) {
@@ -103,6 +112,7 @@ std::vector<ExactSum> convolution_sums(const GuardedTensor& input, const Guarded
       const int64_t first_channel = out / (f.size[3] / options.groups) * f.size[2];
       int64_t sum = 0;
       int64_t weight_sum = 0;
+      const int weight_zero = zero_point_of(weights, out);
       for (int64_t i = 0; i < f.size[0]; ++i) {
         for (int64_t j = 0; j < f.size[1]; ++j) {
           const int64_t row = top + i * options.dilations.height;
@@ -111,8 +121,8 @@ std::vector<ExactSum> convolution_sums(const GuardedTensor& input, const Guarded
           const int64_t at = ((image * in[1] + row) * in[2] + column) * in[3] + first_channel;
           for (int64_t c = 0; c < f.size[2]; ++c) {
             const int weight = w[i * f.step[0] + j * f.step[1] + c * f.step[2] + out * f.step[3]];
-            if (inside) sum += (a[at + c] - zero_point) * weight;
-            weight_sum += weight;
+            if (inside) sum += (a[at + c] - zero_point) * (weight - weight_zero);
+            weight_sum += weight - weight_zero;
           }
         }
       }
@@ -132,7 +142,6 @@ std::vector<ExactSum> matmul_sums(const GuardedTensor& input, const GuardedTenso
   const std::vector<int> a = codes_of(input);
   const std::vector<int> b = codes_of(weights);
   const int a_zero = input.view.quantization.zero_point;
-  const int b_zero = weights.view.quantization.zero_point;
   const int a_shift = input.view.type == DataType::kInt8 ? 128 : 0;
   const int b_shift = weights.view.type == DataType::kUInt8 ? 128 : 0;
 
@@ -153,6 +162,7 @@ std::vector<ExactSum> matmul_sums(const GuardedTensor& input, const GuardedTenso
     const int64_t j = index % columns;
     const int* left = &a[start_in(in, index / columns / rows)];
     const int* right = &b[start_in(weights.view.shape, index / columns / rows)];
+    const int b_zero = zero_point_of(weights, j);
     int64_t sum = 0;
     int64_t row_sum = 0;
     int64_t column_sum = 0;
@@ -185,9 +195,8 @@ std::vector<Interval> finish_sums(const std::vector<ExactSum>& sums, const Finis
       terms += std::abs(bias);
     }
     if (f.residual) {
-      const Quantization q = f.residual->view.type == DataType::kFloat32
-                                 ? Quantization{}
-                                 : f.residual->view.quantization;
+      const Quantization q =
+          is_float(f.residual->view.type) ? Quantization{} : f.residual->view.quantization;
       real += (f.residual->at(index) - q.zero_point) * q.scale;
       terms += (std::abs(f.residual->at(index)) + std::abs(q.zero_point)) * q.scale;
     }
@@ -196,6 +205,11 @@ std::vector<Interval> finish_sums(const std::vector<ExactSum>& sums, const Finis
     double error = std::ldexp(terms * (clips ? 1 : 3) + std::abs(real), -21);
     if (f.output_type == DataType::kFloat32) {
       allowed.push_back({real - error, real + error});
+      continue;
+    }
+    if (is_float(f.output_type)) {
+      allowed.push_back(
+          {nearest(f.output_type, real - error), nearest(f.output_type, real + error)});
       continue;
     }
     double scale = step;

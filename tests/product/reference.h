@@ -26,6 +26,10 @@ struct Interval {
   double high = 0;
 };
 
+double activate(const Activation& activation, double x);
+/// Rounds and saturates.
+double to_code(double value, DataType type);
+
 Shape convolution_shape(const Shape& input, const Shape& weights,
                         const ConvolutionOptions& options);
 

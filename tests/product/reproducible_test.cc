@@ -4,11 +4,11 @@
 #include <gtest/gtest.h>
 
 #include <array>
-#include <bit>
 #include <string>
 
 #include "qfuse/tf.h"
 #include "tests/product/tester.h"
+#include "tests/support/hash.h"
 #include "tests/support/refusal.h"
 #include "tests/support/targets.h"
 
@@ -16,17 +16,6 @@ namespace qfuse::test {
 namespace {
 
 using enum DataType;
-
-/// FNV-1a, over the bits of elements.
-struct Hash {
-  void add(double value) {
-    state = (state ^ std::rotr(std::bit_cast<std::uint64_t>(value), 21)) * 0x100000001B3;
-  }
-  void add(const GuardedTensor& tensor) {
-    for (std::int64_t i = 0; i < tensor.size(); ++i) add(tensor.at(i));
-  }
-  std::uint64_t state = 0xCBF29CE484222325;
-};
 
 struct Pinned {
   Case layer;

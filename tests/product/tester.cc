@@ -205,7 +205,18 @@ Tester::Tester(const Case& of_case, std::uint64_t seed, Seeding seeding)
                                        random.integer(-37, 37)));
   }
   choose_quantization(weights, weight_scale);
-  if (spec.form != Form::kOneCallMatMul) weights.view.quantization.zero_point = 0;
+  const int middle = spec.weight_type == kUInt8 ? 128 : 0;
+  if (spec.form != Form::kOneCallMatMul && spec.weight_zero_points == WeightZeroPoints::kNone) {
+    weights.view.quantization.zero_point = middle;
+  }
+  for (int64_t c = 0; c < channels && spec.weight_zero_points == WeightZeroPoints::kPerChannel;
+       ++c) {
+    const int64_t point = spec.seven_bit_weights
+                              ? random.integer(-60, 60)
+                              : random.pick<int64_t>({-128, 127, random.integer(-128, 127)});
+    weight_zero_points_.push_back(static_cast<int>(point) + middle);
+  }
+  weights.view.quantization.zero_points = weight_zero_points_;
   for (int64_t c = 0; c < channels && spec.per_channel_weights; ++c) {
     weight_scales_.push_back(static_cast<float>(weight_scale * random.real(0.5, 2)));
   }
@@ -218,7 +229,7 @@ Tester::Tester(const Case& of_case, std::uint64_t seed, Seeding seeding)
   }
   if (spec.residual) {
     residual = make(*spec.residual, output_shape, spec.residual_gap);
-    *spec.residual == kFloat32 ? residual->fill(random, -2, 2) : residual->fill(random);
+    is_float(*spec.residual) ? residual->fill(random, -2, 2) : residual->fill(random);
     choose_quantization(*residual, 0.01);
   }
 

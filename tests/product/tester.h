@@ -16,6 +16,9 @@ namespace qfuse::test {
 
 enum class Form : std::uint8_t { kConvolution, kMatMul, kOneCallMatMul };
 
+/// Those of constant weights. Without any they are 0, or 128 for uint8.
+enum class WeightZeroPoints : std::uint8_t { kNone, kOne, kPerChannel };
+
 /// A convolution or matmul as its shapes and options. A seed gives it data and quantization.
 struct Case {
   Form form = Form::kConvolution;
@@ -34,6 +37,7 @@ struct Case {
   bool per_channel_weights = true;
   bool per_channel_output = false;
   bool residual_in_place = false;
+  WeightZeroPoints weight_zero_points = WeightZeroPoints::kNone;
 
   Size2D strides{};
   Size2D dilations{};
@@ -103,6 +107,7 @@ class Tester {
 
   std::uint64_t seed_;
   std::vector<float> weight_scales_;
+  std::vector<std::int32_t> weight_zero_points_;
   std::vector<float> output_scales_;
   std::vector<std::int32_t> output_zero_points_;
   std::vector<Interval> allowed_;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <new>
 
@@ -24,6 +25,42 @@ auto with_elements(const TensorView& view, const Visit& visit) {
   }
 }
 
+/// A binary format with so many bits of fraction, and this largest exponent.
+struct RealFormat {
+  explicit RealFormat(DataType type)
+      : fraction(type == DataType::kFloat32   ? 23
+                 : type == DataType::kFloat16 ? 10
+                                              : 7),
+        bias(type == DataType::kFloat16 ? 15 : 127) {}
+
+  [[nodiscard]] int exponent_of(double value) const {
+    return std::max(std::ilogb(value), 1 - bias);
+  }
+
+  [[nodiscard]] double decode(int bits) const {
+    const int exponent = (bits & 0x7FFF) >> fraction;
+    const int low = bits & ((1 << fraction) - 1);
+    double size = std::ldexp(exponent == 0 ? low : low + (1 << fraction),
+                             std::max(exponent, 1) - bias - fraction);
+    if (exponent == 2 * bias + 1) size = low == 0 ? HUGE_VAL : std::nan("");
+    return bits >= 0x8000 ? -size : size;
+  }
+
+  /// For a value that the format has.
+  [[nodiscard]] std::uint16_t encode(double value) const {
+    int bits = ((2 * bias + 1) << fraction) + (std::isnan(value) ? 1 : 0);
+    if (std::isfinite(value)) {
+      const int exponent = exponent_of(value);
+      bits = ((exponent + bias - 1) << fraction) +
+             static_cast<int>(std::ldexp(std::abs(value), fraction - exponent));
+    }
+    return static_cast<std::uint16_t>(bits + (std::signbit(value) ? 0x8000 : 0));
+  }
+
+  int fraction;
+  int bias;
+};
+
 bool all_fill(const void* data, std::size_t begin, std::size_t end) {
   const auto* bytes = static_cast<const unsigned char*>(data);
   return std::all_of(bytes + begin, bytes + end,
@@ -31,6 +68,14 @@ bool all_fill(const void* data, std::size_t begin, std::size_t end) {
 }
 
 }  // namespace
+
+double nearest(DataType type, double value) {
+  if (!std::isfinite(value)) return value;
+  const RealFormat format(type);
+  const int last_place = format.exponent_of(value) - format.fraction;
+  const double rounded = std::ldexp(std::nearbyint(std::ldexp(value, -last_place)), last_place);
+  return std::ilogb(rounded) > format.bias ? value * HUGE_VAL : rounded;
+}
 
 GuardedTensor::GuardedTensor(DataType type, const Shape& shape, std::int64_t row_stride, Edge edge)
     : view{.type = type, .shape = shape, .row_stride = row_stride},
@@ -55,10 +100,17 @@ std::int64_t GuardedTensor::offset(std::int64_t index) const {
 }
 
 double GuardedTensor::at(std::int64_t index) const {
+  if (size_of(view.type) == 2)
+    return RealFormat(view.type).decode(static_cast<std::uint16_t*>(view.data)[offset(index)]);
   return with_elements(view, [&](auto* data) { return static_cast<double>(data[offset(index)]); });
 }
 
 void GuardedTensor::set(std::int64_t index, double value) const {
+  if (size_of(view.type) == 2) {
+    static_cast<std::uint16_t*>(view.data)[offset(index)] =
+        RealFormat(view.type).encode(nearest(view.type, value));
+    return;
+  }
   with_elements(view, [&]<typename T>(T* data) { data[offset(index)] = static_cast<T>(value); });
 }
 
@@ -67,7 +119,7 @@ void GuardedTensor::fill(Random& random, double low, double high) const {
   for (std::int64_t i = 0; i < count; ++i) {
     if (random.one_in(8)) {
       set(i, random.one_in(2) ? low : high);
-    } else if (view.type == DataType::kFloat32) {
+    } else if (is_float(view.type)) {
       set(i, random.real(low, high));
     } else {
       set(i, static_cast<double>(

@@ -9,6 +9,11 @@
 
 namespace qfuse::test {
 
+inline bool is_float(DataType type) { return type >= DataType::kFloat32; }
+
+/// The value of a real type that is nearest to `value`, with ties to even.
+double nearest(DataType type, double value);
+
 /// A tensor between two pages that fault, so that a read or write past its end is a crash.
 /// It starts out filled with kFill. Copies share the memory.
 class GuardedTensor {

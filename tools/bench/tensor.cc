@@ -58,6 +58,9 @@ Tensor Tensor::random(DataType element_type, Shape dims, double low, double high
     case DataType::kFloat32:
       fill(tensor.values<float>(), low, high, state);
       break;
+    case DataType::kBFloat16:
+    case DataType::kFloat16:
+      throw std::logic_error("no benchmark has 16-bit floats");
   }
   return tensor;
 }

@@ -6,15 +6,13 @@ process, and they take turns. A time is a whole call of a graph, with TensorFlow
 """
 
 import argparse
-import multiprocessing
 import os
 import statistics
-from collections.abc import Callable
-from multiprocessing.connection import Connection
-from time import perf_counter, sleep
+from functools import partial
 from typing import Any
 
 import numpy as np
+from comparison.in_turns import Call, InTurns
 
 SIZES = {
     "QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize": ("112x32", "56x144", "28x192", "7x960"),
@@ -74,9 +72,7 @@ def add_node(tf: Any, op: str, size: list[int], has_plugin: bool) -> Any:
     return tf.nest.flatten(getattr(tf.raw_ops, op)(**arguments))[0]
 
 
-def make_call(
-    tf: Any, op: str, size: str, has_plugin: bool, threads: int
-) -> Callable[[], Any] | None:
+def make_call(tf: Any, op: str, size: str, has_plugin: bool, threads: int) -> Call | None:
     """None if TensorFlow gives no result."""
     graph = tf.Graph()
     with graph.as_default():
@@ -95,7 +91,7 @@ def make_call(
         return None
 
 
-def serve(connection: Connection, has_plugin: bool, onednn: int, threads: int) -> None:
+def prepare(has_plugin: bool, onednn: int, op: str, size: str, threads: int) -> Call | None:
     os.environ |= {"TF_ENABLE_ONEDNN_OPTS": str(onednn), "TF_CPP_MIN_LOG_LEVEL": "3"}
     import tensorflow as tf
 
@@ -103,16 +99,7 @@ def serve(connection: Connection, has_plugin: bool, onednn: int, threads: int) -
         import qfuse.tensorflow
 
         qfuse.tensorflow.enable()
-    case, call = None, None
-    while asked := connection.recv():
-        if asked != case:
-            case, call = asked, make_call(tf, asked[0], asked[1], has_plugin, threads)
-        times: list[float] = []
-        while call and (sum(times) < TURN_SECONDS or len(times) < 2):
-            start = perf_counter()
-            call()
-            times.append(perf_counter() - start)
-        connection.send(statistics.median(times[1:]) if times else float("inf"))
+    return make_call(tf, op, size, has_plugin, threads)
 
 
 def main() -> None:
@@ -120,34 +107,18 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=15)
     options = parser.parse_args()
-    processes = multiprocessing.get_context("spawn")
-    workers = []
-    for has_plugin, onednn in ((False, 0), (False, 1), (True, 0), (True, 1)):
-        ours, theirs = processes.Pipe()
-        arguments = (theirs, has_plugin, onednn, options.threads)
-        processes.Process(target=serve, args=arguments, daemon=True).start()
-        workers.append(ours)
-
-    def turn(worker: Connection, case: tuple[str, str]) -> float:
-        sleep(0.01)  # The last one's threads stop spinning.
-        worker.send(case)
-        return float(worker.recv())
-
+    settings = ((False, 0), (False, 1), (True, 0), (True, 1))
     print("| Op | Size | TensorFlow, oneDNN off | On | qfuse, oneDNN off | On | Speed-up |")
     print("|---" * 7 + "|")
-    for op, sizes in SIZES.items():
-        for size in sizes:
-            rounds = [
-                [turn(worker, (op, size)) for worker in workers] for _ in range(options.rounds)
-            ]
+    with InTurns(*(partial(prepare, *setting) for setting in settings)) as turns:
+        for op, size in ((op, size) for op, sizes in SIZES.items() for size in sizes):
+            rounds = turns.rounds((op, size, options.threads), options.rounds, TURN_SECONDS)
             medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
             cells = [f"{time * 1e6:,.0f}" if np.isfinite(time) else "no result" for time in medians]
             # The oneDNN setting that suits TensorFlow best counts for both.
             best = medians.index(min(medians[:2]))
             ratio = statistics.median(times[best] / times[2 + best] for times in rounds)
             print(f"| {op} | {size} | {' | '.join(cells)} | {ratio:,.2f} |", flush=True)
-    for worker in workers:
-        worker.send(None)
 
 
 if __name__ == "__main__":

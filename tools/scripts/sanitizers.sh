@@ -76,10 +76,10 @@ fuzz() {
   else
     rm -rf "$build_dir"/address/fuzz/*/corpus
   fi
-  ((${#names[@]})) || names=(op case trace log tuning)
+  ((${#names[@]})) || names=(op blocks case trace log tuning)
   for name in "${names[@]}"; do
     [[ -d $root/tests/fuzz/corpus/$name ]] ||
-      { say "there is no fuzzer $name, only op, case, trace, log and tuning" && exit 2; }
+      { say "there is no fuzzer $name, only op, blocks, case, trace, log and tuning" && exit 2; }
   done
   build_sanitized address "${names[@]/%/_fuzzer}"
   for name in "${names[@]}"; do

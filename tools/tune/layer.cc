@@ -53,7 +53,7 @@ class Fields {
 
   DataType type(std::string_view name) {
     using enum DataType;
-    for (const DataType type : {kUInt8, kInt8, kInt32, kFloat32}) {
+    for (const DataType type : {kUInt8, kInt8, kInt32, kFloat32, kBFloat16, kFloat16}) {
       if (text(name) == to_string(type)) return type;
     }
     require(false);
@@ -66,6 +66,8 @@ class Fields {
     if (name == "relu") return Activation::relu();
     if (name == "gelu") return Activation::gelu();
     if (name == "hard_swish") return Activation::hard_swish();
+    if (name == "silu") return Activation::silu();
+    if (name == "gelu_tanh") return Activation::gelu_tanh();
     Activation clip;
     const std::vector<std::string_view> bounds = split(name, ',');
     const auto read = [](std::string_view number, float& bound) {
@@ -129,13 +131,30 @@ void read_matmul(Fields& fields, Layer& layer) {
   layer.input.row_stride = fields.stride("src_stride");
   layer.output.row_stride = fields.stride("dst_stride");
   layer.size = static_cast<double>(batch * rows);
+  const std::string_view scales = fields.text("src_scales");
+  options.input_granularity = scales == "per_block" ? Granularity::kPerBlock
+                              : scales == "per_row" ? Granularity::kPerRow
+                                                    : Granularity::kPerTensor;
+  layer.gated = fields.has("gated");
+  // Blocks without scales are weights per channel, for input per block.
+  if (fields.text("block_scales", "none") == "none") {
+    layer.weight_zero_points = fields.text("block_zero_points", "none") != "none";
+    return;
+  }
+  BlockWeights& blocks = layer.blocks.emplace(BlockWeights{.depth = depth, .columns = columns});
+  blocks.bits = static_cast<int>(fields.size("weight_bits"));
+  blocks.block_size = static_cast<int>(fields.size("block"));
+  fields.require(blocks.bits <= 8 && blocks.block_size <= 256);
+  blocks.scales.type = fields.type("block_scales");
+  if (fields.text("block_zero_points") != "none")
+    blocks.zero_points = {.type = fields.type("block_zero_points")};
 }
 
 // Whatever may differ between the calls of one op is left out, since they share its weights.
 std::string identity_of(const Layer& layer, const Fields& fields) {
   std::string identity = std::to_string(static_cast<int>(layer.kind));
   for (const char* name : {"K", "C", "OC", "groups", "kernel", "strides", "dilations", "activation",
-                           "zero_points", "pairs", "bits"}) {
+                           "zero_points", "pairs", "bits", "weight_bits", "block", "gated"}) {
     identity.append(" ").append(fields.text(name));
   }
   if (layer.kind != Layer::Kind::kConvolution) identity.append(" ").append(fields.text("N"));
@@ -153,7 +172,7 @@ double elements(const Shape& shape, std::int64_t row_stride = 0) {
 double Layer::multiply_adds() const {
   const double columns = static_cast<double>(output.shape[output.shape.rank() - 1]);
   const double matrices = kind == Kind::kOneCallMatMul ? static_cast<double>(weights[0]) : 1;
-  return elements(output.shape) * elements(weights) / columns / matrices;
+  return elements(output.shape) * elements(weights) / columns / matrices * (gated ? 2 : 1);
 }
 
 double Layer::bytes() const {
@@ -186,6 +205,7 @@ std::optional<Layer> parse_layer(std::string_view key) {
   }
   layer.convolution.activation = layer.matmul.activation = fields.activation();
   layer.convolution.symmetric = layer.matmul.symmetric = fields.has("zero_points");
+  layer.weight_zero_points = layer.weight_zero_points || fields.has("weight_zero_points");
   layer.per_channel_output = fields.has("dst_scales");
   layer.safe_pairs = fields.text("pairs") == "safe";
   layer.few_unsafe_pairs = fields.text("pairs") == "mostly_safe";

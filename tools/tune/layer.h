@@ -33,6 +33,11 @@ struct Layer {
   ConvolutionOptions convolution;
   MatMulOptions matmul;
 
+  /// Its bits, block size and the types of its scales and zero points.
+  std::optional<BlockWeights> blocks;
+  bool gated = false;
+  bool weight_zero_points = false;
+
   bool safe_pairs = false;
   bool few_unsafe_pairs = false;
   bool large_sums = false;

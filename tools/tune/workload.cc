@@ -21,6 +21,20 @@ void fill(std::span<std::byte> bytes, std::minstd_rand& random) {
   for (std::byte& byte : bytes) byte = static_cast<std::byte>(random() >> 8);
 }
 
+bool is_real(DataType type) { return type >= DataType::kFloat32; }
+
+// Gives each element a random value with this exponent.
+void fill_reals(std::span<std::byte> bytes, DataType type, int exponent, std::minstd_rand& random) {
+  const int fraction = type == DataType::kFloat16 ? 10 : 7;
+  const int bias = type == DataType::kFloat16 ? 15 : 127;
+  for (std::size_t end = size_of(type); end <= bytes.size(); end += size_of(type)) {
+    // These are the upper bits of a float32 too.
+    const auto bits =
+        static_cast<std::uint16_t>((exponent + bias) << fraction | random() % (1U << fraction));
+    std::memcpy(&bytes[end - sizeof(bits)], &bits, sizeof(bits));
+  }
+}
+
 template <typename T>
 bool all_within(std::span<const std::byte> a, std::span<const std::byte> b, double absolute,
                 double relative) {
@@ -36,6 +50,19 @@ bool all_within(std::span<const std::byte> a, std::span<const std::byte> b, doub
   return true;
 }
 
+// Within one place, or both below 2^-4, where the rounding of a float32 sum may be more than that.
+bool halves_agree(std::span<const std::byte> a, std::span<const std::byte> b, DataType type) {
+  const int small = type == DataType::kFloat16 ? 0x2C00 : 0x3D80;
+  for (std::size_t at = 0; at < a.size(); at += 2) {
+    std::uint16_t x = 0;
+    std::uint16_t y = 0;
+    std::memcpy(&x, &a[at], sizeof(x));
+    std::memcpy(&y, &b[at], sizeof(y));
+    if (std::abs(x - y) > 1 && std::max(x & 0x7FFF, y & 0x7FFF) > small) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 Workload::Workload(const Layer& layer)
@@ -44,10 +71,11 @@ Workload::Workload(const Layer& layer)
       weights_(layer.weights.elements()),
       output_(memory_for(layer.output)) {
   std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed): repeatable runs
-  fill(input_, random);
+  is_real(layer.input.type) ? fill_reals(input_, layer.input.type, -1, random)
+                            : fill(input_, random);
   if (layer.residual) {
     residual_ = memory_for(*layer.residual);
-    if (layer.residual->type != DataType::kFloat32) fill(residual_, random);
+    if (!is_real(layer.residual->type)) fill(residual_, random);
   }
 
   // Bell-shaped, as trained weights are, and stretched where many pairs must be unsafe.
@@ -69,6 +97,32 @@ Workload::Workload(const Layer& layer)
   if (layer.large_bias)
     bias_[0] = layer.output.type == DataType::kFloat32 ? (1 << 16) + 1 : (1 << 20) + 1;
   if (layer.per_channel_output) output_scales_.assign(columns, kOutputScale);
+  if (layer_.blocks) make_blocks(*layer_.blocks, random);
+}
+
+void Workload::make_blocks(BlockWeights& blocks, std::minstd_rand& random) {
+  const std::int64_t count = (blocks.depth + blocks.block_size - 1) / blocks.block_size;
+  weights_.resize(blocks.columns * count * blocks.block_size * blocks.bits / 8);
+  blocks.data = {reinterpret_cast<const std::uint8_t*>(weights_.data()), weights_.size()};
+  const auto make = [&](ConstTensorView& tensor, std::vector<std::byte>& memory, int exponent) {
+    tensor.shape = {blocks.columns,
+                    tensor.type == DataType::kUInt8 ? (count * blocks.bits + 7) / 8 : count};
+    memory = memory_for(tensor.spec());
+    is_real(tensor.type) ? fill_reals(memory, tensor.type, exponent, random) : fill(memory, random);
+    tensor.data = memory.data();
+  };
+  make(blocks.scales, block_scales_, -blocks.bits - 6);
+  if (blocks.zero_points) make(*blocks.zero_points, block_zero_points_, blocks.bits - 2);
+}
+
+MatMul Workload::make_matmul(const Context& context, const ConstTensorView& weights) const {
+  const MatMulOptions& options = layer_.matmul;
+  if (const std::optional<BlockWeights>& blocks = layer_.blocks) {
+    return layer_.gated ? MatMul::gated(context, *blocks, *blocks, options)
+                        : MatMul(context, *blocks, options);
+  }
+  return layer_.gated ? MatMul::gated(context, weights, weights, options)
+                      : MatMul(context, weights, options);
 }
 
 Workload::Call Workload::prepare(const Context& context) {
@@ -82,19 +136,23 @@ Workload::Call Workload::prepare(const Context& context) {
   RunOptions run;
   if (layer_.residual) run.residual = view_of(*layer_.residual, residual_.data(), kInputScale);
   const PlanOptions planned{layer_.residual, layer_.per_channel_output};
-  const ConstTensorView weights = view(weights_.data(), layer_.weights, {.scales = scales_});
-  layer_.convolution.bias = layer_.matmul.bias = view(bias_.data(), {std::ssize(bias_)});
+  const ConstTensorView weights =
+      view(weights_.data(), layer_.weights,
+           {.zero_point = layer_.weight_zero_points ? 100 : 0, .scales = scales_});
+  if (!is_real(input.type) && !layer_.blocks && !layer_.gated &&
+      layer_.matmul.input_granularity != Granularity::kPerBlock) {
+    layer_.convolution.bias = layer_.matmul.bias = view(bias_.data(), {std::ssize(bias_)});
+  }
 
   if (layer_.kind == Layer::Kind::kOneCallMatMul) {
     const MatMulOptions options = layer_.matmul;
     return {matmul_kernel(context, layer_.input, weights.spec(), layer_.output, options, planned),
             [=] { matmul(context, input, weights, output, options, run); }};
   }
-  const Plan plan =
-      layer_.kind == Layer::Kind::kMatMul
-          ? MatMul(context, weights, layer_.matmul).plan(layer_.input, layer_.output, planned)
-          : Convolution(context, weights, layer_.convolution)
-                .plan(layer_.input, layer_.output, planned);
+  const Plan plan = layer_.kind == Layer::Kind::kMatMul
+                        ? make_matmul(context, weights).plan(layer_.input, layer_.output, planned)
+                        : Convolution(context, weights, layer_.convolution)
+                              .plan(layer_.input, layer_.output, planned);
   return {plan.kernel(), [=] { plan.run(input, output, run); }};
 }
 
@@ -112,6 +170,9 @@ bool Workload::agree(std::span<const std::byte> a, std::span<const std::byte> b)
       return all_within<std::int8_t>(a, b, 1, 0);
     case DataType::kInt32:
       return all_within<std::int32_t>(a, b, 0, 0);
+    case DataType::kBFloat16:
+    case DataType::kFloat16:
+      return halves_agree(a, b, layer_.output.type);
     case DataType::kFloat32:
       break;
   }

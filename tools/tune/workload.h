@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <random>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -31,9 +32,14 @@ class Workload {
   [[nodiscard]] bool agree(std::span<const std::byte> a, std::span<const std::byte> b) const;
 
  private:
+  void make_blocks(BlockWeights& blocks, std::minstd_rand& random);
+  [[nodiscard]] MatMul make_matmul(const Context& context, const ConstTensorView& weights) const;
+
   Layer layer_;
   std::vector<std::byte> input_;
   std::vector<std::int8_t> weights_;
+  std::vector<std::byte> block_scales_;
+  std::vector<std::byte> block_zero_points_;
   std::vector<float> scales_;
   std::vector<std::int32_t> bias_;
   std::vector<std::byte> residual_;

@@ -124,6 +124,8 @@ DataType to_type(std::string_view name, nb::handle value) {
 }
 
 nb::handle from_type(DataType type) {
+  // The module that defines it keeps it alive.
+  if (type == DataType::kBFloat16) return helper("bfloat16_type")();
   static const nb::handle types = helper("TYPES").release();
   return PyTuple_GET_ITEM(types.ptr(), static_cast<int>(type));
 }
@@ -143,14 +145,20 @@ Activation to_activation(nb::handle value) {
   constexpr std::string_view kName = "activation";
   if (value.is_none()) return Activation::none();
   if (nb::isinstance<nb::str>(value)) {
-    constexpr std::array kNamed{Activation::relu(), Activation::relu6(), Activation::gelu(),
-                                Activation::hard_swish()};
-    return kNamed[to_index(kName, value, {"relu", "relu6", "gelu", "hard_swish"})];
+    constexpr std::array kNamed{Activation::relu(), Activation::relu6(),
+                                Activation::gelu(), Activation::hard_swish(),
+                                Activation::silu(), Activation::gelu_tanh()};
+    return kNamed[to_index(kName, value,
+                           {"relu", "relu6", "gelu", "hard_swish", "silu", "gelu_tanh"})];
   }
   constexpr std::string_view kExpected = "a name, or the pair of bounds (low, high)";
   const nb::tuple bounds = to_tuple(kName, value, kExpected);
   if (bounds.size() != 2) refuse_type(kName, value, kExpected);
   return Activation::clip(to_real(kName, bounds[0]), to_real(kName, bounds[1]));
+}
+
+Granularity to_granularity(std::string_view name, nb::handle value) {
+  return static_cast<Granularity>(to_index(name, value, {"tensor", "row", "block"}));
 }
 
 Size2D to_size(std::string_view name, nb::handle value) {

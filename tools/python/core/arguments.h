@@ -46,6 +46,7 @@ Shape to_shape(std::string_view name, nb::handle value);
 nb::object from_shape(const Shape& shape);
 
 Activation to_activation(nb::handle value);
+Granularity to_granularity(std::string_view name, nb::handle value);
 Size2D to_size(std::string_view name, nb::handle value);
 Padding to_padding(nb::handle value);
 

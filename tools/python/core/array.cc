@@ -54,6 +54,7 @@ std::optional<DataType> type_of(const Py_buffer& buffer) {
   if (format == "B") return DataType::kUInt8;
   if (format == "b") return DataType::kInt8;
   if (format == "f") return DataType::kFloat32;
+  if (format == "e") return DataType::kFloat16;
   if ((format == "i" || format == "l") && buffer.itemsize == 4) return DataType::kInt32;
   return std::nullopt;
 }
@@ -63,6 +64,10 @@ std::optional<DataType> type_of(nb::dlpack::dtype type) {
   if (type == nb::dtype<std::int8_t>()) return DataType::kInt8;
   if (type == nb::dtype<float>()) return DataType::kFloat32;
   if (type == nb::dtype<std::int32_t>()) return DataType::kInt32;
+  if (type.bits != 16 || type.lanes != 1) return std::nullopt;
+  const auto code = static_cast<nb::dlpack::dtype_code>(type.code);
+  if (code == nb::dlpack::dtype_code::Float) return DataType::kFloat16;
+  if (code == nb::dlpack::dtype_code::Bfloat) return DataType::kBFloat16;
   return std::nullopt;
 }
 
@@ -138,14 +143,16 @@ void Array::read(std::string_view name, nb::handle array, Rows rows) {
   }
   copy_.resize(view.shape.elements() * size);
   const nb::gil_scoped_release released;
-  (size == 1 ? gather<1> : gather<4>)(static_cast<const std::byte*>(view.data),
-                                      {view.shape.begin(), view.shape.end()}, strides.data(),
-                                      copy_.data());
+  (size == 1   ? gather<1>
+   : size == 2 ? gather<2>
+               : gather<4>)(static_cast<const std::byte*>(view.data),
+                            {view.shape.begin(), view.shape.end()}, strides.data(), copy_.data());
   view.data = copy_.data();
 }
 
 Array::Strides Array::borrow(std::string_view name, nb::handle array, bool writes) {
-  constexpr std::string_view kExpected = "a CPU array of uint8, int8, int32 or float32";
+  constexpr std::string_view kExpected =
+      "a CPU array of uint8, int8, int32, float32, float16 or bfloat16";
   Strides strides;
   strides[0] = 0;
   // NumPy answers the buffer protocol several times as fast as DLPack.
@@ -162,6 +169,14 @@ Array::Strides Array::borrow(std::string_view name, nb::handle array, bool write
     return strides;
   }
   PyErr_Clear();
+  // NumPy lends ml_dtypes' bfloat16 through neither protocol.
+  if (PyObject_CheckBuffer(array.ptr()) != 0) {
+    if (const nb::object bits = helper("bfloat16_as_float16")(array); !bits.is_none()) {
+      strides = borrow(name, bits, writes);
+      view.type = DataType::kBFloat16;
+      return strides;
+    }
+  }
   if (nb::ndarray<> writable; writes && nb::try_cast(array, writable, false)) {
     tensor_ = nb::ndarray<nb::ro>(writable);
   } else if (!nb::try_cast(array, tensor_, false) || !tensor_.is_valid()) {

@@ -1,6 +1,7 @@
 // The ops without weights.
 
 #include <deque>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -44,14 +45,39 @@ nb::object run_requantize(handle context, handle input, handle input_quantizatio
              {{out, dtype, from.view.type, output_quantization}, from.view.shape});
 }
 
-nb::tuple run_quantize_dynamic(handle context, handle input, handle dtype, handle symmetric,
-                               handle out) {
+nb::tuple quantize_rows(handle context, handle input, handle dtype, handle symmetric,
+                        handle granularity, handle out) {
   const Context owner = to_context(context);
-  const Array from("input", input);
-  const Array to({out, dtype, DataType::kUInt8}, from.view.shape);
+  const Array from("input", input, nb::none(), Rows::kAnyStride);
+  const Array to({out, dtype, DataType::kUInt8, nb::none(), Rows::kAnyStride}, from.view.shape);
+  const DynamicOptions options{to_granularity("granularity", granularity),
+                               to_flag("symmetric", symmetric)};
+  const std::size_t count = scale_count(from.view.shape, options.granularity);
+  const Shape shape{static_cast<std::int64_t>(count)};
+  const Array scales({nb::none(), nb::none(), DataType::kFloat32}, shape);
+  const Array points({nb::none(), nb::none(), DataType::kInt32}, shape);
+  const Quantization used = without_gil([&] {
+    return quantize_dynamic(owner, from.view, to.view,
+                            {static_cast<float*>(scales.view.data), count},
+                            {static_cast<std::int32_t*>(points.view.data), count}, options);
+  });
+  if (used.scales.empty()) return nb::make_tuple(to.object, from_quantization(used));
+  return nb::make_tuple(to.object,
+                        nb::make_tuple(scales.object, points.object, used.axis.value_or(-1)));
+}
+
+nb::tuple run_quantize_dynamic(handle context, handle input, handle dtype, handle symmetric,
+                               handle granularity, handle out) {
+  const Context owner = to_context(context);
+  const bool is_shared = to_granularity("granularity", granularity) == Granularity::kPerTensor;
+  std::optional<Array> from;
+  if (is_shared) from.emplace("input", input);
+  if (!from || size_of(from->view.type) == 2)
+    return quantize_rows(context, input, dtype, symmetric, granularity, out);
+  const Array to({out, dtype, DataType::kUInt8}, from->view.shape);
   const RangeOptions options{to_flag("symmetric", symmetric)};
   const Quantization used =
-      without_gil([&] { return quantize_dynamic(owner, from.view, to.view, options); });
+      without_gil([&] { return quantize_dynamic(owner, from->view, to.view, options); });
   return nb::make_tuple(to.object, from_quantization(used));
 }
 

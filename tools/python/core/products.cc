@@ -5,12 +5,14 @@
 
 #include <new>
 #include <optional>
+#include <string>
 #include <type_traits>
 
 #include "qfuse/convolution.h"
 #include "qfuse/matmul.h"
 #include "tools/python/core/array.h"
 #include "tools/python/core/module.h"
+#include "tools/tf_ops/refuse.h"
 
 namespace qfuse::python {
 namespace {
@@ -42,6 +44,34 @@ struct OneCallMatMul {
   MatMulOptions options;
 };
 
+/// A qfuse.BlockWeights, with its arrays borrowed.
+class BorrowedBlocks {
+ public:
+  BorrowedBlocks(const std::string& name, handle given)
+      : data_(name + ".data", given.attr("data")),
+        scales_(name + ".scales", given.attr("scales")),
+        zero_points_(name + ".zero_points", given.attr("zero_points")) {
+    if (size_of(data_.view.type) != 1) refuse_type(name + ".data", given.attr("data"), "bytes");
+    weights = {.format = static_cast<BlockWeights::Format>(to_index(
+                   name + ".format", given.attr("format"), {"matmul_nbits", "q4_0", "q8_0"})),
+               .depth = to_integer(name + ".depth", given.attr("depth")),
+               .columns = to_integer(name + ".columns", given.attr("columns")),
+               .data = {static_cast<const std::uint8_t*>(data_.view.data),
+                        static_cast<std::size_t>(data_.view.shape.elements())},
+               .bits = to_int(name + ".bits", given.attr("bits"), 0),
+               .block_size = to_int(name + ".block_size", given.attr("block_size"), 0),
+               .scales = scales_.view().value_or(ConstTensorView{}),
+               .zero_points = zero_points_.view()};
+  }
+
+  BlockWeights weights;
+
+ private:
+  Array data_;
+  OptionalArray scales_;
+  OptionalArray zero_points_;
+};
+
 template <typename Op>
 nb::object run(const Op& op, handle input, handle input_quantization, handle output_quantization,
                handle dtype, handle residual, handle residual_quantization, handle out) {
@@ -50,7 +80,8 @@ nb::object run(const Op& op, handle input, handle input_quantization, handle out
       kIsPlan || std::is_same_v<Op, Convolution> ? Rows::kDense : Rows::kAnyStride;
   const Array from("input", input, input_quantization, kRows);
   const OptionalArray added("residual", residual, residual_quantization, kRows);
-  DataType type = output_quantization.is_none() ? DataType::kFloat32 : from.view.type;
+  const DataType code_type = from.view.type == DataType::kInt8 ? DataType::kInt8 : DataType::kUInt8;
+  DataType type = output_quantization.is_none() ? DataType::kFloat32 : code_type;
   if constexpr (kIsPlan) type = op.output.type;
   const Array to({out, dtype, type, output_quantization, kRows}, op.output_shape(from.view.shape));
   without_gil([&] { op.run(from.view, to.view, {.residual = added.view()}); });
@@ -83,23 +114,52 @@ nb::class_<Op> bind_op(nb::module_& module, const char* name) {
 }
 
 MatMulOptions matmul_options(const OptionalArray& bias, handle activation, handle transpose_input,
-                             handle transpose_weights, handle symmetric) {
+                             handle transpose_weights, handle symmetric, handle granularity) {
   return {.bias = bias.view(),
           .activation = to_activation(activation),
           .transpose_input = to_flag("transpose_input", transpose_input),
           .transpose_weights = to_flag("transpose_weights", transpose_weights),
-          .symmetric = to_flag("symmetric", symmetric)};
+          .symmetric = to_flag("symmetric", symmetric),
+          .input_granularity = granularity.is_none() ? std::nullopt
+                                                     : std::optional(to_granularity(
+                                                           "input_granularity", granularity))};
 }
 
 void make_matmul(MatMul* self, handle context, handle weights, handle quantization, handle bias,
                  handle activation, handle transpose_input, handle transpose_weights,
-                 handle symmetric) {
+                 handle symmetric, handle input_granularity, handle gate, handle gate_quantization,
+                 handle gate_bias) {
   const Context owner = to_context(context);
-  const Array matrix("weights", weights, quantization, Rows::kAnyStride);
   const OptionalArray offsets("bias", bias);
-  const MatMulOptions options =
-      matmul_options(offsets, activation, transpose_input, transpose_weights, symmetric);
-  without_gil([&] { new (self) MatMul(owner, matrix.view, options); });
+  const OptionalArray gate_offsets("gate_bias", gate_bias);
+  MatMulOptions options = matmul_options(offsets, activation, transpose_input, transpose_weights,
+                                         symmetric, input_granularity);
+  options.gate_bias = gate_offsets.view();
+  const auto make = [&](const auto& up, const auto* gates) {
+    without_gil([&] {
+      new (self)
+          MatMul(gates ? MatMul::gated(owner, *gates, up, options) : MatMul(owner, up, options));
+    });
+  };
+  const nb::object block_class = helper("BlockWeights");
+  const bool in_blocks = nb::isinstance(weights, block_class);
+  if (!gate.is_none() && nb::isinstance(gate, block_class) != in_blocks) {
+    refuse_type("gate", gate,
+                in_blocks ? "a qfuse.BlockWeights, as weights is" : "an array, as weights is");
+  }
+  if (in_blocks) {
+    if (!quantization.is_none() || !gate_quantization.is_none()) {
+      tf_ops::refuse(quantization.is_none() ? "gate_quantization" : "quantization",
+                     "is given, expected None since blocks have their own scales");
+    }
+    std::optional<BorrowedBlocks> gates;
+    if (!gate.is_none()) gates.emplace("gate", gate);
+    return make(BorrowedBlocks("weights", weights).weights, gates ? &gates->weights : nullptr);
+  }
+  const Array matrix("weights", weights, quantization, Rows::kAnyStride);
+  const OptionalArray gates("gate", gate, gate_quantization, Rows::kAnyStride);
+  const std::optional<ConstTensorView> gate_view = gates.view();
+  make(ConstTensorView(matrix.view), gate_view ? &*gate_view : nullptr);
 }
 
 void make_convolution(Convolution* self, handle context, handle weights, handle quantization,
@@ -123,13 +183,13 @@ void make_convolution(Convolution* self, handle context, handle weights, handle 
 nb::object run_matmul(handle context, handle input, handle weights, handle input_quantization,
                       handle weight_quantization, handle output_quantization, handle dtype,
                       handle bias, handle activation, handle transpose_input,
-                      handle transpose_weights, handle symmetric, handle residual,
-                      handle residual_quantization, handle out) {
+                      handle transpose_weights, handle symmetric, handle input_granularity,
+                      handle residual, handle residual_quantization, handle out) {
   const Array matrix("weights", weights, weight_quantization, Rows::kAnyStride);
   const OptionalArray offsets("bias", bias);
-  const OneCallMatMul op{
-      to_context(context), matrix.view,
-      matmul_options(offsets, activation, transpose_input, transpose_weights, symmetric)};
+  const OneCallMatMul op{to_context(context), matrix.view,
+                         matmul_options(offsets, activation, transpose_input, transpose_weights,
+                                        symmetric, input_granularity)};
   return run(op, input, input_quantization, output_quantization, dtype, residual,
              residual_quantization, out);
 }

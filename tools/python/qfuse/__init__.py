@@ -9,6 +9,7 @@ An op returns a new NumPy array, or writes to `out` and returns that. Calls rele
 
 import qfuse.tf as tf
 from qfuse import _core
+from qfuse._arguments import BlockWeights
 from qfuse._context import (
     CacheEntry,
     CacheStats,
@@ -52,6 +53,7 @@ __version__ = _core.version()
 __all__ = [
     "ArgumentTypeError",
     "BackendError",
+    "BlockWeights",
     "CacheEntry",
     "CacheStats",
     "Context",

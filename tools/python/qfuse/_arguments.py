@@ -2,7 +2,8 @@
 
 import reprlib
 from collections.abc import Sequence
-from typing import Any, Literal, Protocol, TypeAlias
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, Protocol, TypeAlias, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -15,13 +16,43 @@ class SupportsDLPack(Protocol):
 
 
 Array: TypeAlias = npt.NDArray[Any] | SupportsDLPack
-"""Any CPU array of uint8, int8, int32 or float32. It is not copied if it is in C order."""
+"""Any CPU array of uint8, int8, int32 or real values. It is not copied if it is in C order."""
 Result: TypeAlias = npt.NDArray[Any]
 Numbers: TypeAlias = npt.ArrayLike
 DType: TypeAlias = npt.DTypeLike
-Activation: TypeAlias = Literal["relu", "relu6", "gelu", "hard_swish"] | tuple[float, float] | None
+Activation: TypeAlias = (
+    Literal["relu", "relu6", "gelu", "gelu_tanh", "silu", "hard_swish"] | tuple[float, float] | None
+)
 Size: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = Literal["valid", "same"] | int | Sequence[int]
+Granularity: TypeAlias = Literal["tensor", "row", "block"]
+
+
+@dataclass(frozen=True, eq=False)
+class BlockWeights:
+    """A matmul's weights with a scale for each block of the depth, as a model file has them.
+
+    Attributes:
+        data: The bytes of the blocks, with each column's one after the other.
+        depth: K, which need not be a multiple of the block's size.
+        columns: N.
+        format: ONNX Runtime's MatMulNBits, or one of GGUF's. Only the first has the fields below.
+        bits: 4 or 8.
+        block_size: A power of two from 16 to 256.
+        scales: `[columns, blocks]`, in float32, float16 or bfloat16.
+        zero_points: Like the scales, or uint8 packed like the codes. The default is 8, or 128.
+    """
+
+    data: Array | bytes | memoryview
+    depth: int
+    columns: int
+    format: Literal["matmul_nbits", "q4_0", "q8_0"] = "matmul_nbits"
+    _: KW_ONLY
+    bits: int = 4
+    block_size: int = 32
+    scales: Array | None = None
+    zero_points: Array | None = None
+
 
 # In the order of qfuse::ErrorCode and of qfuse::DataType.
 ERRORS = (
@@ -30,11 +61,12 @@ ERRORS = (
     _errors.OutOfMemoryError,
     _errors.BackendError,
 )
-TYPES = tuple(map(np.dtype, ("uint8", "int8", "int32", "float32")))
+TYPES = (*map(np.dtype, ("uint8", "int8", "int32", "float32")), None, np.dtype("float16"))
 
-TYPE_NUMBERS: dict[object, int] = {"quint8": 0, "qint8": 1, "qint32": 2} | {
+TYPE_NUMBERS: dict[object, int] = {"quint8": 0, "qint8": 1, "qint32": 2, "bfloat16": 4} | {
     spelling: number
     for number, dtype in enumerate(TYPES)
+    if dtype is not None
     for spelling in (dtype, dtype.type, dtype.name)
 }
 
@@ -49,9 +81,25 @@ def wrong_type(name: str, value: object, expected: str) -> _errors.ArgumentTypeE
 
 def type_number(name: str, value: Any) -> int:
     try:
-        return TYPE_NUMBERS[value.name if hasattr(value, "name") else np.dtype(value)]
+        return TYPE_NUMBERS[value.name if hasattr(value, "name") else np.dtype(value).name]
     except (KeyError, TypeError, ValueError):
-        raise wrong_type(name, value, "uint8, int8, int32 or float32") from None
+        raise wrong_type(name, value, "uint8, int8, int32, float32, float16 or bfloat16") from None
+
+
+def bfloat16_type() -> type:
+    """NumPy has none of its own."""
+    try:
+        from ml_dtypes import bfloat16
+    except ImportError:
+        message = "dtype is bfloat16, which needs the package ml_dtypes, or an array as out"
+        raise _errors.UnsupportedError(message, "dtype") from None
+    return cast(type, bfloat16)
+
+
+def bfloat16_as_float16(array: Any) -> Result | None:
+    """The same memory under a type that NumPy lends, if it is NumPy's and has bfloat16."""
+    is_bfloat16 = isinstance(array, np.ndarray) and array.dtype.name == "bfloat16"
+    return array.view(np.float16) if is_bfloat16 else None
 
 
 def as_numbers(name: str, value: Any, dtype: np.dtype[Any]) -> Result:

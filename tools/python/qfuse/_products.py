@@ -4,7 +4,16 @@ from collections.abc import Sequence
 from typing import Literal
 
 from qfuse import _core
-from qfuse._arguments import Activation, Array, DType, Padding, Result, Size
+from qfuse._arguments import (
+    Activation,
+    Array,
+    BlockWeights,
+    DType,
+    Granularity,
+    Padding,
+    Result,
+    Size,
+)
 from qfuse._context import Context
 from qfuse._quantization import Quantization
 
@@ -27,11 +36,12 @@ class _Runnable:
         """Gives `activation(input * weights + bias + residual)`, with exact integer sums.
 
         Args:
-            input: uint8 or int8, quantized per tensor.
-            output_quantization: Without it the output is float32, and with it the output has the
-                input's type, unless `dtype` or `out` says otherwise.
+            input: uint8 or int8. A matmul also takes them quantized per row or block, and real
+                values, which it quantizes.
+            output_quantization: Without it the output is float32, and with it uint8, or int8 for
+                int8 input, unless `dtype` or `out` says otherwise.
             dtype: The output's type. int32 is in units of input scale times weight scale.
-            residual: uint8, int8 or float32, of the output's shape. It may be `out` itself.
+            residual: Any type but int32, of the output's shape. It may be `out` itself.
             out: The array to write and to return, in place of a new one.
         """
         return self._run(
@@ -96,18 +106,22 @@ class MatMul(_Product):
     """`[..., M, K]` times constant weights `[K, N]`. It copies them, and threads may share it.
 
     Args:
-        weights: int8 with zero point 0, or uint8 with 128.
-        quantization: The weights' scale: one, or one per column.
+        weights: int8 or uint8, or BlockWeights.
+        quantization: The weights' scale and zero point: one, or one per column.
         bias: One value per column: float32 in real units, or int32 in units of the sums.
         activation: A name, or the bounds (low, high) of a clip.
         transpose_input: The input is `[..., K, M]`.
         transpose_weights: The weights are `[N, K]`.
         symmetric: A promise that the input's and the output's zero points are always 0.
+        input_granularity: How real input is quantized: by default per block of 32 for BlockWeights,
+            and else per row. For a plan, or per block, it must be given for 8-bit input too.
+        gate: A second matrix like `weights`, as in SwiGLU. A call then gives
+            `activation(input * gate + gate_bias) * (input * weights + bias) + residual`.
     """
 
     def __init__(
         self,
-        weights: Array,
+        weights: Array | BlockWeights,
         quantization: Quantization | None = None,
         *,
         bias: Array | None = None,
@@ -115,6 +129,10 @@ class MatMul(_Product):
         transpose_input: bool = False,
         transpose_weights: bool = False,
         symmetric: bool = False,
+        input_granularity: Granularity | None = None,
+        gate: Array | BlockWeights | None = None,
+        gate_quantization: Quantization | None = None,
+        gate_bias: Array | None = None,
         context: Context | None = None,
     ) -> None:
         super().__init__(
@@ -127,6 +145,10 @@ class MatMul(_Product):
                 transpose_input,
                 transpose_weights,
                 symmetric,
+                input_granularity,
+                gate,
+                gate_quantization,
+                gate_bias,
             )
         )
 
@@ -135,8 +157,8 @@ class Convolution(_Product):
     """A 2-D convolution of NHWC images. It copies its weights, and threads may share it.
 
     Args:
-        weights: int8 with zero point 0, or uint8 with 128.
-        quantization: The weights' scale: one, or one per output channel.
+        weights: int8 or uint8.
+        quantization: The weights' scale and zero point: one, or one per output channel.
         bias: One value per output channel: float32 in real units, or int32 in units of the sums.
         activation: A name, or the bounds (low, high) of a clip.
         strides: One number, or (height, width). So is `dilations`.
@@ -191,6 +213,7 @@ def matmul(
     transpose_input: bool = False,
     transpose_weights: bool = False,
     symmetric: bool = False,
+    input_granularity: Granularity | None = None,
     residual: Array | None = None,
     residual_quantization: Quantization | None = None,
     out: Array | None = None,
@@ -198,8 +221,8 @@ def matmul(
 ) -> Result:
     """MatMul in one call, for a second operand that is not constant, as in attention.
 
-    Here `weights` may have any one zero point, and leading dimensions, which broadcast against the
-    input's as in NumPy.
+    Here `weights` may have leading dimensions, which broadcast against the input's as in NumPy.
+    Either operand may be quantized per matrix of the batch.
     """
     return _core.matmul(
         context,
@@ -214,6 +237,7 @@ def matmul(
         transpose_input,
         transpose_weights,
         symmetric,
+        input_granularity,
         residual,
         residual_quantization,
         out,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from qfuse import _core
-from qfuse._arguments import Array, DType, Numbers, Result
+from qfuse._arguments import Array, DType, Granularity, Numbers, Result
 from qfuse._context import Context
 
 
@@ -81,11 +81,16 @@ def quantize_dynamic(
     dtype: DType | None = None,
     *,
     symmetric: bool = False,
+    granularity: Granularity = "tensor",
     out: Array | None = None,
     context: Context | None = None,
 ) -> tuple[Result, Quantization]:
-    """Quantizes float32 input by its own range, as uint8 by default, and also returns how."""
-    codes, used = _core.quantize_dynamic(context, input, dtype, symmetric, out)
+    """Quantizes real input by its own range, as uint8 by default, and also returns how.
+
+    With a `granularity`, each row or each block of 32 has a range of its own. One with a NaN or an
+    infinity then gets the scale NaN.
+    """
+    codes, used = _core.quantize_dynamic(context, input, dtype, symmetric, granularity, out)
     return codes, Quantization(*used)
 
 
