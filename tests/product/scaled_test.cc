@@ -228,7 +228,7 @@ TEST(Reproducible, ScaledProductsHaveTheSameBitsEverywhere) {
         .columns = 40,
         .input = in_blocks,
         .weights = {.format = Format::kQ4_0}},
-       0x1},
+       0x716cd2461c84de5},
       {{.rows = 5,
         .depth = 100,
         .columns = 21,
@@ -236,14 +236,14 @@ TEST(Reproducible, ScaledProductsHaveTheSameBitsEverywhere) {
         .weights = {.format = Format::kMatMulNBits, .bits = 8, .zero_point_type = kFloat16},
         .gated = true,
         .activation = Activation::gelu_tanh()},
-       0x2},
+       0x156beff514d7143f},
       {{.rows = 9,
         .depth = 100,
         .columns = 21,
         .weights = {.zero_point_type = kUInt8},
         .activation = Activation::silu(),
         .output_type = kFloat16},
-       0x3}};
+       0xe786a60bc687326f}};
   for (const auto& [layer, expected] : pinned) {
     const ScaledTester tester(layer, 1, Seeding::kFixed);
     for_each_highway_target([&, pin = expected] {
