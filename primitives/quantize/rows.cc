@@ -155,8 +155,8 @@ namespace {
 HWY_EXPORT(quantize_each);
 HWY_EXPORT(scan_each);
 
-// About 15 microseconds.
-std::int64_t least_rows_per_task(const RealRows& rows) { return 65536 / (rows.length + 32); }
+// About 3 microseconds, since the matmul that follows wakes the threads anyway.
+std::int64_t least_rows_per_task(const RealRows& rows) { return 16384 / (rows.length + 32); }
 
 }  // namespace
 

@@ -44,12 +44,14 @@ BlocksBlocking::BlocksBlocking(const Problem& problem)
   most_rows = std::min(most_rows, std::max(divide_up(rows, tasks), kLeastItemRows));
   item_rows = std::min(rows, balanced(rows, most_rows, kRowStep));
   const std::int64_t row_ranges = divide_up(rows, item_rows);
+  // A few rows read four panels at once.
+  const std::int64_t column_step = rows <= kRowStep ? 2 * kColumnStep : kColumnStep;
   item_columns =
-      round_up(divide_up(panels.columns, divide_up(wanted_items, row_ranges)), kColumnStep);
+      round_up(divide_up(panels.columns, divide_up(wanted_items, row_ranges)), column_step);
   column_ranges = divide_up(panels.columns, item_columns);
   items = row_ranges * column_ranges;
   tasks = static_cast<int>(std::min<std::int64_t>(tasks, items));
-  finished_columns = std::min(item_columns, round_up(kFinishedSums / item_rows, kColumnStep));
+  finished_columns = std::min(item_columns, round_up(kFinishedSums / item_rows, column_step));
 
   inputs = scratch.add<std::byte>(item_rows * steps * sizeof(Step<std::int16_t>));
   widened = scratch.add<std::byte>(widened_panel.bytes());

@@ -38,7 +38,11 @@ class BlocksTask {
     float* sums = b_.sums.in(scratch_);
     for (std::int64_t column = first; column < end; column += b_.finished_columns) {
       const std::int64_t columns = std::min(b_.finished_columns, end - column);
-      for (std::int64_t i = 0; i < columns; i += kChunk) multiply_panel(column + i, sums + i);
+      for (std::int64_t i = 0, panels = 0; i < columns; i += panels * kChunk) {
+        panels = std::clamp<std::int64_t>((columns - i) / kChunk, 1,
+                                          rows_ <= kTileRows ? kMostStreams : 1);
+        multiply_panels(column + i, panels, sums + i);
+      }
       finish_generally(call_.epilogue,
                        {nullptr, b_.finished_columns, first_row, rows_, column, columns, sums});
     }
@@ -66,7 +70,7 @@ class BlocksTask {
     });
   }
 
-  void multiply_panel(std::int64_t column, float* sums) const {
+  void multiply_panels(std::int64_t column, std::int64_t count, float* sums) const {
     const BlockPanels& panels = b_.panels;
     const std::int64_t width = panels.width(column);
     // A few rows read each weight once, straight from memory.
@@ -77,6 +81,8 @@ class BlocksTask {
     p.inputs = b_.inputs.in(scratch_);
     p.all_steps = b_.steps;
     p.rows = rows_;
+    p.panels = count;
+    p.panel_bytes = kChunk * blocks_ * record_bytes_;
     p.format = widens ? b_.widened_panel.format : panels.format;
     p.middle_code = static_cast<float>(panels.format.middle_code());
     p.reproducible = problem_.reproducible;
@@ -92,9 +98,9 @@ class BlocksTask {
         widen_records(b_, p.records, width, blocks, b_.widened.in(scratch_));
         p.records = b_.widened.in(scratch_);
       }
+      // The next pass's weights follow this one's, and are fetched while it computes.
+      p.upcoming = records;
       if (!streams) {
-        // The next pass's weights follow this one's, and are fetched while it computes.
-        p.upcoming = records;
         p.upcoming_bytes = std::min<std::int64_t>(
             divide_up(bytes, p.steps * divide_up(rows_, kTileRows)), kCacheLine);
       }

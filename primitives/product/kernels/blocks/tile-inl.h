@@ -14,6 +14,7 @@
 
 #include <cstdint>
 #include <type_traits>
+#include <utility>
 
 #include "primitives/product/kernels/blocks/operands-inl.h"
 
@@ -29,7 +30,11 @@ enum class StepMethod : std::uint8_t {
 template <StepMethod kMethod>
 using StepFor = Step<std::conditional_t<kMethod == StepMethod::kWords, std::int16_t, std::int8_t>>;
 
-/// Some rows times some records of one whole panel.
+/// One core reads main memory faster in several places at once than in one.
+constexpr std::int64_t kMostStreams = 4;
+constexpr std::int64_t kStreamLead = 1024;
+
+/// Some rows times some records of whole panels. More rows than a tile's take one panel.
 struct RecordProduct {
   /// Each tile of rows has `all_steps` steps, and each step its rows side by side.
   const std::byte* inputs;
@@ -38,14 +43,15 @@ struct RecordProduct {
   std::int64_t first_step;
   std::int64_t steps;
   const std::byte* records;
+  std::int64_t panels;
+  std::int64_t panel_bytes;
   BlockFormat format;
   float middle_code;
   bool reproducible;
   /// They hold the sums of the earlier steps.
   float* sums;
   std::int64_t sum_stride;
-  /// Where to fetch ahead, and how far to move on with each step. Null fetches the records
-  /// themselves, for a few rows.
+  /// For many rows: where to fetch ahead, and how far to move on with each step.
   const std::byte* upcoming;
   std::int64_t upcoming_bytes;
 };
@@ -156,19 +162,27 @@ HWY_INLINE void add_scaled(const RecordProduct& p, const std::byte* record, cons
   });
 }
 
-template <StepMethod kMethod, bool kNibbles, int kRows>
+/// With `kStreams` it takes turns among the panels, and fetches ahead in each.
+template <StepMethod kMethod, bool kNibbles, int kRows, bool kStreams>
 HWY_NOINLINE void multiply_record_tile(const RecordProduct& product, std::int64_t first_row) {
   using Exact = StepSums<kMethod, kNibbles, kRows>;
   constexpr std::int64_t kBytesOf16 = Exact::kLines * Exact::kLineBytes;
+  constexpr int kTotals = kRows * kVectors;
   const RecordProduct p = product;
+  const std::int64_t panels = kStreams ? p.panels : 1;
   const auto* inputs = reinterpret_cast<const StepFor<kMethod>*>(p.inputs) +
                        first_row * p.all_steps + p.first_step * kRows;
-  const auto sums_at = [&](int i) {
-    return p.sums + (first_row + i / kVectors) * p.sum_stride + i % kVectors * kLanes;
+  Floats totals[kStreams ? kMostStreams : 1][kTotals];
+  const auto for_each_total = [&](const auto& visit) QFUSE_INLINE {
+    for (std::int64_t panel = 0; panel < panels; ++panel) {
+      unrolled<kTotals>([&](int i) QFUSE_INLINE {
+        visit(totals[panel][i], p.sums + (first_row + i / kVectors) * p.sum_stride +
+                                    panel * kChunk + i % kVectors * kLanes);
+      });
+    }
   };
-  Floats totals[kRows * kVectors];
-  unrolled<kRows * kVectors>([&](int i) QFUSE_INLINE {
-    totals[i] = p.first_step > 0 ? hn::Load(kFloats, sums_at(i)) : splat(0);
+  for_each_total([&](Floats& total, const float* sum) QFUSE_INLINE {
+    total = p.first_step > 0 ? hn::Load(kFloats, sum) : splat(0);
   });
 
   const bool has_zero_points = p.format.zero_points != BlockNumber::kNone;
@@ -177,45 +191,56 @@ HWY_NOINLINE void multiply_record_tile(const RecordProduct& product, std::int64_
   const std::int64_t header_bytes =
       kChunk * (bytes_of(p.format.scales) + bytes_of(p.format.zero_points));
   const std::int64_t steps_per_record = divide_up(p.format.size(), kInputBlockSize);
-  const std::byte* upcoming =
-      p.upcoming + (p.upcoming != nullptr ? first_row / kTileRows * p.steps * p.upcoming_bytes : 0);
-  const std::byte* lines = p.records;
-  const std::byte* record = lines;
+  const std::byte* upcoming = p.upcoming + first_row / kRows * p.steps * p.upcoming_bytes;
+  const std::byte* next_lines = p.records;
+  const std::byte* record = next_lines;
   std::int64_t steps_left_in_record = 0;
   for (const auto* end = inputs + p.steps * kRows; inputs != end; inputs += kRows) {
     if (--steps_left_in_record < 0) {
-      record = std::exchange(lines, lines + header_bytes);
+      record = std::exchange(next_lines, next_lines + header_bytes);
       steps_left_in_record = steps_per_record - 1;
     }
-    if (upcoming != nullptr) {
-      __builtin_prefetch(upcoming += p.upcoming_bytes, 0, 2);
-    } else {
-      unrolled<2 * Exact::kLines + 1>(
-          [&](int i) { __builtin_prefetch(lines + kPrefetchDistance + i * kCacheLine); });
+    for (std::int64_t panel = 0, offset = 0; panel < panels; ++panel, offset += p.panel_bytes) {
+      const std::byte* lines = next_lines + offset;
+      if constexpr (kStreams) {
+        unrolled<2 * Exact::kLines + 1>(
+            [&](int i) { __builtin_prefetch(lines + kStreamLead + i * kCacheLine); });
+      } else {
+        __builtin_prefetch(upcoming += p.upcoming_bytes, 0, 2);
+      }
+      // Else GCC would load a step's inputs once for all panels, and spill them.
+      const auto* step = inputs;
+      asm volatile("" : "+r"(step));
+      Exact sums(step);
+      sums.add(lines, 0);
+      if (HWY_LIKELY(has_whole_steps)) sums.add(lines + kBytesOf16, 16);
+      if (HWY_LIKELY(is_usual)) {
+        add_scaled<false, false, kRows>(p, record + offset, sums, step, totals[panel]);
+      } else if (!p.reproducible) {
+        add_scaled<false, true, kRows>(p, record + offset, sums, step, totals[panel]);
+      } else if (has_zero_points) {
+        add_scaled<true, true, kRows>(p, record + offset, sums, step, totals[panel]);
+      } else {
+        add_scaled<true, false, kRows>(p, record + offset, sums, step, totals[panel]);
+      }
     }
-    Exact sums(inputs);
-    sums.add(std::exchange(lines, lines + kBytesOf16), 0);
-    if (HWY_LIKELY(has_whole_steps)) sums.add(std::exchange(lines, lines + kBytesOf16), 16);
-    if (HWY_LIKELY(is_usual)) {
-      add_scaled<false, false, kRows>(p, record, sums, inputs, totals);
-    } else if (!p.reproducible) {
-      add_scaled<false, true, kRows>(p, record, sums, inputs, totals);
-    } else if (has_zero_points) {
-      add_scaled<true, true, kRows>(p, record, sums, inputs, totals);
-    } else {
-      add_scaled<true, false, kRows>(p, record, sums, inputs, totals);
-    }
+    next_lines += has_whole_steps ? 2 * kBytesOf16 : kBytesOf16;
   }
-  unrolled<kRows * kVectors>([&](int i)
-                                 QFUSE_INLINE { hn::Store(totals[i], kFloats, sums_at(i)); });
+  for_each_total([](Floats& total, float* sum) QFUSE_INLINE { hn::Store(total, kFloats, sum); });
+}
+
+template <StepMethod kMethod, bool kNibbles>
+HWY_INLINE void multiply_records(const RecordProduct& p) {
+  for_each_halving<kTileRows>(p.rows, [&]<int kRows>(std::int64_t row) QFUSE_INLINE {
+    if (kRows == kTileRows && p.rows > kTileRows)
+      return multiply_record_tile<kMethod, kNibbles, kTileRows, false>(p, row);
+    multiply_record_tile<kMethod, kNibbles, kRows, true>(p, row);
+  });
 }
 
 template <StepMethod kMethod>
 HWY_INLINE void multiply_records(const RecordProduct& p) {
-  for_each_halving<kTileRows>(p.rows, [&]<int kRows>(std::int64_t row) QFUSE_INLINE {
-    (p.format.bits == 4 ? multiply_record_tile<kMethod, true, kRows>
-                        : multiply_record_tile<kMethod, false, kRows>)(p, row);
-  });
+  p.format.bits == 4 ? multiply_records<kMethod, true>(p) : multiply_records<kMethod, false>(p);
 }
 
 }  // namespace qfuse::detail::HWY_NAMESPACE
