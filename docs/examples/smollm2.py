@@ -3,7 +3,7 @@
 
 It generates text with 4-bit weights, and measures the perplexity of each kind of quantization.
 
-    pip install . huggingface_hub ml_dtypes safetensors tokenizers
+    pip install . huggingface_hub ml_dtypes safetensors "tokenizers>=1"
     python docs/examples/smollm2.py "What is the capital of France?"
 """
 
@@ -139,7 +139,7 @@ class Model:
 
 def main(question: str = "What is the capital of France?") -> None:
     config = json.loads(Path(hf_hub_download(NAME, "config.json")).read_bytes())
-    tokenizer = Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json")).compile()
     stored = load_file(hf_hub_download(NAME, "model.safetensors"))
     tensors = {name: tensor.astype(np.float32) for name, tensor in stored.items()}
 
@@ -151,7 +151,7 @@ def main(question: str = "What is the capital of France?") -> None:
     while len(answer) < 60 and tokens != [config["eos_token_id"]]:
         tokens = [int(model.logits(tokens)[-1].argmax())]
         answer += tokens
-    print(tokenizer.decode(answer), end="\n\n")
+    print(tokenizer.decode_tokens(answer), end="\n\n")
 
     # The start of the chapter on objects in the Python language reference.
     passage = tokenizer.encode(" ".join(topics["objects"].replace("*", "").split())).ids[:512]

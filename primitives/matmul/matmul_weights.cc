@@ -88,9 +88,8 @@ PlainWeights copy_gated_weights(const ConstTensorView& gate, const ConstTensorVi
     side.normalize();
     return side;
   };
-  check_shape("gate", gate.shape);
-  check_shape_is("up", up.shape, gate.shape);
   const std::array sides{copy("gate", gate), copy("up", up)};
+  check_shape_is("up", up.shape, gate.shape);
   const std::int64_t columns = sides[0].columns;
   PlainWeights plain({{}, sides[0].channels, 2 * columns}, Buffer(2 * sides[0].data.size()));
   plain.name = "gate";

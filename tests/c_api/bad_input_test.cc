@@ -171,10 +171,33 @@ void BadInput::sweep_matmul() {
     qfuse_matmul_options result{};
     if (reads_bias) result.bias = s.optional("bias", s.keep(s.contents("bias", pair.c)));
     result.activation = activation(s);
+    result.input_granularity = s.number<qfuse_granularity>("input_granularity", 0);
     return s.options("options", result);
+  };
+  const std::array<std::uint8_t, 32> codes{};
+  const auto blocks = [&](Spoiler& s, const char* name) {
+    const auto field = [&](const char* member) {
+      return s.keep(std::string(name) + "." + member)->c_str();
+    };
+    qfuse_block_weights result{};
+    result.depth = s.number<std::int64_t>(field("depth"), 2);
+    result.columns = 2;
+    result.data = s.spoil(field("data"), "null") ? nullptr : codes.data();
+    result.bytes = codes.size();
+    result.format = s.number<qfuse_block_format>(field("format"), 0);
+    result.bits = s.number(field("bits"), 0);
+    result.block_size = s.number(field("block_size"), 0);
+    result.scales = s.tensor(field("scales"), pair);
+    return s.options(name, result, true);
   };
   OwnedMatMul op;
   OwnedPlan plan;
+  SWEEP(qfuse_matmul_create_from_blocks, in(s), blocks(s, "weights"), options(s),
+        into(s, "op", op));
+  SWEEP(qfuse_matmul_create_gated_from_blocks, in(s), blocks(s, "gate"), blocks(s, "up"),
+        options(s), into(s, "op", op));
+  SWEEP(qfuse_matmul_create_gated, in(s), s.quantized("gate", weights), s.quantized("up", weights),
+        options(s), into(s, "op", op));
   SWEEP(qfuse_matmul_once, in(s), s.quantized("input", image), s.quantized("weights", weights),
         s.tensor("output", real_out), options(s), run_options(s, real));
   SWEEP(qfuse_matmul_once_output_shape, s.shape_of("input", image), s.shape_of("weights", weights),
@@ -203,6 +226,13 @@ void BadInput::sweep_ops() {
         s.pointer("quantization", &found));
   SWEEP(qfuse_quantize_dynamic, in(s), s.tensor("input", real), s.tensor("output", image_out),
         range_options(s), s.pointer("quantization", &found));
+  std::array<float, 4> scales{};
+  std::array<std::int32_t, 4> points{};
+  SWEEP(qfuse_scale_count, s.shape_of("input", real), s.number<qfuse_granularity>("granularity", 0),
+        s.pointer("count", &bytes));
+  SWEEP(qfuse_quantize_dynamic_rows, in(s), s.tensor("input", real), s.tensor("output", image_out),
+        s.pointer("scales", scales.data()), s.pointer("zero_points", points.data()), scales.size(),
+        s.options("options", qfuse_dynamic_options{}), s.pointer("quantization", &found));
   SWEEP(qfuse_value_range, in(s), s.quantized("input", image), s.pointer("range", &range));
 
   const std::array bounds{1, 2};

@@ -202,7 +202,9 @@ TEST(CMatMul, AppliesEachKindOfActivation) {
       {QFUSE_ACTIVATION_RELU6, {0, 2, 6}},
       {QFUSE_ACTIVATION_CLIP, {1, 2, 3}},
       {QFUSE_ACTIVATION_GELU, {-0.158655F, 1.954500F, 8}},
-      {QFUSE_ACTIVATION_HARD_SWISH, {-1.F / 3, 5.F / 3, 8}}};
+      {QFUSE_ACTIVATION_HARD_SWISH, {-1.F / 3, 5.F / 3, 8}},
+      {QFUSE_ACTIVATION_SILU, {-0.268941F, 1.761594F, 7.997317F}},
+      {QFUSE_ACTIVATION_GELU_TANH, {-0.158808F, 1.954598F, 8}}};
   for (const auto& [kind, expected] : cases) {
     auto options = sized<qfuse_matmul_options>();
     options.activation = {kind, 1, 3};
@@ -210,6 +212,44 @@ TEST(CMatMul, AppliesEachKindOfActivation) {
     EXPECT_OK(qfuse_matmul_once, context, one, weights, output, &options, nullptr);
     for (int i = 0; i < 3; ++i) EXPECT_NEAR(output.values[i], expected[i], 1e-5) << kind;
   }
+}
+
+TEST(CMatMul, GatesBlocksOfRealOrQuantizedInput) {
+  const OwnedContext context;
+  // One column of 20 weights in blocks of 16: eight pairs of 1 and 2, and then four of 28.
+  Bytes codes(16, 0x53);
+  std::fill(codes.begin() + 8, codes.end(), 0x99);
+  const F32 scales({1, 2}, {0.5F, 4}), gate_bias({1}, {1000});
+  const U8 points({1}, {0x21});
+  const qfuse_block_weights weights{
+      sizeof(weights), 20,    1, codes.data(), codes.size(), QFUSE_BLOCKS_MATMUL_NBITS, 4, 16, 0,
+      scales,          points};
+  F32 input({2, 20}, Reals(40, 127)), output({2, 1});
+  std::fill_n(input.values.begin(), 20, -254.F);
+  constexpr float kTotal = 8 * (1 + 2) + 4 * 28;
+  auto options = sized<qfuse_matmul_options>();
+  options.input_granularity = QFUSE_PER_BLOCK;
+  OwnedMatMul op;
+  EXPECT_OK(qfuse_matmul_create_from_blocks, context, &weights, &options, &op.handle);
+
+  std::size_t count = 0;
+  EXPECT_OK(qfuse_scale_count, input, QFUSE_PER_BLOCK, &count);
+  Reals input_scales(count);
+  I8 quantized({2, 20});
+  const qfuse_dynamic_options dynamic{sizeof(dynamic), QFUSE_PER_BLOCK, 1};
+  EXPECT_OK(qfuse_quantize_dynamic_rows, context, input, quantized, input_scales.data(), nullptr,
+            count, &dynamic, &quantized.c.quantization);
+  EXPECT_EQ(input_scales, (Reals{2, 1}));
+  EXPECT_OK(qfuse_matmul_run, op, quantized, output, nullptr);
+  EXPECT_EQ(output.values, (Reals{-254 * kTotal, 127 * kTotal}));
+
+  options.gate_bias = gate_bias;
+  options.activation = {QFUSE_ACTIVATION_CLIP, 0, 20000};
+  OwnedMatMul gated;
+  EXPECT_OK(qfuse_matmul_create_gated_from_blocks, context, &weights, &weights, &options,
+            &gated.handle);
+  EXPECT_OK(qfuse_matmul_run, gated, input, output, nullptr);
+  EXPECT_EQ(output.values, (Reals{0, (127 * kTotal + 1000) * (127 * kTotal)}));
 }
 
 TEST(COps, QuantizeAlongAnAxisAndBack) {

@@ -94,7 +94,7 @@ TEST(Refusals, OfEveryProduct) {
       {"input", "scale -1", [](Call& c) { c.input.quantization.scale = -1; }},
       {"input", "2^60", [](Call& c) { c.input.quantization.scale = 3e38F; }},
       {"input", "zero point 256", [](Call& c) { c.input.quantization.zero_point = 256; }},
-      {"input", "one scale", [](Call& c) { c.input.quantization.scales = {c.weights.quantization.scales}; }},
+      {"input", "is quantized along axis", [](Call& c) { c.input.quantization.scales = {c.weights.quantization.scales}; }},
       {"input", "symmetric", [](Call& c) { c.input.quantization.zero_point = 1, c.convolution.symmetric = true; }},
       {"weights", "is float32", [](Call& c) { c.weights.type = kFloat32; }},
       {"weights", "null data", [](Call& c) { c.weights.data = nullptr; }},
@@ -139,8 +139,7 @@ TEST(Refusals, OfAConvolution) {
       {"weights", "no empty dimension", [](Call& c) { c.weights.shape[0] = 0; }},
       {"input", "has 3 channels, and weights takes 4", [](Call& c) { c.input.shape[3] = 3; }},
       {"weights", "spans 7 pixels", [](Call& c) { c.convolution.dilations.width = 3; }},
-      {"weights", "zero point 1", [](Call& c) { c.weights.quantization.zero_point = 1; }},
-      {"weights", "expected 128", [](Call& c) { c.weights.type = kUInt8; }},
+      {"weights", "zero point 128", [](Call& c) { c.weights.quantization.zero_point = 128; }},
       {"strides", "size 0", [](Call& c) { c.convolution.strides.height = 0; }},
       {"strides", "the limit is", [](Call& c) { c.convolution.strides.width = kHuge; }},
       {"dilations", "size -1", [](Call& c) { c.convolution.dilations.width = -1; }},
@@ -180,7 +179,6 @@ TEST(Refusals, OfValidCallsLetAHostFallBack) {
   const std::array<std::int8_t, 64> weights{};
   const std::array<float, 64> reals{};
   const std::array<float, 2> scales{1, 2};
-  const std::array<std::int32_t, 2> points{0, 1};
   std::array<std::uint8_t, 64> out{};
   const ConstTensorView matrix = view(codes.data(), {2, 2});
   const ConstTensorView image = view(codes.data(), {1, 2, 2, 2});
@@ -191,9 +189,6 @@ TEST(Refusals, OfValidCallsLetAHostFallBack) {
   const MatMul op(context, view(weights.data(), {2, 2}));
   // clang-format off
   const std::vector<std::pair<const char*, std::function<void()>>> calls = {
-      {"weights", [&] { MatMul(context, view(weights.data(), {2, 2}, {.zero_point = 3})); }},
-      {"weights", [&] { MatMul(context, view(weights.data(), {2, 2}, {.zero_points = points})); }},
-      {"weights", [&] { Convolution(context, view(codes.data(), {1, 1, 1, 1}, {.zero_point = 255})); }},
       {"weights", [&] { MatMul(context, view(weights.data(), {2, 2}, per_row)); }},
       {"weights", [&] { MatMul(context, view(weights.data(), {2, 2, 2})); }},
       {"weights", [&] { MatMul(context, view(weights.data(), {2})); }},
@@ -201,8 +196,9 @@ TEST(Refusals, OfValidCallsLetAHostFallBack) {
       {"weights", [&] { MatMul(context, view(reals.data(), {2, 2})); }},
       {"weights", [&] { Convolution(context, view(weights.data(), {1, 2, 2})); }},
       {"weights", [&] { Convolution(context, view(weights.data(), {1, 1, 1, 2, 2})); }},
-      {"input", [&] { op.run(view(codes.data(), {2, 2}, per_row), result); }},
-      {"input", [&] { op.run(view(reals.data(), {2, 2}), result); }},
+      {"input", [&] { op.run(view(codes.data(), {2, 2}, {.scales = scales}), result); }},
+      {"input", [&] { convolution(context, view(reals.data(), {1, 2, 2, 2}), filter, out_image); }},
+      {"input", [&] { quantize(context, {reals.data(), kBFloat16, {2, 2}}, result); }},
       {"input", [&] { convolution(context, {codes.data(), kUInt8, {1, 2, 2, 2}, {}, 3}, filter, out_image); }},
       {"output", [&] { op.run(matrix, view(out.data(), {2, 2}, per_row)); }},
       {"residual", [&] { op.run(matrix, result, {.residual = view(codes.data(), {2, 2}, {.scales = scales})}); }},
@@ -234,6 +230,13 @@ TEST(Refusals, OfSumsThatCouldOverflow) {
   EXPECT_EQ(sum, -2147483520);
   EXPECT_TRUE(refused("weights", "int32", [&] { one_call(33026); }));
   one_call(33025);
+  EXPECT_EQ(sum, -2147450625);
+  const auto with_zero_point = [&](std::int64_t depth) {
+    MatMul(context, view(weights.data(), {depth, 1}, {.zero_point = 127}))
+        .run(view(input.data(), {1, depth}), view(&(sum = 0), {1, 1}));
+  };
+  EXPECT_TRUE(refused("weights", "int32", [&] { with_zero_point(33026); }));
+  with_zero_point(33025);
   EXPECT_EQ(sum, -2147450625);
 }
 

@@ -8,6 +8,7 @@
 
 #include "lib/onednn/kernel_names.h"
 #include "primitives/product/kernel_table.h"
+#include "primitives/product/kernels/onednn/block_weights.h"
 #include "qfuse/info.h"
 
 namespace qfuse::detail {
@@ -166,7 +167,7 @@ TEST(Table, KeepsItsNames) {
   for (const char* name :
        {"onednn-matmul", "onednn-convolution", "depthwise", "gemm-packed", "gemm-widened",
         "gemm-inner-sums", "gemm-bytes", "gemm-columns", "winograd", "narrow-folds", "narrow-runs",
-        "depthwise-direct", "winograd-vnni"}) {
+        "depthwise-direct", "winograd-vnni", "blocks", "onednn-blocks"}) {
     EXPECT_TRUE(names.contains(name)) << name;
   }
 }
@@ -183,7 +184,8 @@ TEST(Table, EachLayoutOfOurOwnCanBeUndone) {
       weight = static_cast<std::int8_t>(random() % 3 ? random() >> 8 : 128);
     for (int position = 0; position < std::ssize(kernels()); ++position) {
       const KernelRow& row = kernel_row(position);
-      if (row.backend != KernelRow::Backend::kHighway || !row.able(p, kAvx2)) continue;
+      if (row.backend != KernelRow::Backend::kHighway || row.reads_blocks || !row.able(p, kAvx2))
+        continue;
       const std::shared_ptr<const WeightLayout> layout = row.make(context, p)->layout;
       const Buffer packed(layout->bytes_for(plain.data()));
       layout->pack(context.executor, plain.data(), packed.data());
@@ -194,6 +196,30 @@ TEST(Table, EachLayoutOfOurOwnCanBeUndone) {
     }
   }
   EXPECT_EQ(layouts, 23);
+}
+
+TEST(Table, OneDnnsLayoutOfBlocksCanBeUndone) {
+  using enum BlockNumber;
+  std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed): repeatable
+  for (const BlockFormat format : {BlockFormat{4, 4, kFloat16, kByte},
+                                   {8, 5, kNone, kByte},
+                                   {4, 7, kBFloat16},
+                                   {8, 8, kFloat32}}) {
+    const BlockPanels panels{format, 300, 21};
+    // These bytes make finite scales of both signs, and zero points of 4 bits.
+    std::vector<std::int8_t> plain(panels.bytes());
+    for (std::int8_t& byte : std::span(plain).first(plain.size() - BlockPanels::kSlack))
+      byte = static_cast<std::int8_t>(random() >> 8 & 0xBF);
+    for (std::int64_t i = 0; i < 21 * panels.blocks() && format.zero_points == kByte; ++i) {
+      plain[panels.place_of(i % 21, i / 21).zero_point] &= 15;
+    }
+    const DnnlBlockLayout layout(panels);
+    const Buffer packed(layout.bytes());
+    layout.pack(Executor::serial(), plain.data(), packed.data());
+    std::vector<std::int8_t> unpacked(plain.size(), 0x55);
+    layout.unpack(packed.data(), unpacked.data());
+    EXPECT_EQ(unpacked, plain);
+  }
 }
 
 TEST(OneDnnNames, MeanWhatTheyHaveBeenSeenTo) {

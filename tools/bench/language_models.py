@@ -5,6 +5,7 @@ Run it with a Python that has qfuse, onnx, onnxruntime, cmake and ninja. It buil
 """
 
 import argparse
+import os
 import statistics
 from collections.abc import Callable
 from functools import partial
@@ -115,9 +116,10 @@ def on_ggml(threads: int, rows: int, depth: int, columns: int) -> Call:
 
 
 def only_reading(threads: int, rows: int, depth: int, columns: int) -> Call:
-    """The range of as many bytes as the weights have, which is bound by memory alone."""
-    data, context = np.ones(columns * depth // 32 * 18, np.uint8), qfuse.Context(threads)
-    return lambda: qfuse.value_range(data, context=context)
+    """A float32 matrix of as many bytes times a vector. It reads several rows at once."""
+    matrix = np.ones(columns * depth // 32 * 18 // 4, np.float32).reshape(-1, 4096)
+    vector = np.ones(4096, np.float32)
+    return lambda: matrix @ vector
 
 
 def with_8_bit_weights(
@@ -174,6 +176,7 @@ def four_bit_table(threads: int, shapes: list[str], count: int) -> Table:
 
 
 def bandwidth_table(threads: int, count: int) -> Table:
+    os.environ["OPENBLAS_NUM_THREADS"] = str(threads)
     with InTurns(on_qfuse, only_reading) as turns:
         rounds = turns.rounds((threads, *STREAMED), count, 10 * TURN_SECONDS)
     size = STREAMED[1] * STREAMED[2] // 32 * 18
@@ -210,6 +213,7 @@ def main() -> None:
     parser.add_argument("--shapes", help="only these 4-bit shapes, as 1x576x1536,8x64x64")
     options = parser.parse_args()
     ggml_peer.install(GGML)
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     shapes = (options.shapes or FOUR_BIT_SHAPES).split(",")
     print(four_bit_table(options.threads, shapes, options.rounds).markdown(), flush=True)
     if not options.shapes:

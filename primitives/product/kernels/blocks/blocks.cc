@@ -38,11 +38,13 @@ class BlocksTask {
     float* sums = b_.sums.in(scratch_);
     for (std::int64_t column = first; column < end; column += b_.finished_columns) {
       const std::int64_t columns = std::min(b_.finished_columns, end - column);
-      for (std::int64_t i = 0, panels = 0; i < columns; i += panels * kChunk) {
-        panels = std::clamp<std::int64_t>((columns - i) / kChunk, 1,
-                                          rows_ <= kTileRows ? kMostStreams : 1);
-        multiply_panels(column + i, panels, sums + i);
-      }
+      // A few rows read several stretches of panels side by side.
+      const std::int64_t stretch =
+          rows_ <= kTileRows ? columns / kChunk / kMostStreams * kChunk : 0;
+      for (std::int64_t i = 0; i < stretch; i += kChunk)
+        multiply_panels(column + i, stretch, sums + i);
+      for (std::int64_t i = kMostStreams * stretch; i < columns; i += kChunk)
+        multiply_panels(column + i, 0, sums + i);
       finish_generally(call_.epilogue,
                        {nullptr, b_.finished_columns, first_row, rows_, column, columns, sums});
     }
@@ -70,7 +72,8 @@ class BlocksTask {
     });
   }
 
-  void multiply_panels(std::int64_t column, std::int64_t count, float* sums) const {
+  /// One panel, or with a `spacing` in columns, kMostStreams of them.
+  void multiply_panels(std::int64_t column, std::int64_t spacing, float* sums) const {
     const BlockPanels& panels = b_.panels;
     const std::int64_t width = panels.width(column);
     // A few rows read each weight once, straight from memory.
@@ -81,8 +84,9 @@ class BlocksTask {
     p.inputs = b_.inputs.in(scratch_);
     p.all_steps = b_.steps;
     p.rows = rows_;
-    p.panels = count;
-    p.panel_bytes = kChunk * blocks_ * record_bytes_;
+    p.panels = spacing > 0 ? kMostStreams : 1;
+    p.panel_columns = spacing;
+    p.panel_bytes = spacing * blocks_ * record_bytes_;
     p.format = widens ? b_.widened_panel.format : panels.format;
     p.middle_code = static_cast<float>(panels.format.middle_code());
     p.reproducible = problem_.reproducible;

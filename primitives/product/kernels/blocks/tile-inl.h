@@ -44,7 +44,9 @@ struct RecordProduct {
   std::int64_t steps;
   const std::byte* records;
   std::int64_t panels;
+  /// From one of the panels to the next.
   std::int64_t panel_bytes;
+  std::int64_t panel_columns;
   BlockFormat format;
   float middle_code;
   bool reproducible;
@@ -108,7 +110,8 @@ class StepSums {
     unrolled<kVectors>([&](int v) QFUSE_INLINE { weights[v] = held(weights_of(v)); });
     const auto for_each = [&](int first, const auto& add_to) QFUSE_INLINE {
       unrolled<kRows>([&](int row) QFUSE_INLINE {
-        const Pairs values = held(broadcast_pair(inputs_[row].values + first));
+        Pairs values = broadcast_pair(inputs_[row].values + first);
+        if (kRows > 1) values = held(values);
         unrolled<kVectors>([&](int v)
                                QFUSE_INLINE { add_to(tile_.sums[row * kVectors + v], values, v); });
       });
@@ -177,7 +180,7 @@ HWY_NOINLINE void multiply_record_tile(const RecordProduct& product, std::int64_
     for (std::int64_t panel = 0; panel < panels; ++panel) {
       unrolled<kTotals>([&](int i) QFUSE_INLINE {
         visit(totals[panel][i], p.sums + (first_row + i / kVectors) * p.sum_stride +
-                                    panel * kChunk + i % kVectors * kLanes);
+                                    panel * p.panel_columns + i % kVectors * kLanes);
       });
     }
   };
@@ -203,14 +206,15 @@ HWY_NOINLINE void multiply_record_tile(const RecordProduct& product, std::int64_
     for (std::int64_t panel = 0, offset = 0; panel < panels; ++panel, offset += p.panel_bytes) {
       const std::byte* lines = next_lines + offset;
       if constexpr (kStreams) {
-        unrolled<2 * Exact::kLines + 1>(
-            [&](int i) { __builtin_prefetch(lines + kStreamLead + i * kCacheLine); });
+        // The CPU fetches the lines in between by itself.
+        unrolled<Exact::kLines>(
+            [&](int i) { __builtin_prefetch(lines + kStreamLead + 2 * i * kCacheLine); });
       } else {
         __builtin_prefetch(upcoming += p.upcoming_bytes, 0, 2);
       }
-      // Else GCC would load a step's inputs once for all panels, and spill them.
+      // GCC loads a step's inputs once for all panels, but only one row's fit in registers.
       const auto* step = inputs;
-      asm volatile("" : "+r"(step));
+      if constexpr (kRows > 1 || kMethod == StepMethod::kWords) asm volatile("" : "+r"(step));
       Exact sums(step);
       sums.add(lines, 0);
       if (HWY_LIKELY(has_whole_steps)) sums.add(lines + kBytesOf16, 16);

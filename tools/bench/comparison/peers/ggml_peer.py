@@ -53,6 +53,9 @@ def install(folder: Path) -> None:
             (folder / library.name).write_bytes(library.read_bytes())
 
 
+_SILENCE = ctypes.CFUNCTYPE(None, c_int, c_char_p, c_void_p)(lambda *_: None)
+
+
 class _Memory(ctypes.Structure):
     _fields_ = (("size", c_size_t), ("buffer", c_void_p), ("without_data", c_bool))
 
@@ -68,6 +71,7 @@ def prepare(
         function.restype = c_void_p
         return c_void_p(function(*arguments))
 
+    call("log_set", _SILENCE, None)
     (rows, depth), columns = input.shape, len(blocks)
     constants, variables = (call("init", _Memory(1 << 22, None, True)) for _ in range(2))
     weights = call("new_tensor_2d", constants, c_int(Q4_0), c_int64(depth), c_int64(columns))
