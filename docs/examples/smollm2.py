@@ -151,7 +151,7 @@ def main(question: str = "What is the capital of France?") -> None:
     while len(answer) < 60 and tokens != [config["eos_token_id"]]:
         tokens = [int(model.logits(tokens)[-1].argmax())]
         answer += tokens
-    print(tokenizer.decode_tokens(answer), end="\n\n")
+    print(tokenizer.decode(answer, skip_special_tokens=True), end="\n\n")
 
     # The start of the chapter on objects in the Python language reference.
     passage = tokenizer.encode(" ".join(topics["objects"].replace("*", "").split())).ids[:512]

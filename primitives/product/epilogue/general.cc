@@ -1,6 +1,7 @@
 // The epilogue in real units, which has every step.
 
 #include <limits>
+#include <type_traits>
 
 #include "lib/support/simd.h"
 #include "lib/tensor/types.h"
@@ -28,7 +29,8 @@ HWY_INLINE Floats add_exactly(Sums sum, const ExactAddend& addend, std::int64_t 
 }
 
 /// One block of sums. It has copies, so that a store of bytes cannot alias them and force a reload.
-template <bool kReproducible>
+/// A type for `Out` saves branches. It is for integer sums without row scales or an addend.
+template <bool kReproducible, typename Out = void>
 class GeneralSteps {
  public:
   HWY_INLINE GeneralSteps(const Epilogue& epilogue, const SumBlock& block)
@@ -41,7 +43,7 @@ class GeneralSteps {
       float* out = static_cast<float*>(e_.output.from(block_.row + row).data) + block_.column;
       for (std::int64_t first = 0; first < block_.columns; first += kChunk) {
         Chunk values;
-        to_real<false>(row, first, scale, values);
+        to_real<false>(row, Affine(*this, first), scale, values);
         store_chunk(values, out + first);
       }
     }
@@ -51,19 +53,20 @@ class GeneralSteps {
   HWY_INLINE void run() const {
     constexpr std::int64_t kSumsPerOutput = kGated ? 2 : 1;
     const EpilogueParameters& p = e_.parameters;
-    const bool may_be_nan = e_.row_scales != nullptr || block_.reals != nullptr ||
+    const bool may_be_nan = kGated || e_.row_scales != nullptr || block_.reals != nullptr ||
                             (e_.residual.data != nullptr && is_real(e_.residual.type));
-    for (std::int64_t row = 0; row < block_.rows; ++row) {
-      const Floats scale = scale_of(row);
-      for (std::int64_t first = 0; first < block_.columns; first += kSumsPerOutput * kChunk) {
-        const std::int64_t channel = (block_.column + first) / kSumsPerOutput;
-        const std::int64_t count = (block_.columns - first) / kSumsPerOutput;
+    for (std::int64_t first = 0; first < block_.columns; first += kSumsPerOutput * kChunk) {
+      const std::int64_t channel = (block_.column + first) / kSumsPerOutput;
+      const std::int64_t count = (block_.columns - first) / kSumsPerOutput;
+      const Affine affine(*this, first);
+      for (std::int64_t row = 0; row < block_.rows; ++row) {
+        const Floats scale = scale_of(row);
         Chunk values;
         Chunk results;
-        to_real(row, first, scale, values);
+        to_real(row, affine, scale, values);
         if constexpr (kGated) {
           Chunk more;
-          to_real(row, count > kChunk / 2 ? first + kChunk : first, scale, more);
+          to_real(row, Affine(*this, count > kChunk / 2 ? first + kChunk : first), scale, more);
           apply_gate(more, values, results);
           add_any_residual(row, channel, count, results);
         } else {
@@ -73,13 +76,13 @@ class GeneralSteps {
         unrolled<kVectors>([&](int v) QFUSE_INLINE {
           Floats result = results[v];
           Floats nan_result = splat(p.nan_result);
-          if (p.rescale.factor != nullptr) {
+          if (!std::is_same_v<Out, float> && p.rescale.factor != nullptr) {
             nan_result = hn::LoadU(kFloats, p.rescale.zero_point + channel + v * kLanes);
             result = multiply_add<kReproducible>(
                 result, hn::LoadU(kFloats, p.rescale.factor + channel + v * kLanes), nan_result);
           }
           // What a minimum or a conversion makes of a NaN differs from CPU to CPU.
-          if (kGated || may_be_nan) {
+          if (may_be_nan) {
             const auto is_number = hn::And(hn::Eq(values[v], values[v]), hn::Eq(result, result));
             result = hn::IfThenElse(is_number, result, nan_result);
           }
@@ -91,29 +94,54 @@ class GeneralSteps {
   }
 
  private:
+  static constexpr bool kTakesAll = std::is_void_v<Out>;
+
+  /// Of the block's chunk at `first`.
+  struct Affine {
+    HWY_INLINE Affine(const GeneralSteps& steps, std::int64_t column) : first(column) {
+      const AffineStep& step = steps.e_.parameters.affine;
+      unrolled<kVectors>([&](int v) QFUSE_INLINE {
+        multiplier[v] =
+            hn::LoadU(kFloats, step.multiplier + steps.block_.column + first + v * kLanes);
+        offset[v] = hn::LoadU(kFloats, step.offset + steps.block_.column + first + v * kLanes);
+      });
+    }
+
+    Chunk multiplier;
+    Chunk offset;
+    std::int64_t first;
+  };
+
   [[nodiscard]] HWY_INLINE Floats scale_of(std::int64_t row) const {
-    const RowCoding* coding = e_.row_scales;
+    const RowCoding* coding = kTakesAll ? e_.row_scales : nullptr;
     return splat(coding != nullptr ? coding->scale_at(coding->index_of(block_.row + row)) : 1);
   }
 
   template <bool kMayHaveAddend = true>
-  HWY_INLINE void to_real(std::int64_t row, std::int64_t first, Floats scale, Chunk& values) const {
-    const EpilogueParameters& p = e_.parameters;
-    unrolled<kVectors>([&](int v) QFUSE_INLINE {
-      const std::int64_t index = row * block_.stride + first + v * kLanes;
-      const std::int64_t channel = block_.column + first + v * kLanes;
-      Floats sum;
-      if (block_.reals != nullptr) {
-        sum = hn::LoadU(kFloats, block_.reals + index);
-      } else if (kMayHaveAddend && p.addend.high != nullptr) {
-        sum = add_exactly(hn::LoadU(kSums, block_.sums + index), p.addend, channel);
-      } else {
-        sum = hn::ConvertTo(kFloats, hn::LoadU(kSums, block_.sums + index));
-      }
-      values[v] = multiply_add<kReproducible>(
-          sum, hn::Mul(hn::LoadU(kFloats, p.affine.multiplier + channel), scale),
-          hn::LoadU(kFloats, p.affine.offset + channel));
-    });
+  HWY_INLINE void to_real(std::int64_t row, const Affine& affine, Floats scale,
+                          Chunk& values) const {
+    const ExactAddend& addend = e_.parameters.addend;
+    const std::int64_t index = row * block_.stride + affine.first;
+    const auto convert = [&](const auto& sum_at) QFUSE_INLINE {
+      unrolled<kVectors>([&](int v) QFUSE_INLINE {
+        const Floats multiplier =
+            kTakesAll ? hn::Mul(affine.multiplier[v], scale) : affine.multiplier[v];
+        values[v] = multiply_add<kReproducible>(sum_at(v * kLanes), multiplier, affine.offset[v]);
+      });
+    };
+    if (kTakesAll && block_.reals != nullptr) {
+      convert([&](int lane)
+                  QFUSE_INLINE { return hn::LoadU(kFloats, block_.reals + index + lane); });
+    } else if (kTakesAll && kMayHaveAddend && addend.high != nullptr) {
+      convert([&](int lane) QFUSE_INLINE {
+        return add_exactly(hn::LoadU(kSums, block_.sums + index + lane), addend,
+                           block_.column + affine.first + lane);
+      });
+    } else {
+      convert([&](int lane) QFUSE_INLINE {
+        return hn::ConvertTo(kFloats, hn::LoadU(kSums, block_.sums + index + lane));
+      });
+    }
   }
 
   HWY_INLINE void activate(const Chunk& values, Chunk& results) const {
@@ -169,16 +197,16 @@ class GeneralSteps {
     add_residual<BFloat16, kReproducible>(e_, index, count, values);
   }
 
-  template <typename Out>
+  template <typename T>
   HWY_INLINE void store_as(std::int64_t index, std::int64_t count, Chunk& values) const {
-    if constexpr (sizeof(Out) == 1) {
-      using Limits = std::numeric_limits<Out>;
+    if constexpr (sizeof(T) == 1) {
+      using Limits = std::numeric_limits<T>;
       for (Floats& value : values)
         value = hn::Clamp(value, splat(Limits::lowest()), splat(Limits::max()));
     }
-    Out* out = static_cast<Out*>(e_.output.data) + index;
+    T* out = static_cast<T*>(e_.output.data) + index;
     if (count >= kChunk) return store_chunk(values, out);
-    Out chunk[kChunk];
+    T chunk[kChunk];
     store_chunk(values, chunk);
     copy_part_of_chunk(chunk, count, out);
   }
@@ -186,6 +214,7 @@ class GeneralSteps {
   HWY_INLINE void store(std::int64_t row, std::int64_t channel, std::int64_t count,
                         Chunk& values) const {
     const std::int64_t index = (block_.row + row) * e_.output.stride + channel;
+    if constexpr (!kTakesAll) return store_as<Out>(index, count, values);
     switch (e_.output.type) {
       case DataType::kUInt8:
         return store_as<std::uint8_t>(index, count, values);
@@ -206,9 +235,9 @@ class GeneralSteps {
   const SumBlock block_;
 };
 
-template <bool kReproducible, bool kGated>
+template <bool kReproducible, bool kGated, typename Out = void>
 HWY_NOINLINE void run_steps(const Epilogue& epilogue, const SumBlock& block) {
-  GeneralSteps<kReproducible>(epilogue, block).template run<kGated>();
+  GeneralSteps<kReproducible, Out>(epilogue, block).template run<kGated>();
 }
 
 bool is_plain(const Epilogue& e, const SumBlock& block) {
@@ -223,6 +252,12 @@ void finish_with_all_steps(const Epilogue& e, const SumBlock& block) {
   if (e.parameters.reproducible)
     return (gated ? run_steps<true, true> : run_steps<true, false>)(e, block);
   if (is_plain(e, block)) return GeneralSteps<false>(e, block).run_plain();
+  if (!gated && e.row_scales == nullptr && block.reals == nullptr &&
+      e.parameters.addend.high == nullptr) {
+    if (e.output.type == DataType::kUInt8) return run_steps<false, false, std::uint8_t>(e, block);
+    if (e.output.type == DataType::kInt8) return run_steps<false, false, std::int8_t>(e, block);
+    if (e.output.type == DataType::kFloat32) return run_steps<false, false, float>(e, block);
+  }
   (gated ? run_steps<false, true> : run_steps<false, false>)(e, block);
 }
 

@@ -27,6 +27,12 @@ BlockFormat widened_format(BlockFormat format) {
           has_zero_points ? BlockNumber::kFloat32 : BlockNumber::kNone};
 }
 
+// Its inputs are few, so a second thread pays from about 8 microseconds of work.
+int tasks_for(const Problem& p) {
+  const bool repays_two = capped_product({p.rows() + 1, p.channels, p.out_channels}) >= 1'000'000;
+  return std::max(useful_threads(p), std::min(p.threads, repays_two ? 2 : 1));
+}
+
 }  // namespace
 
 BlocksBlocking::BlocksBlocking(const Problem& problem)
@@ -34,7 +40,7 @@ BlocksBlocking::BlocksBlocking(const Problem& problem)
       widened_panel{widened_format(problem.blocks), std::min(problem.channels, kPassDepth), kChunk},
       step_depth(std::min(problem.blocks.size(), kInputBlockSize)),
       steps(divide_up(problem.channels, step_depth)),
-      tasks(useful_threads(problem)),
+      tasks(tasks_for(problem)),
       pass_blocks(balanced(panels.blocks(), widened_panel.blocks(), 1)) {
   const std::int64_t rows = problem.rows();
   const std::int64_t wanted_items = tasks == 1 ? 1 : tasks * kItemsPerTask;
