@@ -230,7 +230,7 @@ std::optional<int> check_batch_quantization(const TensorArgument& tensor, ScaleU
     for (int i = 0; i < std::min(*axis, tensor.shape.rank() - 2); ++i) in_all *= tensor.shape[i];
     const bool is_shared = vector_length(tensor.quantization) != in_all;
     check_vector_lengths(tensor, is_shared ? along : in_all, [&] {
-      const std::string rule = fmt::format("one per index of axis {}", *axis);
+      std::string rule = fmt::format("one per index of axis {}", *axis);
       if (in_all == along) return rule;
       return rule + (is_shared ? fmt::format("; or {} for the whole batch", in_all)
                                : std::string(" in the whole batch"));

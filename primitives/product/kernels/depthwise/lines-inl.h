@@ -152,7 +152,7 @@ class LineMaker {
       const auto append_until = [&](std::int64_t last, const auto& get) QFUSE_INLINE {
         while (x < last) append(taps_from(x, get), taps_from(x + (kDots ? 2 * dilation : 0), get));
       };
-      // NOLINTBEGIN(bugprone-infinite-loop, clang-diagnostic-for-loop-analysis): append() moves x.
+      // NOLINTBEGIN(bugprone-infinite-loop): append() moves x.
       if (kDots && step == 2 * dilation) {
         // An entry's later taps are the first of the next.
         TwoTaps taps = taps_from(x, load_or_pad);
@@ -171,14 +171,15 @@ class LineMaker {
       append_until(std::min<std::int64_t>(0, end), load_or_pad);
       if (!kDots && step == dilation && x < inner_end) {
         // Each pixel is in two entries, one after the other.
-        for (Bytes first = load(x); x < inner_end;) {
+        Bytes first = load(x);
+        while (x < inner_end) {
           const Bytes second = load(x + step);
           const TwoTaps taps = interleave(first, second);
           append(taps, taps);
           first = second;
         }
       }
-      // NOLINTEND(bugprone-infinite-loop, clang-diagnostic-for-loop-analysis)
+      // NOLINTEND(bugprone-infinite-loop)
       append_until(inner_end, load);
       append_until(end, load_or_pad);
     }
