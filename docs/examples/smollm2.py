@@ -14,7 +14,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 # Idle threads of NumPy's would spin on the cores that qfuse needs.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -28,9 +28,9 @@ from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
-Reals = npt.NDArray[Any]
+Reals: TypeAlias = npt.NDArray[Any]
 # A layer takes its input, and a residual. It is made from [N, K] weights, and perhaps a gate.
-Layer = Callable[..., Reals]
+Layer: TypeAlias = Callable[..., Reals]
 
 
 def in_float(weights: Reals, gate: Reals | None = None) -> Layer:

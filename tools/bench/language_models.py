@@ -10,7 +10,7 @@ import statistics
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -19,7 +19,7 @@ from comparison.in_turns import Call, InTurns
 from comparison.peers import ggml_peer
 from comparison.table import Table
 
-Array = npt.NDArray[Any]
+Array: TypeAlias = npt.NDArray[Any]
 GGML = Path(__file__).resolve().parents[2] / ".deps/ggml"
 # Layers of SmolLM2-135M, and of models of 1 and 8 billion parameters.
 FOUR_BIT_SHAPES = (
