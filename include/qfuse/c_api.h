@@ -88,6 +88,9 @@ typedef struct qfuse_quantization {
   int32_t axis;
 } qfuse_quantization;
 
+/// In place of an axis: values for each block of 32 in each row. Only a matmul takes those.
+enum { QFUSE_AXIS_OF_BLOCKS = -1000 };
+
 typedef int32_t qfuse_granularity;
 enum {
   QFUSE_GRANULARITY_DEFAULT = 0,
@@ -414,12 +417,13 @@ QFUSE_API qfuse_status qfuse_matmul_create_from_blocks(const qfuse_context* cont
                                                        const qfuse_matmul_options* options,
                                                        qfuse_matmul** op, qfuse_error* error);
 QFUSE_API qfuse_status qfuse_matmul_create_gated(const qfuse_context* context,
-                                                 const qfuse_tensor* gate, const qfuse_tensor* up,
+                                                 const qfuse_tensor* gate,
+                                                 const qfuse_tensor* weights,
                                                  const qfuse_matmul_options* options,
                                                  qfuse_matmul** op, qfuse_error* error);
 QFUSE_API qfuse_status qfuse_matmul_create_gated_from_blocks(const qfuse_context* context,
                                                              const qfuse_block_weights* gate,
-                                                             const qfuse_block_weights* up,
+                                                             const qfuse_block_weights* weights,
                                                              const qfuse_matmul_options* options,
                                                              qfuse_matmul** op, qfuse_error* error);
 QFUSE_API void qfuse_matmul_destroy(qfuse_matmul* op);

@@ -27,7 +27,8 @@ struct QFUSE_LAYOUT("v2") MatMulOptions {
   /// oneDNN's kernels some work.
   bool symmetric = false;
   /// How real input is quantized. The default is per block for BlockWeights, and else per row.
-  /// 8-bit input may be quantized that finely too. For a plan, or per block, it must be said here.
+  /// 8-bit input may be quantized that finely too. Weights per channel must be told so here for
+  /// input per block, or for a plan.
   std::optional<Granularity> input_granularity{};
   /// For the gate of MatMul::gated(), in float32.
   std::optional<ConstTensorView> gate_bias{};
@@ -54,11 +55,12 @@ class QFUSE_API MatMul {
 
   /// Two products of one input, as in SwiGLU and GeGLU. Both matrices have one shape and format.
   ///
-  ///     real = activation(input * gate + gate_bias) * (input * up + bias) + residual
+  ///     real = activation(input * gate + gate_bias) * (input * weights + bias) + residual
   [[nodiscard]] static MatMul gated(const Context& context, const ConstTensorView& gate,
-                                    const ConstTensorView& up, const MatMulOptions& options = {});
+                                    const ConstTensorView& weights,
+                                    const MatMulOptions& options = {});
   [[nodiscard]] static MatMul gated(const Context& context, const BlockWeights& gate,
-                                    const BlockWeights& up, const MatMulOptions& options = {});
+                                    const BlockWeights& weights, const MatMulOptions& options = {});
 
   MatMul(const MatMul&) = default;
   MatMul& operator=(const MatMul&) = default;

@@ -44,6 +44,10 @@ struct RangeOptions {
                                                       const TensorView& output,
                                                       const RangeOptions& options = {});
 
+/// In place of an axis, this says that a Quantization has values for each block of each row. Only a
+/// matmul takes those.
+inline constexpr int kAxisOfBlocks = -1000;
+
 struct DynamicOptions {
   Granularity granularity = Granularity::kPerRow;
   /// As in RangeOptions.

@@ -8,6 +8,7 @@
 #include "lib/support/fail.h"
 #include "lib/support/integers.h"
 #include "qfuse/limits.h"
+#include "qfuse/quantize.h"
 
 namespace qfuse::detail {
 namespace {
@@ -183,6 +184,11 @@ std::optional<int> axis_of_vectors(const TensorArgument& tensor, int default_axi
   if (is_real(tensor.type) || !has_vectors(quantization)) return std::nullopt;
   const int rank = tensor.shape.rank();
   const int axis = quantization.axis.value_or(default_axis);
+  if (axis == kAxisOfBlocks) {
+    unsupported(tensor.name,
+                "is quantized per block, expected that only of the input of a matmul with "
+                "BlockWeights or Granularity::kPerBlock");
+  }
   if (axis < -rank || axis >= rank) {
     fail(tensor.name, "is quantized along axis {}, but has rank {}", axis, rank);
   }

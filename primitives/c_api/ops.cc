@@ -27,6 +27,8 @@ void run_unary(const Op& op, const qfuse_context* context, const qfuse_tensor* i
   op(context_of(context), to_input("input", input), to_output("output", output), options...);
 }
 
+static_assert(QFUSE_AXIS_OF_BLOCKS == kAxisOfBlocks);
+
 RangeOptions to_options(const qfuse_range_options* options) {
   return {.symmetric = read_options("options", options).symmetric != 0};
 }

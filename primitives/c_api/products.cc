@@ -187,24 +187,25 @@ qfuse_status qfuse_matmul_create_from_blocks(const qfuse_context* context,
 }
 
 qfuse_status qfuse_matmul_create_gated(const qfuse_context* context, const qfuse_tensor* gate,
-                                       const qfuse_tensor* up, const qfuse_matmul_options* options,
-                                       qfuse_matmul** op, qfuse_error* error) {
+                                       const qfuse_tensor* weights,
+                                       const qfuse_matmul_options* options, qfuse_matmul** op,
+                                       qfuse_error* error) {
   return run(__func__, error, [&] {
     qfuse_matmul*& result = cleared("op", op);
     result = new qfuse_matmul{MatMul::gated(context_of(context), to_input("gate", gate),
-                                            to_input("up", up), to_options(options))};
+                                            to_input("weights", weights), to_options(options))};
   });
 }
 
 qfuse_status qfuse_matmul_create_gated_from_blocks(const qfuse_context* context,
                                                    const qfuse_block_weights* gate,
-                                                   const qfuse_block_weights* up,
+                                                   const qfuse_block_weights* weights,
                                                    const qfuse_matmul_options* options,
                                                    qfuse_matmul** op, qfuse_error* error) {
   return run(__func__, error, [&] {
     qfuse_matmul*& result = cleared("op", op);
     result = new qfuse_matmul{MatMul::gated(context_of(context), to_blocks("gate", gate),
-                                            to_blocks("up", up), to_options(options))};
+                                            to_blocks("weights", weights), to_options(options))};
   });
 }
 

@@ -52,16 +52,16 @@ MatMul::MatMul(const Context& context, const BlockWeights& weights, const MatMul
     : state_(make_state(context, options, [&] { return detail::copy_weights(weights, options); })) {
 }
 
-MatMul MatMul::gated(const Context& context, const ConstTensorView& gate, const ConstTensorView& up,
-                     const MatMulOptions& options) {
-  return MatMul(
-      make_state(context, options, [&] { return detail::copy_gated_weights(gate, up, options); }));
+MatMul MatMul::gated(const Context& context, const ConstTensorView& gate,
+                     const ConstTensorView& weights, const MatMulOptions& options) {
+  return MatMul(make_state(context, options,
+                           [&] { return detail::copy_gated_weights(gate, weights, options); }));
 }
 
-MatMul MatMul::gated(const Context& context, const BlockWeights& gate, const BlockWeights& up,
+MatMul MatMul::gated(const Context& context, const BlockWeights& gate, const BlockWeights& weights,
                      const MatMulOptions& options) {
-  return MatMul(
-      make_state(context, options, [&] { return detail::copy_gated_weights(gate, up, options); }));
+  return MatMul(make_state(context, options,
+                           [&] { return detail::copy_gated_weights(gate, weights, options); }));
 }
 
 Shape MatMul::output_shape(const Shape& input) const {

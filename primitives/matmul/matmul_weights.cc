@@ -79,7 +79,7 @@ PlainWeights copy_weights(const BlockWeights& weights, const MatMulOptions& opti
   return plain;
 }
 
-PlainWeights copy_gated_weights(const ConstTensorView& gate, const ConstTensorView& up,
+PlainWeights copy_gated_weights(const ConstTensorView& gate, const ConstTensorView& weights,
                                 const MatMulOptions& options) {
   check_options(options, true);
   const auto copy = [&](std::string_view name, const ConstTensorView& matrix) {
@@ -88,20 +88,20 @@ PlainWeights copy_gated_weights(const ConstTensorView& gate, const ConstTensorVi
     side.normalize();
     return side;
   };
-  const std::array sides{copy("gate", gate), copy("up", up)};
-  check_shape_is("up", up.shape, gate.shape);
+  const std::array sides{copy("gate", gate), copy("weights", weights)};
+  check_shape_is("weights", weights.shape, gate.shape);
   const std::int64_t columns = sides[0].columns;
   PlainWeights plain({{}, sides[0].channels, 2 * columns}, Buffer(2 * sides[0].data.size()));
   plain.name = "gate";
   std::byte* __restrict both = plain.data.data();
   const std::byte* gates = sides[0].data.data();
-  const std::byte* ups = sides[1].data.data();
+  const std::byte* partners = sides[1].data.data();
   for (std::size_t i = 0, end = sides[0].data.size(); i < end; ++i) {
     both[2 * i] = gates[i];
-    both[2 * i + 1] = ups[i];
+    both[2 * i + 1] = partners[i];
   }
   plain.own_scales = interleave(columns, [&](std::int64_t side, std::int64_t i) {
-    return scale_at((side == 0 ? gate : up).quantization, i);
+    return scale_at((side == 0 ? gate : weights).quantization, i);
   });
   plain.terms.scales = plain.own_scales;
   plain.terms.largest_scale = std::max(sides[0].terms.largest_scale, sides[1].terms.largest_scale);
@@ -112,17 +112,17 @@ PlainWeights copy_gated_weights(const ConstTensorView& gate, const ConstTensorVi
   return in_blocks_if_needed(std::move(plain), options);
 }
 
-PlainWeights copy_gated_weights(const BlockWeights& gate, const BlockWeights& up,
+PlainWeights copy_gated_weights(const BlockWeights& gate, const BlockWeights& weights,
                                 const MatMulOptions& options) {
   check_options(options, true);
   const BlockSource gates("gate", gate);
-  const BlockSource ups("up", up);
-  if (up.depth != gate.depth || up.columns != gate.columns) {
-    fail("up", "has the depth {} and {} columns, expected the gate's {} and {}", up.depth,
-         up.columns, gate.depth, gate.columns);
+  const BlockSource partners("weights", weights);
+  if (weights.depth != gate.depth || weights.columns != gate.columns) {
+    fail("weights", "has the depth {} and {} columns, expected the gate's {} and {}", weights.depth,
+         weights.columns, gate.depth, gate.columns);
   }
-  if (ups.panels().format != gates.panels().format) {
-    unsupported("up",
+  if (partners.panels().format != gates.panels().format) {
+    unsupported("weights",
                 "differs from the gate in its bits, its block size, or the types of its scales and "
                 "zero points");
   }
@@ -130,7 +130,7 @@ PlainWeights copy_gated_weights(const BlockWeights& gate, const BlockWeights& up
   PlainWeights plain(layout, make_room(layout));
   add_gate_and_biases(options, plain);
   gates.copy_to(layout, 0, 2, plain.data.data());
-  ups.copy_to(layout, 1, 2, plain.data.data());
+  partners.copy_to(layout, 1, 2, plain.data.data());
   return plain;
 }
 

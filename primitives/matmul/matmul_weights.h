@@ -13,9 +13,9 @@ PlainWeights copy_weights(const Names& names, const ConstTensorView& weights,
 PlainWeights copy_weights(const BlockWeights& weights, const MatMulOptions& options);
 
 /// Each column of the gate goes before its partner, so that any kernel gives their sums together.
-PlainWeights copy_gated_weights(const ConstTensorView& gate, const ConstTensorView& up,
+PlainWeights copy_gated_weights(const ConstTensorView& gate, const ConstTensorView& weights,
                                 const MatMulOptions& options);
-PlainWeights copy_gated_weights(const BlockWeights& gate, const BlockWeights& up,
+PlainWeights copy_gated_weights(const BlockWeights& gate, const BlockWeights& weights,
                                 const MatMulOptions& options);
 
 /// Refuses an unknown granularity, and a gate's bias for an op that has no gate.

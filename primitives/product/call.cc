@@ -1,6 +1,7 @@
 #include "primitives/product/call.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "lib/support/fail.h"
@@ -142,10 +143,12 @@ EpilogueParameters parameters_for(const Kernel& kernel, const CallConstants& con
 }  // namespace
 
 CallSpecs specs_of(const Operands& operands) {
+  const Quantization& input = operands.input.quantization;
   const Quantization& output = operands.output.quantization;
   return {operands.input, operands.output,
           operands.residual ? std::optional<SpecRef>(*operands.residual) : std::nullopt,
-          has_vectors(output), has_vectors(operands.input.quantization)};
+          has_vectors(output),
+          has_vectors(input) || (operands.input.shape.rank() == 1 && std::isnan(input.scale))};
 }
 
 CallSpecs specs_of(const TensorSpec& input, const TensorSpec& output, const PlanOptions& options) {

@@ -52,7 +52,7 @@ struct CallSpecs {
   SpecRef output;
   std::optional<SpecRef> residual;
   bool per_channel_output = false;
-  /// Whether the input's quantization has vectors.
+  /// Whether the input's quantization has vectors, or marks its one row with NaN.
   bool per_row_input = false;
 };
 

@@ -16,6 +16,10 @@ int depth_axis(const Problem& problem, const Shape& input) {
   return input.rank() - (problem.transposed_input ? 2 : 1);
 }
 
+bool is_per_block(const Quantization& given) {
+  return given.axis == kAxisOfBlocks && has_vectors(given);
+}
+
 RowCoding coding_of(const Problem& problem, const ConstTensorView& input) {
   const Quantization& given = input.quantization;
   RowCoding coding{.scales = given.scales.empty() ? nullptr : given.scales.data(),
@@ -23,12 +27,14 @@ RowCoding coding_of(const Problem& problem, const ConstTensorView& input) {
                    .scale = given.scale,
                    .zero_point = given.zero_point,
                    .flip = input.type == DataType::kInt8 ? kSignBit : 0};
-  const std::optional<int> axis = axis_of_vectors({"", input}, -1);
+  if (!has_vectors(given)) return coding;
+  if (is_per_block(given)) coding.blocks = scales_per_row(problem.channels, Granularity::kPerBlock);
+  coding.period = vector_length(given) / coding.blocks;
+  const std::optional<int> axis =
+      is_per_block(given) ? std::nullopt : axis_of_vectors({"", input}, -1);
   if (!axis) return coding;
   const int rank = input.shape.rank();
   const int depth = depth_axis(problem, input.shape);
-  if (*axis == depth) coding.blocks = scales_per_row(problem.channels, Granularity::kPerBlock);
-  coding.period = vector_length(given) / coding.blocks;
   for (int inner = *axis + 1; inner < rank && *axis < rank - 2; ++inner) {
     if (inner != depth) coding.repeats *= input.shape[inner];
   }
@@ -53,16 +59,19 @@ StagedBand::StagedBand(const Problem& problem, ScratchLayout& scratch) {
 }
 
 void check_row_quantization(const Problem& problem, const TensorArgument& input) {
-  const std::optional<int> axis = axis_of_vectors(input, -1);
-  if (axis != depth_axis(problem, input.shape)) {
-    check_batch_quantization(input, axis ? ScaleUse::kFactorOrNan : ScaleUse::kFactor);
+  if (is_real(input.type)) return;
+  if (!problem.blocks || !is_per_block(input.quantization)) {
+    const std::optional<int> axis = axis_of_vectors(input, -1);
+    if (axis == depth_axis(problem, input.shape)) {
+      unsupported(input.name,
+                  "is quantized along axis {}, expected that of its rows, one of the batch, or "
+                  "kAxisOfBlocks",
+                  *axis);
+    }
+    // The one scale of a vector is that of its row.
+    check_batch_quantization(
+        input, axis || input.shape.rank() == 1 ? ScaleUse::kFactorOrNan : ScaleUse::kFactor);
     return;
-  }
-  if (problem.granularity != Granularity::kPerBlock) {
-    unsupported(input.name,
-                "is quantized along axis {}, expected that of its rows, or an op made for input "
-                "per block",
-                *axis);
   }
   const std::int64_t blocks = scales_per_row(problem.channels, Granularity::kPerBlock);
   check_vector_lengths(input, problem.rows() * blocks, [&] {
@@ -79,8 +88,8 @@ InputStage::InputStage(const Executor& executor, const Problem& problem,
     return;
   }
   // In a block a zero point gains little, and costs the kernel much.
-  const bool is_per_block = problem.granularity == Granularity::kPerBlock;
-  options_ = {problem.granularity, problem.symmetric || is_per_block};
+  options_ = {problem.granularity,
+              problem.symmetric || problem.granularity == Granularity::kPerBlock};
   reals_ = RealRows::of(input);
   staged_ = {band.codes.in(workspace), DataType::kUInt8, problem.channels,
              band.scales.in(workspace)};

@@ -90,7 +90,7 @@ Quantization quantize_dynamic(const Context& context, const ConstTensorView& inp
     } else {
       chosen.scales = scales;
       chosen.zero_points = zero_points;
-      chosen.axis = options.granularity == Granularity::kPerRow ? -2 : -1;
+      chosen.axis = options.granularity == Granularity::kPerRow ? -2 : kAxisOfBlocks;
     }
     return chosen;
   });

@@ -5,6 +5,7 @@
 #include "lib/support/fail.h"
 #include "lib/support/guarded.h"
 #include "primitives/quantize/convert.h"
+#include "primitives/quantize/rows.h"
 #include "primitives/range/scan.h"
 
 namespace qfuse {
@@ -42,6 +43,18 @@ void quantize(const Context& context, const ConstTensorView& input, const Tensor
 }
 
 void dequantize(const Context& context, const ConstTensorView& input, const TensorView& output) {
+  // quantize_dynamic gives the rows of a whole batch a scale each.
+  const int rank = input.shape.rank();
+  const std::int64_t rows = vector_length(input.quantization);
+  if (rank > 2 && input.quantization.axis == -2 && rows > 0 && input.shape == output.shape &&
+      guarded("dequantize", [&] {
+        return check_shape("input", input.shape) > 0 && RealRows::of(input).count == rows;
+      })) {
+    const Shape matrix{rows, input.shape[rank - 1]};
+    return dequantize(context,
+                      {input.data, input.type, matrix, input.quantization, input.row_stride},
+                      {output.data, output.type, matrix, {}, output.row_stride});
+  }
   convert_checked(context, "dequantize", input, kIntegerTypes, output, {DataType::kFloat32});
 }
 

@@ -194,10 +194,10 @@ void BadInput::sweep_matmul() {
   OwnedPlan plan;
   SWEEP(qfuse_matmul_create_from_blocks, in(s), blocks(s, "weights"), options(s),
         into(s, "op", op));
-  SWEEP(qfuse_matmul_create_gated_from_blocks, in(s), blocks(s, "gate"), blocks(s, "up"),
+  SWEEP(qfuse_matmul_create_gated_from_blocks, in(s), blocks(s, "gate"), blocks(s, "weights"),
         options(s), into(s, "op", op));
-  SWEEP(qfuse_matmul_create_gated, in(s), s.quantized("gate", weights), s.quantized("up", weights),
-        options(s), into(s, "op", op));
+  SWEEP(qfuse_matmul_create_gated, in(s), s.quantized("gate", weights),
+        s.quantized("weights", weights), options(s), into(s, "op", op));
   SWEEP(qfuse_matmul_once, in(s), s.quantized("input", image), s.quantized("weights", weights),
         s.tensor("output", real_out), options(s), run_options(s, real));
   SWEEP(qfuse_matmul_once_output_shape, s.shape_of("input", image), s.shape_of("weights", weights),

@@ -65,7 +65,7 @@ void CodedLines::choose_quantization(Random& random, Sharing sharing, double sca
   if (sharing_ == Sharing::kTensor) return;
   q.scales = scales;
   if (has_zero_points) q.zero_points = zero_points;
-  q.axis = of_batch ? -3 : sharing == Sharing::kBlock || transposed_ ? -1 : -2;
+  q.axis = sharing == Sharing::kBlock ? kAxisOfBlocks : of_batch ? -3 : transposed_ ? -1 : -2;
 }
 
 std::vector<Scaled> CodedLines::values() const {

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -66,8 +67,9 @@ TEST(MalformedBlocks, AreRefusedByName) {
                       [&] { MatMul(context, BlockWeights{Format::kQ4_0, 32, 2, gguf}); }));
 
   const ScaledTester other({.depth = 70, .columns = 5, .weights = {.format = Format::kQ4_0}}, 0);
-  EXPECT_TRUE(is_unsupported(
-      "up", [&] { (void)MatMul::gated(context, tester.weights.blocks, other.weights.blocks); }));
+  EXPECT_TRUE(is_unsupported("weights", [&] {
+    (void)MatMul::gated(context, tester.weights.blocks, other.weights.blocks);
+  }));
   EXPECT_TRUE(refused("gate.depth", "is 0",
                       [&] { (void)MatMul::gated(context, BlockWeights{}, other.weights.blocks); }));
 }
@@ -93,10 +95,16 @@ TEST(MalformedScales, AreRefusedWithNothingWritten) {
       [&] { op.run(input_with(4, -2), output.view); }));
   EXPECT_TRUE(is_unsupported("input", [&] { op.run(input_with(40, -1), output.view); }));
   EXPECT_TRUE(refused("input", "has 40 scales, expected 12 (2 blocks in each of 6 rows)",
-                      [&] { per_block.run(input_with(40, -1), output.view); }));
+                      [&] { per_block.run(input_with(40, kAxisOfBlocks), output.view); }));
   EXPECT_TRUE(refused("input", "input_granularity", [&] {
     op.plan(codes.view.spec(), output.view.spec()).run(input_with(6, -2), output.view);
   }));
+  EXPECT_TRUE(is_unsupported("input", [&] { op.run(input_with(12, kAxisOfBlocks), output.view); }));
+  // As many scales as columns must not pass for those of the columns.
+  EXPECT_TRUE(is_unsupported(
+      "input", [&] { dequantize(context, input_with(40, kAxisOfBlocks), reals.view); }));
+  scales[5] = 1e30F;
+  EXPECT_TRUE(refused("input", "2^60", [&] { op.run(input_with(6, -2), output.view); }));
   scales[5] = -1;
   EXPECT_TRUE(
       refused("input", "has the scale -1", [&] { op.run(input_with(6, -2), output.view); }));
@@ -113,7 +121,7 @@ TEST(MalformedScales, AreRefusedWithNothingWritten) {
   }));
   EXPECT_TRUE(refused("gate_bias", "only with a gate",
                       [&] { MatMul(context, weights.view, {.gate_bias = code_bias.view}); }));
-  EXPECT_TRUE(refused("up", "expected [40, 6]", [&] {
+  EXPECT_TRUE(refused("weights", "expected [40, 6]", [&] {
     (void)MatMul::gated(context, weights.view, GuardedTensor(kInt8, {40, 7}).view);
   }));
   EXPECT_TRUE(output.untouched());
@@ -165,6 +173,27 @@ TEST(QuantizeDynamic, PerRowAndBlockFollowsItsFormulaAndFeedsAMatMul) {
       EXPECT_TRUE(tester.is_right(output)) << seed;
     });
   }
+}
+
+TEST(QuantizeDynamic, PerRowCanBeUndoneInABatchAndMarksAVector) {
+  const Context context;
+  std::array<float, 8> reals{0, 255, 510, 2, -255, 0, 4, 1020};
+  std::array<float, 8> back{};
+  std::array<std::uint8_t, 8> codes{};
+  std::array<float, 4> scales{};
+  std::array<std::int32_t, 4> points{};
+  TensorView coded = view(codes.data(), {2, 2, 2});
+  coded.quantization =
+      quantize_dynamic(context, view(reals.data(), coded.shape), coded, scales, points);
+  dequantize(context, coded, view(back.data(), coded.shape));
+  EXPECT_EQ(back, reals);
+
+  reals[0] = std::nanf("");
+  coded.shape = {8};
+  coded.quantization = quantize_dynamic(context, view(reals.data(), {8}), coded, {scales.data(), 1},
+                                        {points.data(), 1});
+  MatMul(context, view(codes.data(), {8, 1})).run(coded, view(back.data(), {1}));
+  EXPECT_TRUE(std::isnan(back[0]));
 }
 
 TEST(QuantizeDynamic, PerRowRefusesWhatDoesNotFit) {

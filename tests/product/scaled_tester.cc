@@ -137,8 +137,9 @@ MatMulOptions ScaledTester::options() const {
   if (bias_) options.bias = bias_->view;
   if (gate_bias_) options.gate_bias = gate_bias_->view;
   const Granularity usual = spec.weights.format ? Granularity::kPerBlock : Granularity::kPerRow;
-  const bool must = is_float(spec.input.type) ? input.granularity != usual
-                                              : input.granularity == Granularity::kPerBlock;
+  const bool must = is_float(spec.input.type)
+                        ? input.granularity != usual
+                        : input.granularity == Granularity::kPerBlock && !spec.weights.format;
   if (must || spec.declares_granularity) options.input_granularity = input.granularity;
   return options;
 }

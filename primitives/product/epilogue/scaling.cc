@@ -260,9 +260,10 @@ void ChannelTerms::set_facts(const WeightFacts& of_weights) {
 
 void check_scale_ratios(const ChannelTerms& terms, const Operands& operands,
                         const ScaleNames& names) {
-  // Where rows have scales of their own, one that overflows spoils only its row.
-  const Quantization& given = operands.input.quantization;
-  const double input = is_real(operands.input.type) || has_vectors(given) ? 1 : given.scale;
+  // The scales of real input are not known yet. A NaN compares as no larger than any other.
+  const Quantization given = effective_quantization(operands.input);
+  double input = given.scales.empty() && given.scale > 0 ? given.scale : 0;
+  for (const float scale : given.scales) input = std::max<double>(input, scale);
   const double product = input * terms.largest_scale;
   if (product > kLargestFactor) {
     unsupported(names.input, "gives the scale {:g}; times the weights' {:g} the limit is 2^60",

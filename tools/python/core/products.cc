@@ -147,6 +147,8 @@ void make_matmul(MatMul* self, handle context, handle weights, handle quantizati
     refuse_type("gate", gate,
                 in_blocks ? "a qfuse.BlockWeights, as weights is" : "an array, as weights is");
   }
+  if (gate.is_none() && !gate_quantization.is_none())
+    tf_ops::refuse("gate_quantization", "is given, expected it only with a gate");
   if (in_blocks) {
     if (!quantization.is_none() || !gate_quantization.is_none()) {
       tf_ops::refuse(quantization.is_none() ? "gate_quantization" : "quantization",

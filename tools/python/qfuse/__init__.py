@@ -39,6 +39,7 @@ from qfuse._errors import (
 )
 from qfuse._products import Convolution, MatMul, Plan, matmul
 from qfuse._quantization import (
+    AXIS_OF_BLOCKS,
     Quantization,
     dequantize,
     quantization_for,
@@ -51,6 +52,7 @@ from qfuse._quantization import (
 __version__ = _core.version()
 
 __all__ = [
+    "AXIS_OF_BLOCKS",
     "ArgumentTypeError",
     "BackendError",
     "BlockWeights",

@@ -114,7 +114,8 @@ class MatMul(_Product):
         transpose_weights: The weights are `[N, K]`.
         symmetric: A promise that the input's and the output's zero points are always 0.
         input_granularity: How real input is quantized: by default per block of 32 for BlockWeights,
-            and else per row. For a plan, or per block, it must be given for 8-bit input too.
+            and else per row. Weights per channel need it for 8-bit input per block too, and for a
+            plan of such input per row.
         gate: A second matrix like `weights`, as in SwiGLU. A call then gives
             `activation(input * gate + gate_bias) * (input * weights + bias) + residual`.
     """

@@ -6,6 +6,8 @@ from qfuse import _core
 from qfuse._arguments import Array, DType, Granularity, Numbers, Result
 from qfuse._context import Context
 
+AXIS_OF_BLOCKS = -1000
+
 
 class Quantization(_core.Quantization):
     """Says that the code q stands for `scale * (q - zero_point)`. It cannot be changed.
@@ -14,6 +16,7 @@ class Quantization(_core.Quantization):
         scale: One number, or one for each index along `axis`.
         zero_point: One integer, or one for each index along `axis`.
         axis: The default is the output channels of weights, and the last axis of any other array.
+            AXIS_OF_BLOCKS stands for the blocks of 32 in each row of a matmul's input.
     """
 
     __slots__ = ()
@@ -88,7 +91,7 @@ def quantize_dynamic(
     """Quantizes real input by its own range, as uint8 by default, and also returns how.
 
     With a `granularity`, each row or each block of 32 has a range of its own. One with a NaN or an
-    infinity then gets the scale NaN.
+    infinity then gets the scale NaN. Per tensor an infinity is refused, and in 16-bit input a NaN.
     """
     codes, used = _core.quantize_dynamic(context, input, dtype, symmetric, granularity, out)
     return codes, Quantization(*used)
