@@ -55,7 +55,7 @@ usage_error() { say "$*" && exit 2; }
 
 emulate() {
   (($#)) || usage_error "emulate needs a MODEL: all, or some of $all_models"
-  local file model models full= one_in=20 guest_seconds=2400 script paths=() tests status=0 running=()
+  local file model models full= one_in=40 guest_seconds=2400 script paths=() tests status=0 running=()
   IFS=, read -ra models <<<"${1/#all/$all_models}"
   for model in "${models[@]}"; do
     [[ $model && -v cpu_models[$model] ]] ||

@@ -213,8 +213,6 @@ HWY_INLINE Pairs multiply_bytes(Pairs codes, Pairs weights) {
   return Pairs{_mm512_maddubs_epi16(codes.raw, weights.raw)};
 #elif HWY_TARGET == HWY_AVX2
   return Pairs{_mm256_maddubs_epi16(codes.raw, weights.raw)};
-#elif HWY_TARGET == HWY_SSE4
-  return Pairs{_mm_maddubs_epi16(codes.raw, weights.raw)};
 #else
   const Pairs low_byte = hn::Set(kPairs, 0xFF);
   return hn::Add(hn::Mul(hn::And(codes, low_byte), hn::ShiftRight<8>(hn::ShiftLeft<8>(weights))),
