@@ -129,9 +129,10 @@ std::shared_ptr<const Kernel> build_kernel(ContextState& context, const Problem&
                 kernel_row(context.kernel - 1).name);
   }
   if (problem.blocks) {
-    unsupported("route",
-                "allows only oneDNN, whose kernel for blocks needs release 3.13, VNNI, real input "
-                "with a symmetric range, and whole zero points");
+    unsupported(
+        "route",
+        "allows only oneDNN, whose kernel for blocks needs release 3.13, AVX-512 VNNI, real input "
+        "with a symmetric range, and whole zero points");
   }
   unsupported("route",
               "allows only oneDNN, which has no kernel for this call; its limits are 2^29 elements "

@@ -52,7 +52,8 @@ std::set<std::string> check_on_every_kernel(ScaledCase (*generate)(Random&), int
 
 bool onednn_has_blocks() {
   const SystemInfo system = system_info();
-  return system.dot_products && std::stoi(system.onednn_version.substr(2)) >= 13;
+  return system.dot_products && !system.onednn_isa.starts_with("avx2") &&
+         std::stoi(system.onednn_version.substr(2)) >= 13;
 }
 
 TEST(PerRow, IsRightOnEveryKernel) {

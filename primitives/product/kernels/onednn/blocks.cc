@@ -154,8 +154,10 @@ class DnnlBlocksKernel final : public Kernel {
 bool able(const Problem& p, const Cpu& cpu) {
   const bool is_symmetric =
       p.has_real_input() && (p.symmetric || p.granularity == Granularity::kPerBlock);
+  // With AVX-VNNI, signed input gets its reference kernel.
+  const bool has_kernel = QFUSE_DNNL_HAS_BLOCKS && cpu.dot_products >= DotProducts::kAvx512Vnni;
   // Its order of rounding is its own, and its generated code holds offsets in 32 bits.
-  return QFUSE_DNNL_HAS_BLOCKS && cpu.has_dot_products() && is_symmetric && !p.reproducible &&
+  return has_kernel && is_symmetric && !p.reproducible &&
          p.blocks.zero_points <= BlockNumber::kByte && p.channels * p.out_channels < 1 << 29;
 }
 
