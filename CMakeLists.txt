@@ -33,8 +33,10 @@ target_compile_options(qfuse_warnings INTERFACE
   $<$<BOOL:${QFUSE_WARNINGS_AS_ERRORS}>:-Werror>)
 
 include(lib/package/dependencies.cmake)
+include(lib/package/unity.cmake)
 add_subdirectory(lib)
 add_subdirectory(primitives)
+qfuse_group_library_sources()
 
 # The tools and tests have more dependencies, which may also use a newer C++ runtime beside them.
 if(qfuse_dependency_dirs AND CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")

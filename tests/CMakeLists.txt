@@ -16,6 +16,7 @@ target_link_libraries(qfuse_test_poison PRIVATE qfuse_warnings)
 function(qfuse_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "EACH_ISA" "" "SOURCES;LIBRARIES")
   add_executable(${name} ${arg_SOURCES})
+  qfuse_compile_together(${name})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
   target_compile_definitions(${name} PRIVATE QFUSE_TESTS_DIR="${PROJECT_SOURCE_DIR}/tests")
   target_link_libraries(${name} PRIVATE

@@ -60,6 +60,9 @@ struct QFUSE_LAYOUT("v2") ContextOptions {
   /// The one kernel that every convolution and matmul must run on, by its name in kernels().
   /// A call that it cannot do exactly fails with kUnsupported.
   std::string kernel{};
+  /// For kHostCallback, if the pool's size is not known yet or varies: how many threads it has for
+  /// a call from this thread, at most `threads`. The answer must not change during a call.
+  std::function<int()> pool_size{};
 };
 
 /// What became of a context's tuning file. Later releases may add reasons.

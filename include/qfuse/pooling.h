@@ -7,13 +7,16 @@
 
 namespace qfuse {
 
-struct PoolOptions {
+struct QFUSE_LAYOUT("v2") PoolOptions {
   Size2D window{};
   Size2D strides{};
   /// Each side must be smaller than the window, so that every window holds a pixel.
   Padding padding{};
   /// For the average: count padding as real zeros instead of skipping it.
   bool count_padding = false;
+  /// Round the output's size up, as ONNX and PyTorch can: a last window may hang over the padding,
+  /// if it starts before the image ends. What hangs over never counts in an average.
+  bool ceil_mode = false;
 };
 
 /// The shape that max_pool() and average_pool() give for an NHWC input.

@@ -45,6 +45,9 @@ class DnnlChoice {
   int threads_ = 1;
 };
 
+/// Some of oneDNN's kernels load whole vectors at the end of a tensor.
+inline constexpr std::int64_t kLoadSlack = 64;
+
 struct DnnlArgument {
   int id = 0;
   const dnnl::memory::desc* descriptor = nullptr;

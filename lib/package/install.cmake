@@ -25,12 +25,14 @@ if(TARGET qfuse_cli)
   install(TARGETS qfuse_cli RUNTIME_DEPENDENCY_SET qfuse_needs)
 endif()
 
-if(TARGET qfuse_tensorflow)
-  string(REPLACE "@LIB@" "$ORIGIN" plugin_run_path "@LIB@;${run_path}")
-  set_property(TARGET qfuse_tensorflow APPEND PROPERTY INSTALL_RPATH ${plugin_run_path})
-  install(TARGETS qfuse_tensorflow RUNTIME_DEPENDENCY_SET qfuse_needs
-          LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
-endif()
+foreach(plugin IN ITEMS qfuse_tensorflow qfuse_onnxruntime)
+  if(TARGET ${plugin})
+    string(REPLACE "@LIB@" "$ORIGIN" plugin_run_path "@LIB@;${run_path}")
+    set_property(TARGET ${plugin} APPEND PROPERTY INSTALL_RPATH ${plugin_run_path})
+    install(TARGETS ${plugin} RUNTIME_DEPENDENCY_SET qfuse_needs
+            LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+  endif()
+endforeach()
 
 if(QFUSE_NOTICES)
   install(DIRECTORY ${QFUSE_NOTICES}/ DESTINATION ${CMAKE_INSTALL_DATADIR}/licenses/qfuse)

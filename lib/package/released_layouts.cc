@@ -6,6 +6,7 @@
 #include "lib/support/guarded.h"
 #include "qfuse/context.h"
 #include "qfuse/matmul.h"
+#include "qfuse/pooling.h"
 
 namespace qfuse::first_layout {
 
@@ -117,6 +118,41 @@ std::size_t workspace_bytes(const Context& context, const TensorSpec& input,
                             const TensorSpec& weights, const TensorSpec& output,
                             const MatMulOptions& options, const PlanOptions& plan_options) {
   return matmul_workspace_bytes(context, input, weights, output, options.grown(), plan_options);
+}
+
+struct PoolOptions {
+  [[nodiscard]] qfuse::PoolOptions grown() const {
+    return {window, strides, padding, count_padding};
+  }
+
+  Size2D window;
+  Size2D strides;
+  Padding padding;
+  bool count_padding;
+};
+
+QFUSE_API Shape output_shape(const Shape& input, const PoolOptions& options) asm(
+    "_ZN5qfuse17pool_output_shapeERKNS_5ShapeERKNS_11PoolOptionsE");
+QFUSE_API void
+take_maxima(const Context& context, const ConstTensorView& input, const TensorView& output, const PoolOptions& options) asm(
+    "_ZN5qfuse8max_poolERKNS_7ContextERKNS_15BasicTensorViewIKvEERKNS3_IvEERKNS_11PoolOptionsE");
+QFUSE_API void
+take_means(const Context& context, const ConstTensorView& input, const TensorView& output, const PoolOptions& options) asm(
+    "_ZN5qfuse12average_poolERKNS_7ContextERKNS_15BasicTensorViewIKvEERKNS3_IvEERKNS_"
+    "11PoolOptionsE");
+
+Shape output_shape(const Shape& input, const PoolOptions& options) {
+  return pool_output_shape(input, options.grown());
+}
+
+void take_maxima(const Context& context, const ConstTensorView& input, const TensorView& output,
+                 const PoolOptions& options) {
+  max_pool(context, input, output, options.grown());
+}
+
+void take_means(const Context& context, const ConstTensorView& input, const TensorView& output,
+                const PoolOptions& options) {
+  average_pool(context, input, output, options.grown());
 }
 
 }  // namespace qfuse::first_layout

@@ -64,6 +64,9 @@ int resolve_threads(const ContextOptions& options) {
     fail("parallel_for", "is {}, expected it to be set exactly when threading is kHostCallback",
          options.parallel_for ? "set" : "empty");
   }
+  if (options.pool_size && options.threading != Threading::kHostCallback) {
+    fail("pool_size", "is set, expected that only when threading is kHostCallback");
+  }
   switch (options.threading) {
     case Threading::kOwnArena:
       return threads > 0 ? threads : allowed_arena_size(tbb::info::default_concurrency());
@@ -91,7 +94,8 @@ struct Executor::Arena {
 Executor::Executor(const ContextOptions& options)
     : threading_(options.threading),
       threads_(resolve_threads(options)),
-      parallel_for_(options.parallel_for) {
+      parallel_for_(options.parallel_for),
+      pool_size_(options.pool_size) {
   if (threading_ == Threading::kOwnArena && threads_ > 1)
     arena_ = std::make_unique<Arena>(threads_);
 }
@@ -99,6 +103,7 @@ Executor::Executor(const ContextOptions& options)
 Executor::~Executor() = default;
 
 int Executor::concurrency() const {
+  if (pool_size_) return std::clamp(pool_size_(), 1, threads_);
   if (threading_ != Threading::kCallerArena) return threads_;
   return std::min(arena_size(), threads_ > 0 ? threads_ : limits::kMaxThreads);
 }

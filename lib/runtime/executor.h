@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "lib/support/buffer.h"
@@ -115,6 +116,7 @@ class Executor {
   Threading threading_;
   int threads_;  // 0 follows the caller's arena.
   ParallelFor parallel_for_;
+  std::function<int()> pool_size_;
   std::unique_ptr<Arena> arena_;
 };
 

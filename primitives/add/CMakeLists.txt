@@ -1,1 +1,2 @@
-target_sources(qfuse PRIVATE add.cc add_kernel.cc broadcast.cc shuffle_plan.cc)
+target_sources(qfuse PRIVATE
+  add.cc add_kernel.cc broadcast.cc multiply.cc multiply_kernel.cc pairs.cc shuffle_plan.cc)

@@ -1,13 +1,10 @@
 #include "qfuse/add.h"
 
-#include <algorithm>
-#include <array>
-
 #include "lib/support/fail.h"
 #include "lib/support/guarded.h"
 #include "lib/tensor/range_math.h"
 #include "primitives/add/add_kernel.h"
-#include "primitives/add/broadcast.h"
+#include "primitives/add/pairs.h"
 #include "primitives/elementwise/call.h"
 
 namespace qfuse {
@@ -16,27 +13,8 @@ using namespace detail;
 
 namespace {
 
-// About 20 microseconds of work. Less does not pay for waking a thread.
-constexpr std::int64_t kElementsPerTask = std::int64_t{128} << 10;
-constexpr std::int64_t kBlock = 4096;
 // Keeps both terms finite in float32, so that their sum is never NaN.
 constexpr double kLargestScaleRatio = 1e30;
-
-Shape broadcast_shape(const Shape& a, const Shape& b) {
-  check_shape("a", a);
-  check_shape("b", b);
-  Shape shape = a.rank() >= b.rank() ? a : b;
-  const Shape& shorter = a.rank() >= b.rank() ? b : a;
-  for (int axis = 0; axis < shorter.rank(); ++axis) {
-    std::int64_t& size = shape[axis + shape.rank() - shorter.rank()];
-    if (size == 1) size = shorter[axis];
-    if (shorter[axis] != 1 && shorter[axis] != size) {
-      fail("b", "has shape {}, expected one that broadcasts with {}", to_string(b), to_string(a));
-    }
-  }
-  check_shape("output", shape);
-  return shape;
-}
 
 void check_clip(const Activation& activation) {
   if (activation.kind != Activation::Kind::kClip) {
@@ -59,50 +37,6 @@ Addend addend_of(const TensorArgument& input, float output_scale) {
           static_cast<float>(ratio)};
 }
 
-// Hands out blocks of one input, through a buffer if it is broadcast.
-class BlockSource {
- public:
-  explicit BlockSource(const BroadcastReader& reader) : reader_(reader) {}
-
-  const std::uint8_t* read(std::int64_t begin, std::int64_t count) {
-    if (reader_.is_whole()) return reader_.data() + begin;
-    std::uint8_t* const block = buffer_.data() + BroadcastReader::kMargin;
-    const std::int64_t phase = begin % reader_.period();
-    if (phase != phase_ || count > count_) {
-      reader_.read(begin, count, block);
-      phase_ = phase;
-      count_ = count;
-    }
-    return block;
-  }
-
- private:
-  alignas(kCacheLine) std::array<std::uint8_t, kBlock + 2 * BroadcastReader::kMargin> buffer_;
-  const BroadcastReader& reader_;
-  std::int64_t phase_ = 0;
-  std::int64_t count_ = 0;
-};
-
-void add_broadcast(const Executor& executor, const AddParameters& parameters,
-                   const ConstTensorView& a, const ConstTensorView& b, const TensorView& output) {
-  if (output.shape.elements() == 0) return;
-  const BroadcastReader a_reader(a, output.shape);
-  const BroadcastReader b_reader(b, output.shape);
-  // With a whole number of periods in a block, a per-channel vector is written out only once.
-  const std::int64_t period = std::min(a_reader.period(), b_reader.period());
-  const std::int64_t block = period < kBlock ? kBlock / period * period : kBlock;
-  executor.for_ranges(
-      output.shape.elements(), kElementsPerTask, [&](std::int64_t begin, std::int64_t end) {
-        BlockSource a_source(a_reader);
-        BlockSource b_source(b_reader);
-        for (; begin < end; begin += block) {
-          const std::int64_t count = std::min(block, end - begin);
-          add_codes(parameters, a_source.read(begin, count), b_source.read(begin, count),
-                    static_cast<std::uint8_t*>(output.data) + begin, count);
-        }
-      });
-}
-
 }  // namespace
 
 Shape add_output_shape(const Shape& a, const Shape& b) {
@@ -112,18 +46,7 @@ Shape add_output_shape(const Shape& a, const Shape& b) {
 void add(const Context& context, const ConstTensorView& a, const ConstTensorView& b,
          const TensorView& output, const AddOptions& options) {
   guarded("add", [&] {
-    const TensorArgument to("output", output);
-    const std::array<TensorArgument, 2> inputs{{{"a", a}, {"b", b}}};
-    for (const TensorArgument& input : inputs) {
-      check_supported_type(input.name, input.type, kByteTypes);
-      check_dense(input, kByteTypes);
-      check_per_tensor(input, ScaleUse::kFactor);
-    }
-    check_shape_is("output", output.shape, broadcast_shape(a.shape, b.shape));
-    check_supported_type(to.name, to.type, kByteTypes);
-    check_dense(to, kByteTypes);
-    check_per_tensor(to, ScaleUse::kDivisor);
-    for (const TensorArgument& input : inputs) check_disjoint_or_same(to, input);
+    check_pair(a, b, output);
     check_clip(options.activation);
 
     const float scale = output.quantization.scale;
@@ -131,13 +54,16 @@ void add(const Context& context, const ConstTensorView& a, const ConstTensorView
     const auto bound = [&](float real) {
       return static_cast<std::int16_t>(code_of(real, scale, zero_point, output.type) - zero_point);
     };
-    const AddParameters parameters{.a = addend_of(inputs[0], scale),
-                                   .b = addend_of(inputs[1], scale),
+    const AddParameters parameters{.a = addend_of({"a", a}, scale),
+                                   .b = addend_of({"b", b}, scale),
                                    .low = bound(options.activation.low),
                                    .high = bound(options.activation.high),
                                    .zero_point = static_cast<std::uint8_t>(zero_point)};
     const ElementwiseCall call{state_of(context), "add"};
-    call.run("add", to, [&] { add_broadcast(call.state.executor, parameters, a, b, output); });
+    call.run("add", {"output", output}, [&] {
+      for_each_pair(call.state.executor, a, b, output,
+                    [&](auto... stretch) { add_codes(parameters, stretch...); });
+    });
   });
 }
 

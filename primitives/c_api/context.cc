@@ -59,6 +59,9 @@ ContextOptions to_context_options(const qfuse_context_options& from) {
       .reproducible = from.reproducible != 0,
       .tuning_file = from.tuning_file != nullptr ? from.tuning_file : "",
       .kernel = from.kernel != nullptr ? from.kernel : ""};
+  if (from.pool_size != nullptr) {
+    options.pool_size = [ask = from.pool_size, user = from.parallel_for_user] { return ask(user); };
+  }
   if (from.scratch_bytes != 0) options.scratch_bytes = from.scratch_bytes;
   if (from.cache_capacity != 0) options.cache_capacity = from.cache_capacity;
   if (from.cache_bytes != 0) options.cache_bytes = from.cache_bytes;

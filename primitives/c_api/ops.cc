@@ -9,6 +9,8 @@
 #include "qfuse/add.h"
 #include "qfuse/clip.h"
 #include "qfuse/concat.h"
+#include "qfuse/lookup.h"
+#include "qfuse/multiply.h"
 #include "qfuse/pooling.h"
 #include "qfuse/quantize.h"
 #include "qfuse/range.h"
@@ -69,7 +71,8 @@ PoolOptions to_options(const qfuse_pool_options* options) {
   return {.window = to_size(from.window),
           .strides = to_size(from.strides),
           .padding = to_padding(from.padding),
-          .count_padding = from.count_padding != 0};
+          .count_padding = from.count_padding != 0,
+          .ceil_mode = from.ceil_mode != 0};
 }
 
 /// The views of a list of tensors. A short list lies on the stack and a long one in the context's
@@ -216,6 +219,22 @@ qfuse_status qfuse_add(const qfuse_context* context, const qfuse_tensor* a, cons
   return run(__func__, error, [&] {
     add(context_of(context), to_input("a", a), to_input("b", b), to_output("output", output),
         {.activation = to_activation(read_options("options", options).activation)});
+  });
+}
+
+qfuse_status qfuse_multiply(const qfuse_context* context, const qfuse_tensor* a,
+                            const qfuse_tensor* b, const qfuse_tensor* output, qfuse_error* error) {
+  return run(__func__, error, [&] {
+    multiply(context_of(context), to_input("a", a), to_input("b", b), to_output("output", output));
+  });
+}
+
+qfuse_status qfuse_lookup(const qfuse_context* context, const qfuse_tensor* input,
+                          const qfuse_tensor* table, const qfuse_tensor* output,
+                          qfuse_error* error) {
+  return run(__func__, error, [&] {
+    lookup(context_of(context), to_input("input", input), to_input("table", table),
+           to_output("output", output));
   });
 }
 

@@ -4,6 +4,7 @@
 #include "qfuse/convolution.h"
 #include "qfuse/matmul.h"
 #include "qfuse/plan.h"
+#include "qfuse/transposed_convolution.h"
 
 using namespace qfuse;
 using namespace qfuse::c_api;
@@ -14,6 +15,9 @@ struct qfuse_plan {
 };
 struct qfuse_convolution {
   Convolution value;
+};
+struct qfuse_transposed_convolution {
+  TransposedConvolution value;
 };
 struct qfuse_matmul {
   MatMul value;
@@ -40,16 +44,30 @@ PlanOptions to_plan_options(const qfuse_tensor* output, const qfuse_run_options*
   return result;
 }
 
-ConvolutionOptions to_options(const qfuse_convolution_options* options) {
-  const qfuse_convolution_options from = read_options("options", options);
+/// The fields that both kinds of convolution have.
+template <typename Options, typename From>
+Options window_options(const From& from) {
   return {.bias = to_optional("bias", from.bias),
           .activation = to_activation(from.activation),
           .strides = to_size(from.strides),
           .dilations = to_size(from.dilations),
           .padding = to_padding(from.padding),
           .groups = from.groups != 0 ? from.groups : 1,
-          .layout = to_enum("layout", from.layout, FilterLayout::kOHWI),
-          .symmetric = from.symmetric != 0};
+          .layout = to_enum("layout", from.layout, FilterLayout::kOHWI)};
+}
+
+ConvolutionOptions to_options(const qfuse_convolution_options* options) {
+  const qfuse_convolution_options from = read_options("options", options);
+  auto result = window_options<ConvolutionOptions>(from);
+  result.symmetric = from.symmetric != 0;
+  return result;
+}
+
+TransposedConvolutionOptions to_options(const qfuse_transposed_convolution_options* options) {
+  const qfuse_transposed_convolution_options from = read_options("options", options);
+  auto result = window_options<TransposedConvolutionOptions>(from);
+  result.output_padding = {from.output_padding_height, from.output_padding_width};
+  return result;
 }
 
 MatMulOptions to_options(const qfuse_matmul_options* options) {
@@ -167,6 +185,48 @@ qfuse_status qfuse_convolution_once(const qfuse_context* context, const qfuse_te
     convolution(context_of(context), to_input("input", input), to_input("weights", weights),
                 to_output("output", output), to_options(options), to_run_options(run_options));
   });
+}
+
+qfuse_status qfuse_transposed_convolution_create(
+    const qfuse_context* context, const qfuse_tensor* weights,
+    const qfuse_transposed_convolution_options* options, qfuse_transposed_convolution** op,
+    qfuse_error* error) {
+  return run(__func__, error, [&] { create(context, weights, options, op); });
+}
+
+void qfuse_transposed_convolution_destroy(qfuse_transposed_convolution* op) { delete op; }
+
+qfuse_status qfuse_transposed_convolution_output_shape(const qfuse_transposed_convolution* op,
+                                                       const qfuse_tensor* input,
+                                                       qfuse_shape* shape, qfuse_error* error) {
+  return run(__func__, error, [&] {
+    write_shape(required("op", op).value.output_shape(to_shape("input", input)), shape);
+  });
+}
+
+qfuse_status qfuse_transposed_convolution_run(const qfuse_transposed_convolution* op,
+                                              const qfuse_tensor* input, const qfuse_tensor* output,
+                                              const qfuse_run_options* run_options,
+                                              qfuse_error* error) {
+  return run(__func__, error,
+             [&] { run_op(required("op", op).value, input, output, run_options); });
+}
+
+qfuse_status qfuse_transposed_convolution_warm_up(const qfuse_transposed_convolution* op,
+                                                  const qfuse_tensor* input,
+                                                  const qfuse_tensor* output,
+                                                  const qfuse_run_options* run_options,
+                                                  qfuse_error* error) {
+  return run(__func__, error, [&] {
+    required("op", op).value.warm_up(to_spec("input", input), to_spec("output", output),
+                                     to_plan_options(output, run_options));
+  });
+}
+
+qfuse_status qfuse_transposed_convolution_weight_bytes(const qfuse_transposed_convolution* op,
+                                                       size_t* bytes, qfuse_error* error) {
+  return run(__func__, error,
+             [&] { required("bytes", bytes) = required("op", op).value.weight_bytes(); });
 }
 
 qfuse_status qfuse_matmul_create(const qfuse_context* context, const qfuse_tensor* weights,

@@ -1,1 +1,1 @@
-target_sources(qfuse PRIVATE convolution.cc)
+target_sources(qfuse PRIVATE cell_filters.cc convolution.cc transposed.cc)

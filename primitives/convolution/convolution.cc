@@ -5,30 +5,12 @@
 #include "lib/support/fail.h"
 #include "lib/support/guarded.h"
 #include "primitives/convolution/convolution_state.h"
+#include "primitives/convolution/filter.h"
 #include "primitives/product/weights/byte_matrix.h"
 
 namespace qfuse {
 namespace detail {
 namespace {
-
-/// Where a filter has each of its axes. The width follows the height.
-struct FilterAxes {
-  int height;
-  int input;
-  int output;
-};
-
-FilterAxes axes_of(FilterLayout layout) {
-  switch (layout) {
-    case FilterLayout::kHWIO:
-      return {0, 2, 3};
-    case FilterLayout::kOIHW:
-      return {2, 1, 0};
-    case FilterLayout::kOHWI:
-      return {1, 3, 0};
-  }
-  fail("layout", "is {}, expected a value of FilterLayout", static_cast<int>(layout));
-}
 
 Window window_of(const Shape& filter, const ConvolutionOptions& options) {
   const int height = axes_of(options.layout).height;
@@ -40,11 +22,7 @@ PlainWeights copy_filter(const Names& names, const ConstTensorView& filter,
                          const ConvolutionOptions& options) {
   const TensorArgument argument(names.weights, filter);
   const FilterAxes axes = axes_of(options.layout);
-  check_image_rank(names.weights, filter.shape);
-  check_supported_type(names.weights, filter.type, {DataType::kInt8, DataType::kUInt8});
-  if (check_dense(argument, {DataType::kInt8, DataType::kUInt8}) == 0) {
-    fail(names.weights, "has shape {}, expected no empty dimension", to_string(filter.shape));
-  }
+  check_filter(argument);
   const Window window = window_of(filter.shape, options);
   check_window(window, names.weights, names.padding);
   if (options.groups < 1 || filter.shape[axes.output] % options.groups != 0) {
@@ -53,11 +31,7 @@ PlainWeights copy_filter(const Names& names, const ConstTensorView& filter,
   }
 
   PlainWeights plain(argument, axes.output, window.size.height * window.size.width, options.bias);
-  const auto step = [&](int axis) {
-    std::int64_t elements = 1;
-    for (int inner = axis + 1; inner < 4; ++inner) elements *= filter.shape[inner];
-    return elements;
-  };
+  const auto step = [&](int axis) { return step_along(filter.shape, axis); };
   for (std::int64_t tap = 0; tap < plain.taps; ++tap) {
     const auto* first = static_cast<const std::uint8_t*>(filter.data) + tap * step(axes.height + 1);
     copy_dense({first, step(axes.input), step(axes.output)}, plain.channels, plain.columns,
@@ -70,13 +44,15 @@ PlainWeights copy_filter(const Names& names, const ConstTensorView& filter,
 
 ConvolutionState::ConvolutionState(const Context& context, const Names& names,
                                    const ConstTensorView& weights,
-                                   const ConvolutionOptions& options, Groups groups)
+                                   const ConvolutionOptions& options, Groups groups,
+                                   Upsampling upsampling)
     : Product(context, names, copy_filter(names, weights, options),
               {options.activation, options.symmetric}),
       window_(window_of(weights.shape, options)),
       groups_(groups == Groups::kFromOptions ? std::optional(options.groups) : std::nullopt),
       group_channels_(weights.shape[axes_of(options.layout).input]),
-      out_channels_(weights.shape[axes_of(options.layout).output]) {}
+      out_channels_(weights.shape[axes_of(options.layout).output]),
+      upsampling_(upsampling) {}
 
 Shape ConvolutionState::shape_problem(const Shape& input, Problem& problem) const {
   const WindowGeometry geometry = place_window(window_, names().weights, input, names().input);
@@ -99,6 +75,7 @@ Shape ConvolutionState::shape_problem(const Shape& input, Problem& problem) cons
   problem.channels = input[3];
   problem.out_channels = out_channels_;
   problem.groups = groups;
+  problem.upsampling = upsampling_;
   Shape output{input[0], geometry.y.output, geometry.x.output, out_channels_};
   check_shape(names().output, output);
   return output;

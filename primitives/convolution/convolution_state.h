@@ -15,7 +15,8 @@ class ConvolutionState final : public Product {
   enum class Groups : std::uint8_t { kFromOptions, kFromInput };
 
   ConvolutionState(const Context& context, const Names& names, const ConstTensorView& weights,
-                   const ConvolutionOptions& options, Groups groups = Groups::kFromOptions);
+                   const ConvolutionOptions& options, Groups groups = Groups::kFromOptions,
+                   Upsampling upsampling = {});
 
  private:
   Shape shape_problem(const Shape& input, Problem& problem) const override;
@@ -24,6 +25,7 @@ class ConvolutionState final : public Product {
   std::optional<std::int64_t> groups_;
   std::int64_t group_channels_;
   std::int64_t out_channels_;
+  Upsampling upsampling_;
 };
 
 }  // namespace qfuse::detail

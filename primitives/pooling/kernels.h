@@ -32,7 +32,8 @@ struct WindowInterval {
 /// What the sum of a window with `pixels` on the image is divided by.
 inline std::int64_t divisor_of(const PoolProblem& problem, std::int64_t pixels) {
   const auto& [y, x] = problem.geometry;
-  return problem.kind == PoolKind::kAverageWithPadding ? y.window * x.window : pixels;
+  if (problem.kind != PoolKind::kAverageWithPadding) return pixels;
+  return (y.window - problem.uncounted.height) * (x.window - problem.uncounted.width);
 }
 
 /// A vector holds channels of one pixel. Runs any problem, and is alone in taking a tile with only

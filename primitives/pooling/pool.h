@@ -23,6 +23,10 @@ struct PoolProblem {
   /// For the averages. Only the scalars are read.
   Quantization input{};
   Quantization output{};
+  /// In ceil mode: how much of the geometry's padding at the end the caller did not ask for.
+  Size2D overhang{0, 0};
+  /// The rows and columns of each window that kAverageWithPadding does not count.
+  Size2D uncounted{0, 0};
 
   [[nodiscard]] Shape output_shape() const {
     return {batch, geometry.y.output, geometry.x.output, channels};

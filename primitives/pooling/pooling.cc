@@ -4,6 +4,7 @@
 
 #include "lib/support/fail.h"
 #include "lib/support/guarded.h"
+#include "lib/support/integers.h"
 #include "primitives/elementwise/call.h"
 #include "primitives/pooling/kernels.h"
 #include "primitives/pooling/pool.h"
@@ -13,11 +14,36 @@ namespace qfuse {
 
 using namespace detail;
 
+namespace {
+
+// How far the one more window of ceil mode reaches beyond the padding, or 0 if there is none.
+std::int64_t overhang_of(const AxisGeometry& axis) {
+  const std::int64_t travel = axis.before + axis.input + axis.after - axis.window;
+  if (travel <= -axis.stride) return 0;
+  const std::int64_t last_start = round_up(travel, axis.stride);
+  return last_start < axis.before + axis.input ? last_start - travel : 0;
+}
+
+Size2D overhang_of(const Shape& input, const PoolOptions& options) {
+  const Padding& padding = options.padding;
+  if (!options.ceil_mode || padding.keep_size) return {0, 0};
+  check_image_rank("input", input);
+  check_shape("input", input);
+  return {overhang_of({input[1], options.window.height, options.strides.height, 1, padding.top,
+                       padding.bottom}),
+          overhang_of({input[2], options.window.width, options.strides.width, 1, padding.left,
+                       padding.right})};
+}
+
+}  // namespace
+
 PoolProblem detail::place_pool(PoolKind kind, const Shape& input, const PoolOptions& options,
                                std::string_view window_name) {
-  const Window window{
-      .size = options.window, .strides = options.strides, .padding = options.padding};
+  Window window{.size = options.window, .strides = options.strides, .padding = options.padding};
   check_window(window, window_name);
+  const Size2D overhang = overhang_of(input, options);
+  window.padding.bottom += overhang.height;
+  window.padding.right += overhang.width;
   const WindowGeometry geometry = place_window(window, window_name, input);
   const auto& [y, x] = geometry;
   for (const AxisGeometry& axis : {y, x}) {
@@ -30,12 +56,13 @@ PoolProblem detail::place_pool(PoolKind kind, const Shape& input, const PoolOpti
   if (kind != PoolKind::kMax && pixels > limits::kMaxChannels) {
     unsupported(window_name, "sums {} pixels, the limit is {}", pixels, limits::kMaxChannels);
   }
-  const bool padded = y.before + y.after + x.before + x.after > 0;
+  const bool padded = y.before + y.after + x.before + x.after > overhang.height + overhang.width;
   const PoolProblem problem{
       .kind = kind == PoolKind::kAverageWithPadding && !padded ? PoolKind::kAverage : kind,
       .batch = input[0],
       .channels = input[3],
-      .geometry = geometry};
+      .geometry = geometry,
+      .overhang = overhang};
   check_shape("output", problem.output_shape());
   return problem;
 }

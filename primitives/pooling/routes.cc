@@ -114,6 +114,25 @@ void run_onednn(ContextState& state, const PoolEntry& entry, const DnnlPrimitive
   primitive.run(state.executor, arguments, scratchpad.data());
 }
 
+// The kernels divide all windows by one count, which is too large for those that hang over.
+void redo_overhanging_means(PoolProblem problem, const void* input, void* output) {
+  const auto [below, beside] = problem.overhang;
+  if (problem.kind != PoolKind::kAverageWithPadding || below + beside == 0) return;
+  const std::int64_t height = problem.geometry.y.output;
+  const std::int64_t width = problem.geometry.x.output;
+  const auto redo = [&](std::int64_t first, std::int64_t end, Size2D uncounted) {
+    if (first == end || uncounted.height + uncounted.width == 0) return;
+    problem.uncounted = uncounted;
+    pool_by_pixels(problem, {first, end, 0, problem.channels},
+                   static_cast<const std::uint8_t*>(input), static_cast<std::uint8_t*>(output));
+  };
+  for (std::int64_t line = 1; line <= problem.batch * height; ++line) {
+    const std::int64_t rows = line % height == 0 ? below : 0;
+    redo((line - 1) * width, line * width - 1, {rows, 0});
+    redo(line * width - 1, line * width, {rows, beside});
+  }
+}
+
 void run_highway(const Executor& executor, int tasks, const PoolProblem& problem, const void* input,
                  void* output) {
   const std::int64_t pixels = problem.batch * problem.geometry.y.output * problem.geometry.x.output;
@@ -129,6 +148,7 @@ void run_highway(const Executor& executor, int tasks, const PoolProblem& problem
     }
     pool_tile(problem, tile, input, output);
   });
+  redo_overhanging_means(problem, input, output);
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include "primitives/product/call.h"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
 #include "lib/support/fail.h"
@@ -52,9 +51,9 @@ void add_facts(const OpTraits& traits, const ChannelTerms& terms, Problem& p) {
                             p.has_row_scales() || p.weight_zero_points;
   p.cancels = !always_exact && (bias_cancels(terms, p.output_type) ||
                                 (has_zero_point && zero_point_cancels(terms, p.is_flat())));
-  if (always_exact || p.cancels || p.reproducible) {
-    p.exact_input_bits = exact_input_bits(terms.facts.largest_sum);
-  }
+  const std::uint8_t exact_bits = exact_input_bits(terms.facts.largest_sum);
+  if (always_exact || p.cancels || p.reproducible) p.exact_input_bits = exact_bits;
+  if (exact_bits < 8) p.upsampling = {};
 }
 
 void describe_input(const Names& names, const OpTraits& traits, const CallSpecs& specs,
@@ -143,12 +142,9 @@ EpilogueParameters parameters_for(const Kernel& kernel, const CallConstants& con
 }  // namespace
 
 CallSpecs specs_of(const Operands& operands) {
-  const Quantization& input = operands.input.quantization;
-  const Quantization& output = operands.output.quantization;
   return {operands.input, operands.output,
           operands.residual ? std::optional<SpecRef>(*operands.residual) : std::nullopt,
-          has_vectors(output),
-          has_vectors(input) || (operands.input.shape.rank() == 1 && std::isnan(input.scale))};
+          has_vectors(operands.output.quantization), is_quantized_by_rows({"", operands.input})};
 }
 
 CallSpecs specs_of(const TensorSpec& input, const TensorSpec& output, const PlanOptions& options) {
@@ -253,12 +249,6 @@ EventSubject describe_kernel(const Problem& problem, const Kernel& kernel, std::
   return {problem.describe(), kernel.implementation, kernel.reference, bytes, kernel.post_ops};
 }
 
-void check_workspace(std::span<std::byte> workspace, std::size_t bytes) {
-  if (!workspace.empty() && workspace.size() < bytes) {
-    fail("workspace", "has {} bytes, expected at least {}", workspace.size(), bytes);
-  }
-}
-
 std::byte* aligned_start(std::span<std::byte> workspace) {
   return workspace.data() + -reinterpret_cast<std::uintptr_t>(workspace.data()) % kCacheLine;
 }
@@ -295,7 +285,10 @@ void run_pieces(const Executor& executor, const Schedule& schedule, const CallCo
 
 void run_schedule(ContextState& context, const Schedule& schedule, const CallConstants& constants,
                   const Operands& operands, std::span<std::byte> workspace) {
-  check_workspace(workspace, schedule.workspace_bytes());
+  if (!workspace.empty() && workspace.size() < schedule.workspace_bytes()) {
+    fail("workspace", "has {} bytes, expected at least {}", workspace.size(),
+         schedule.workspace_bytes());
+  }
   const ScratchPool::Loan loan(context.scratch, workspace.empty() ? schedule.scratch_bytes() : 0);
   std::byte* scratch = workspace.empty() ? loan.data() : aligned_start(workspace);
   context.tracer.run([&] { run_pieces(context.executor, schedule, constants, operands, scratch); },

@@ -52,7 +52,6 @@ struct CallSpecs {
   SpecRef output;
   std::optional<SpecRef> residual;
   bool per_channel_output = false;
-  /// Whether the input's quantization has vectors, or marks its one row with NaN.
   bool per_row_input = false;
 };
 
@@ -91,9 +90,6 @@ struct CallConstants {
   WeightSource weights{};
   EpilogueMemo* memo = nullptr;
 };
-
-/// Refuses a host's workspace that is too small.
-void check_workspace(std::span<std::byte> workspace, std::size_t bytes);
 
 /// The first cache line of a host's workspace.
 std::byte* aligned_start(std::span<std::byte> workspace);

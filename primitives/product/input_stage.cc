@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "lib/support/fail.h"
 #include "lib/tensor/range_math.h"
@@ -58,6 +59,11 @@ StagedBand::StagedBand(const Problem& problem, ScratchLayout& scratch) {
   zero_points = scratch.add<std::int32_t>(count);
 }
 
+bool is_quantized_by_rows(const TensorArgument& input) {
+  return has_vectors(input.quantization) ||
+         (input.shape.rank() == 1 && std::isnan(input.quantization.scale));
+}
+
 void check_row_quantization(const Problem& problem, const TensorArgument& input) {
   if (is_real(input.type)) return;
   if (!problem.blocks || !is_per_block(input.quantization)) {
@@ -68,9 +74,8 @@ void check_row_quantization(const Problem& problem, const TensorArgument& input)
                   "kAxisOfBlocks",
                   *axis);
     }
-    // The one scale of a vector is that of its row.
     check_batch_quantization(
-        input, axis || input.shape.rank() == 1 ? ScaleUse::kFactorOrNan : ScaleUse::kFactor);
+        input, is_quantized_by_rows(input) ? ScaleUse::kFactorOrNan : ScaleUse::kFactor);
     return;
   }
   const std::int64_t blocks = scales_per_row(problem.channels, Granularity::kPerBlock);

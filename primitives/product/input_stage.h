@@ -27,6 +27,9 @@ struct StagedBand {
   ScratchPart<std::int32_t> zero_points;
 };
 
+/// Whether its quantization has vectors, or it is one row that quantize_dynamic marked with NaN.
+bool is_quantized_by_rows(const TensorArgument& input);
+
 /// Checks the quantization of an input whose problem has row scales.
 void check_row_quantization(const Problem& problem, const TensorArgument& input);
 

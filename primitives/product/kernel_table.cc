@@ -61,10 +61,12 @@ std::string_view layout_for(const RowSet& allowed, const Problem& problem, const
 std::string_view tuned_kernel(ContextState& context, const Problem& p) {
   if (context.tuning.empty() || p.route == Route::kOneDnnMatMul) return {};
   const Measurements* measured = context.layers.measurements(hash_of_layer(p), [&] {
-    const Measurements* found = context.tuning.find(p.describe());
+    // `qfuse tune` times a transposed convolution as the convolution that stands for it.
+    Problem plain = p;
+    plain.upsampling = {};
+    const Measurements* found = context.tuning.find(plain.describe());
     if (found != nullptr || !p.few_unsafe_pairs) return found;
     // The first release's traces do not tell such weights from any other unsafe ones.
-    Problem plain = p;
     plain.few_unsafe_pairs = false;
     return context.tuning.find(plain.describe());
   });

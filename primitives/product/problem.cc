@@ -25,6 +25,8 @@ std::string describe_shape(const Problem& p) {
   if (p.y.dilation != 1 || p.x.dilation != 1) {
     text += fmt::format(" dilations={}x{}", p.y.dilation, p.x.dilation);
   }
+  if (p.upsampling)
+    text += fmt::format(" upsampling={}x{}", p.upsampling.rows, p.upsampling.columns);
   return text;
 }
 

@@ -24,6 +24,15 @@ enum class ProductKind : std::uint8_t {
   kOneCallMatMul,  ///< The weights come with the call, one matrix per item of the batch.
 };
 
+/// The strides of the transposed convolution that a convolution stands for. Its columns are then
+/// `[rows, columns, output channels]`: a cell of that many pixels. 0 for any other product.
+struct Upsampling {
+  explicit operator bool() const { return rows != 0; }
+
+  std::uint8_t rows = 0;
+  std::uint8_t columns = 0;
+};
+
 /// The cache key of a product: everything that its kernel depends on, and no value of a call.
 struct Problem {
   std::int64_t batch = 1;
@@ -85,7 +94,9 @@ struct Problem {
   /// Where sums must be exact: how many bits of the input a kernel that passes them through float32
   /// can take at a time without a sum reaching 2^24.
   std::uint8_t exact_input_bits = 8;
-  std::array<std::uint8_t, 6> unused{};
+  /// Set only if float32 holds every sum, since oneDNN's deconvolution passes them through it.
+  Upsampling upsampling{};
+  std::array<std::uint8_t, 4> unused{};
 
   [[nodiscard]] std::int64_t rows() const { return batch * y.output * x.output; }
   [[nodiscard]] std::int64_t output_columns() const {

@@ -16,50 +16,50 @@ namespace {
 
 void convert_checked(const Context& context, std::string_view op, const ConstTensorView& input,
                      DataTypes input_types, const TensorView& output, DataTypes output_types) {
-  guarded(op, [&] {
-    const TensorArgument from("input", input);
-    const TensorArgument to("output", output);
-    check_dense(from, input_types);
-    check_elementwise_output(to, output_types, from);
-    const std::optional<int> input_axis = check_quantization(from, ScaleUse::kFactor);
-    const std::optional<int> output_axis = check_quantization(to, ScaleUse::kDivisor);
-    if (input_axis && output_axis && *input_axis != *output_axis) {
-      unsupported("output", "is quantized along axis {}, expected the input's axis {}",
-                  *output_axis, *input_axis);
-    }
-    check_spares_quantization(to, from);
-    check_spares_quantization(to, to);
-    convert(
-        {state_of(context), op, input_axis ? input_axis : output_axis},
-        standard_conversion(input.type, output.type),
-        [&](std::int64_t channel) { return standard_affine(from, to, channel); }, input, output);
-  });
+  const TensorArgument from("input", input);
+  const TensorArgument to("output", output);
+  check_dense(from, input_types);
+  check_elementwise_output(to, output_types, from);
+  // quantize_dynamic gives the rows of a whole batch a scale each, which makes it one matrix.
+  const int rank = input.shape.rank();
+  const std::int64_t rows = vector_length(input.quantization);
+  if (rank > 2 && is_real(output.type) && input.quantization.axis == -2 && rows > 0 &&
+      RealRows::of(input).count == rows) {
+    const Shape matrix{rows, input.shape[rank - 1]};
+    return convert_checked(context, op, {input.data, input.type, matrix, input.quantization},
+                           input_types, {output.data, output.type, matrix}, output_types);
+  }
+  const std::optional<int> input_axis = check_quantization(from, ScaleUse::kFactor);
+  const std::optional<int> output_axis = check_quantization(to, ScaleUse::kDivisor);
+  if (input_axis && output_axis && *input_axis != *output_axis) {
+    unsupported("output", "is quantized along axis {}, expected the input's axis {}", *output_axis,
+                *input_axis);
+  }
+  check_spares_quantization(to, from);
+  check_spares_quantization(to, to);
+  convert(
+      {state_of(context), op, input_axis ? input_axis : output_axis},
+      standard_conversion(input.type, output.type),
+      [&](std::int64_t channel) { return standard_affine(from, to, channel); }, input, output);
+}
+
+void run_conversion(const Context& context, std::string_view op, const ConstTensorView& input,
+                    DataTypes input_types, const TensorView& output, DataTypes output_types) {
+  guarded(op, [&] { convert_checked(context, op, input, input_types, output, output_types); });
 }
 
 }  // namespace
 
 void quantize(const Context& context, const ConstTensorView& input, const TensorView& output) {
-  convert_checked(context, "quantize", input, {DataType::kFloat32}, output, kIntegerTypes);
+  run_conversion(context, "quantize", input, {DataType::kFloat32}, output, kIntegerTypes);
 }
 
 void dequantize(const Context& context, const ConstTensorView& input, const TensorView& output) {
-  // quantize_dynamic gives the rows of a whole batch a scale each.
-  const int rank = input.shape.rank();
-  const std::int64_t rows = vector_length(input.quantization);
-  if (rank > 2 && input.quantization.axis == -2 && rows > 0 && input.shape == output.shape &&
-      guarded("dequantize", [&] {
-        return check_shape("input", input.shape) > 0 && RealRows::of(input).count == rows;
-      })) {
-    const Shape matrix{rows, input.shape[rank - 1]};
-    return dequantize(context,
-                      {input.data, input.type, matrix, input.quantization, input.row_stride},
-                      {output.data, output.type, matrix, {}, output.row_stride});
-  }
-  convert_checked(context, "dequantize", input, kIntegerTypes, output, {DataType::kFloat32});
+  run_conversion(context, "dequantize", input, kIntegerTypes, output, {DataType::kFloat32});
 }
 
 void requantize(const Context& context, const ConstTensorView& input, const TensorView& output) {
-  convert_checked(context, "requantize", input, kIntegerTypes, output, kIntegerTypes);
+  run_conversion(context, "requantize", input, kIntegerTypes, output, kIntegerTypes);
 }
 
 Quantization quantization_for(Range range, DataType type, const RangeOptions& options) {

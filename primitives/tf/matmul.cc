@@ -14,14 +14,14 @@ namespace {
 using enum DataType;
 
 /// What an op's name stands for.
-struct Variant {
+struct MatMulVariant {
   std::string_view name;
   DataType output;
   bool relu;
 };
 
 // In the order of MatMulOp.
-constexpr std::array<Variant, 5> kVariants{{
+constexpr std::array<MatMulVariant, 5> kMatMulVariants{{
     {"QuantizedMatMulWithBias", kInt32, false},
     {"QuantizedMatMulWithBiasAndRelu", kInt32, true},
     {"QuantizedMatMulWithBiasAndRequantize", kUInt8, false},
@@ -39,8 +39,8 @@ void check_unused_scalar(std::string_view name, const Floats& input) {
 /// A matmul whose quantization comes as ranges.
 class RangedMatMul {
  public:
-  RangedMatMul(const Variant& of_variant, const Context& context, const MatMulWeights& weights,
-               const MatMulAttributes& attributes)
+  RangedMatMul(const MatMulVariant& of_variant, const Context& context,
+               const MatMulWeights& weights, const MatMulAttributes& attributes)
       : variant(of_variant),
         min_first_(attributes.input_quant_mode == InputQuantMode::kMinFirst),
         real_bias_(weights.bias.type == kFloat32),
@@ -107,7 +107,7 @@ class RangedMatMul {
     return range;
   }
 
-  const Variant& variant;
+  const MatMulVariant& variant;
 
  private:
   bool min_first_;
@@ -120,7 +120,7 @@ class RangedMatMul {
 
 PreparedMatMul::PreparedMatMul(const Context& context, MatMulOp op, const MatMulWeights& weights,
                                const MatMulAttributes& attributes)
-    : state_(detail::prepare<detail::RangedMatMul>("quantized_matmul", detail::kVariants, op,
+    : state_(detail::prepare<detail::RangedMatMul>("quantized_matmul", detail::kMatMulVariants, op,
                                                    "MatMulOp", context, weights, attributes)) {}
 
 TensorSpec PreparedMatMul::output_spec(const Shape& a) const {

@@ -4,9 +4,11 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <functional>
 #include <set>
+#include <sstream>
 #include <string>
 
 #include "tests/c_api/fixtures.h"
@@ -135,8 +137,7 @@ void BadInput::sweep_context() {
 
 void BadInput::sweep_convolution() {
   const I8 filter({1, 1, 2, 2});
-  const auto options = [&](Spoiler& s) {
-    qfuse_convolution_options result{};
+  const auto options_like = [&](Spoiler& s, auto result) {
     result.bias = s.optional("bias", s.keep(s.contents("bias", pair.c)));
     result.activation = activation(s);
     result.layout = s.number<qfuse_filter_layout>("layout", 0);
@@ -146,6 +147,7 @@ void BadInput::sweep_convolution() {
     result.groups = s.number<std::int64_t>("groups", 1);
     return s.options("options", result);
   };
+  const auto options = [&](Spoiler& s) { return options_like(s, qfuse_convolution_options{}); };
   OwnedConvolution op;
   OwnedPlan plan;
   SWEEP(qfuse_convolution_once, in(s), s.quantized("input", image), s.quantized("weights", filter),
@@ -164,6 +166,17 @@ void BadInput::sweep_convolution() {
         s.sized("info", qfuse_plan_info{}, true));
   SWEEP(qfuse_plan_run, s.pointer("plan", plan.handle), s.quantized("input", image),
         s.quantized("output", image_out), run_options(s, image));
+
+  Owner<qfuse_transposed_convolution, qfuse_transposed_convolution_destroy> transposed;
+  const auto that = [&](Spoiler& s) { return s.pointer("op", transposed.handle); };
+  SWEEP(qfuse_transposed_convolution_create, in(s), s.quantized("weights", filter),
+        options_like(s, qfuse_transposed_convolution_options{}), into(s, "op", transposed));
+  SWEEP(qfuse_transposed_convolution_output_shape, that(s), s.shape_of("input", image), s.shape());
+  SWEEP(qfuse_transposed_convolution_weight_bytes, that(s), s.pointer("bytes", &bytes));
+  SWEEP(qfuse_transposed_convolution_run, that(s), s.quantized("input", image),
+        s.quantized("output", image_out), run_options(s, image));
+  SWEEP(qfuse_transposed_convolution_warm_up, that(s), s.spec_of("input", image),
+        s.spec_of("output", image_out), plan_options(s, image));
 }
 
 void BadInput::sweep_matmul() {
@@ -221,6 +234,11 @@ void BadInput::sweep_ops() {
   SWEEP(qfuse_quantize, in(s), s.tensor("input", real), s.quantized("output", image_out));
   SWEEP(qfuse_dequantize, in(s), s.quantized("input", image), s.tensor("output", real_out));
   SWEEP(qfuse_requantize, in(s), s.tensor("input", sums), s.quantized("output", image_out));
+  const U8 table({256});
+  SWEEP(qfuse_lookup, in(s), s.tensor("input", image), s.tensor("table", table),
+        s.tensor("output", image_out));
+  SWEEP(qfuse_multiply, in(s), s.quantized("a", image), s.quantized("b", image),
+        s.quantized("output", image_out));
   SWEEP(qfuse_quantization_for, qfuse_range{0, s.spoil("range", "reversed") ? -1.F : 1.F},
         s.number<qfuse_data_type>("type", QFUSE_INT8), range_options(s),
         s.pointer("quantization", &found));
@@ -251,8 +269,8 @@ void BadInput::sweep_ops() {
         s.options("options", qfuse_add_options{0, activation(s), 0}));
 
   const auto pool = [](Spoiler& s) {
-    return s.options(
-        "options", qfuse_pool_options{0, size(s, "window"), size(s, "strides"), padding(s), 0, 0});
+    return s.options("options", qfuse_pool_options{0, size(s, "window"), size(s, "strides"),
+                                                   padding(s), 0, 0, 0});
   };
   const U8 mean({1, 2});
   SWEEP(qfuse_pool_output_shape, s.shape_of("input", image), pool(s), s.shape());
@@ -355,7 +373,11 @@ void BadInput::sweep_tensorflow() {
 }
 
 std::set<std::string> functions_that_return_a_status() {
-  std::ifstream header(QFUSE_TESTS_DIR "/../include/qfuse/c_api.h");
+  std::stringstream header;
+  for (const auto& file :
+       std::filesystem::directory_iterator(QFUSE_TESTS_DIR "/../include/qfuse/c")) {
+    header << std::ifstream(file.path()).rdbuf();
+  }
   std::set<std::string> names;
   for (std::string word, previous, before; header >> word; before = previous, previous = word) {
     if (before == "QFUSE_API" && previous == "qfuse_status") {

@@ -429,5 +429,76 @@ TEST(CTensorFlow, OpsWithoutWeights) {
   EXPECT_EQ(std::pair(range.min, range.max), std::pair(-10.F, 245.F));
 }
 
+TEST(TransposedConvolution, TakesEachOption) {
+  const OwnedContext context;
+  const I8 weights({2, 1, 1, 2}, {1, 2, 3, 4});
+  const F32 bias({2}, {100, -50});
+  const U8 input({1, 1, 2, 2}, {5, 7, 6, 9});
+  const F32 residual({1, 2, 5, 2}, Reals(20, 1));
+  const F32 output({1, 2, 5, 2});
+  auto options = sized<qfuse_transposed_convolution_options>();
+  options.bias = bias;
+  options.activation.kind = QFUSE_ACTIVATION_RELU;
+  options.layout = QFUSE_FILTER_OIHW;
+  options.strides = {1, 2};
+  options.dilations = {1, 2};
+  options.padding.left = 1;
+  options.groups = 2;
+  options.output_padding_height = options.output_padding_width = 1;
+  auto run_options = sized<qfuse_run_options>();
+  run_options.residual = residual;
+  Owner<qfuse_transposed_convolution, qfuse_transposed_convolution_destroy> op;
+  EXPECT_OK(qfuse_transposed_convolution_create, context, weights, &options, &op.handle);
+  ShapeOut shape;
+  EXPECT_OK(qfuse_transposed_convolution_output_shape, op, input, &shape.c);
+  EXPECT_EQ(shape.dims(), output.dims);
+  EXPECT_OK(qfuse_transposed_convolution_warm_up, op, input, output, &run_options);
+  const std::uint64_t misses = context.stats().misses;
+  EXPECT_OK(qfuse_transposed_convolution_run, op, input, output, &run_options);
+  EXPECT_EQ(context.stats().misses, misses);
+  EXPECT_EQ(output.values, (Reals{101, 0, 117, 6, 101, 0, 113, 0, 101, 0,
+                                  101, 0, 101, 0, 101, 0, 101, 0, 101, 0}));
+  std::size_t bytes = 0;
+  EXPECT_OK(qfuse_transposed_convolution_weight_bytes, op, &bytes);
+  EXPECT_GE(bytes, 4U);
+}
+
+TEST(Elementwise, MultipliesLooksUpAndPoolsInCeilMode) {
+  const OwnedContext context;
+  const U8 image({1, 1, 3, 1}, {2, 8, 100});
+  const U8 output({1, 1, 3, 1});
+  EXPECT_OK(qfuse_multiply, context, image, I8({}, {3}), output);
+  EXPECT_EQ(output.values, (Bytes{6, 24, 255}));
+  U8 table({256});
+  table.values[8] = 77;
+  EXPECT_OK(qfuse_lookup, context, image, table, output);
+  EXPECT_EQ(output.values, (Bytes{0, 77, 0}));
+  auto options = sized<qfuse_pool_options>();
+  options.window = options.strides = {1, 2};
+  options.ceil_mode = 1;
+  const U8 pooled({1, 1, 2, 1});
+  EXPECT_OK(qfuse_max_pool, context, image, pooled, &options);
+  EXPECT_EQ(pooled.values, (Bytes{8, 100}));
+}
+
+TEST(HostPool, IsAskedForItsSizeUpToTheBound) {
+  int size = 3;
+  auto options = sized<qfuse_context_options>();
+  options.threads = 5;
+  options.pool_size = [](void* user) { return *static_cast<int*>(user); };
+  qfuse_context* refused = nullptr;
+  EXPECT_EQ(qfuse_context_create(&options, &refused, nullptr), QFUSE_INVALID_ARGUMENT);
+  options.threading = QFUSE_THREADING_HOST_CALLBACK;
+  options.parallel_for = [](void*, int, void (*)(void*, int), void*) { return 1; };
+  options.parallel_for_user = &size;
+  const OwnedContext context(&options);
+  for (const auto& [answer, expected] : {std::pair{3, 3}, {9, 5}, {-1, 1}}) {
+    size = answer;
+    std::int32_t threads = 0;
+    EXPECT_OK(qfuse_context_threads, context, &threads);
+    EXPECT_EQ(threads, expected);
+  }
+}
+
 }  // namespace
 }  // namespace qfuse::test

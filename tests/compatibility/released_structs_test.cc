@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <new>
 
@@ -69,6 +70,20 @@ TEST(ReleasedStructs, OfMatMul) {
   EXPECT_GT(
       qfuse::matmul_workspace_bytes(context, row.spec(), row.spec(), first.spec(), options.value),
       0U);
+}
+
+TEST(ReleasedStructs, OfPooling) {
+  // Today's struct has a field where this one has padding.
+  qfuse::PoolOptions options{.window = {1, 2}, .strides = {1, 2}};
+  auto* bytes = reinterpret_cast<std::uint8_t*>(&options);
+  std::fill(bytes + offsetof(qfuse::PoolOptions, count_padding) + 1, bytes + sizeof(options), 1);
+  const std::array<std::uint8_t, 3> codes{2, 8, 100};
+  const qfuse::ConstTensorView image = qfuse::view(codes.data(), {1, 1, 3, 1});
+  std::array<std::uint8_t, 2> results{};
+  EXPECT_EQ(qfuse::pool_output_shape(image.shape, options), (qfuse::Shape{1, 1, 1, 1}));
+  qfuse::max_pool(qfuse::Context(), image, qfuse::view(results.data(), {1, 1, 1, 1}), options);
+  qfuse::average_pool(qfuse::Context(), image, qfuse::view(&results[1], {1, 1, 1, 1}), options);
+  EXPECT_EQ(results, (std::array<std::uint8_t, 2>{8, 5}));
 }
 
 TEST(ReleasedStructs, OfC) {

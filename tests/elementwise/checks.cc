@@ -179,7 +179,10 @@ void check_quantize_dynamic(const Layout& layout, Random& random) {
   EXPECT_NEAR(q.zero_point - lowest(output.view.type), symmetric ? 128 : -low / q.scale, 0.5001);
 }
 
-void check_add(const Layout& layout, Random& random) {
+namespace {
+
+// Two shapes that broadcast to about the layout's.
+std::array<Shape, 2> shapes_of_pair(const Layout& layout, Random& random) {
   std::array<Shape, 2> shapes = {layout.shape, layout.shape};
   const int only = random.pick({0, 1, -1});
   for (int axis = 0; axis < layout.shape.rank(); ++axis) {
@@ -188,8 +191,49 @@ void check_add(const Layout& layout, Random& random) {
   if (shapes[1].rank() > 0 && shapes[1][0] == 1) {
     shapes[1] = Shape(std::span(shapes[1].begin() + 1, shapes[1].end()));
   }
-  ASSERT_EQ(add_output_shape(shapes[0], shapes[1]), layout.shape);
+  EXPECT_EQ(add_output_shape(shapes[0], shapes[1]), layout.shape);
+  return shapes;
+}
+
+}  // namespace
+
+void check_add(const Layout& layout, Random& random) {
+  const std::array<Shape, 2> shapes = shapes_of_pair(layout, random);
   check_add_of(shapes[0], shapes[1], random);
+}
+
+void check_multiply(const Layout& layout, Random& random) {
+  const std::array<Shape, 2> shapes = shapes_of_pair(layout, random);
+  const Shape shape = add_output_shape(shapes[0], shapes[1]);
+  GuardedTensor a = random_tensor(random, random.pick({kU8, kS8}), shapes[0]);
+  GuardedTensor b = random_tensor(random, random.pick({kU8, kS8}), shapes[1]);
+  GuardedTensor output(random.pick({kU8, kS8}), shape);
+  const RandomQuantization qa(random, a, -1, 0.02);
+  const RandomQuantization qb(random, b, -1, 0.03);
+  const RandomQuantization q(random, output, -1, 0.05);
+  expect_everywhere(
+      a, output,
+      [&](std::int64_t i) {
+        const double x = (a.at(source_index(i, shape, shapes[0])) - qa.zero_point(0)) * qa.scale(0);
+        const double y = (b.at(source_index(i, shape, shapes[1])) - qb.zero_point(0)) * qb.scale(0);
+        return Allowed::code(x * y / q.scale(0), 512 * kFloatError, q.zero_point(0),
+                             output.view.type);
+      },
+      [&](const Context& context, const auto& in) { multiply(context, in, b.view, output.view); });
+}
+
+void check_lookup(const Layout& layout, Random& random) {
+  const GuardedTensor input = random_tensor(random, random.pick({kU8, kS8}), layout.shape);
+  const GuardedTensor table = random_tensor(random, random.pick({kU8, kS8}), {256});
+  const GuardedTensor output(table.view.type, layout.shape);
+  expect_everywhere(
+      input, output,
+      [&](std::int64_t i) {
+        return table.at(static_cast<std::int64_t>(input.at(i) - lowest(input.view.type)));
+      },
+      [&](const Context& context, const auto& in) {
+        lookup(context, in, table.view, output.view);
+      });
 }
 
 void check_add_of(const Shape& a_shape, const Shape& b_shape, Random& random) {

@@ -14,6 +14,8 @@ void check_dequantize(const Layout& layout, Random& random);
 void check_requantize(const Layout& layout, Random& random);
 void check_quantize_dynamic(const Layout& layout, Random& random);
 void check_add(const Layout& layout, Random& random);
+void check_multiply(const Layout& layout, Random& random);
+void check_lookup(const Layout& layout, Random& random);
 void check_concat(const Layout& layout, Random& random);
 
 // The same, with the inputs' shapes given.

@@ -5,6 +5,7 @@
 
 #include "qfuse/qfuse.h"
 #include "tests/elementwise/checks.h"
+#include "tests/support/refusal.h"
 
 namespace qfuse::test {
 namespace {
@@ -85,6 +86,34 @@ TEST(Add, RoundsTiesToEvenBeforeTheZeroPoint) {
   add(Context(), view(a.data(), {4}), view(&b, {}),
       view(sum.data(), {4}, {.scale = 2, .zero_point = 11}));
   EXPECT_EQ(sum, (std::array<std::uint8_t, 4>{11, 13, 11, 9}));
+}
+
+TEST(Multiply, Broadcasts) { for_each_layout(270'000, check_multiply); }
+
+TEST(Multiply, RoundsTiesToEvenAndKeepsZeroAtAnyRatio) {
+  const std::array<std::int8_t, 4> a = {0, 1, 3, -5};
+  const std::int8_t b = 1;
+  std::array<std::uint8_t, 4> product{};
+  multiply(Context(), view(a.data(), {4}), view(&b, {}),
+           view(product.data(), {4}, {.scale = 2, .zero_point = 11}));
+  EXPECT_EQ(product, (std::array<std::uint8_t, 4>{11, 11, 13, 9}));
+  multiply(Context(), view(a.data(), {4}, {.scale = 1e38F}), view(&b, {}, {.scale = 1e38F}),
+           view(product.data(), {4}, {.scale = 1e-38F, .zero_point = 11}));
+  EXPECT_EQ(product, (std::array<std::uint8_t, 4>{11, 255, 255, 0}));
+}
+
+TEST(Lookup, TakesTheEntryOfEachCode) { for_each_layout(270'000, check_lookup); }
+
+TEST(Lookup, RefusesATableThatDoesNotFit) {
+  const GuardedTensor input(kS8, {5});
+  const GuardedTensor output(kU8, {5});
+  const auto with = [&](const GuardedTensor& table) {
+    lookup(Context(), input.view, table.view, output.view);
+  };
+  EXPECT_TRUE(refused("table", "[255], expected [256]", [&] { with({kU8, {255}}); }));
+  EXPECT_TRUE(refused("output", "uint8, expected int8", [&] { with({kS8, {256}}); }));
+  EXPECT_TRUE(is_unsupported("table", [&] { with({kF32, {256}}); }));
+  EXPECT_TRUE(output.untouched());
 }
 
 TEST(Concat, CopiesOrConvertsEachInput) { for_each_layout(300'000, check_concat); }

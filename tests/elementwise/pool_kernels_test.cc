@@ -11,7 +11,7 @@ namespace qfuse::test {
 namespace {
 
 void expect_right(const PoolCase& pool, Random& random) {
-  const auto& [window, strides, pad, counted] = pool.options;
+  const auto& [window, strides, pad, counted, ceil_mode] = pool.options;
   SCOPED_TRACE(to_string(pool.shape) + (pool.average ? ", average" : ", maximum") + " of " +
                to_string(Shape{window.height, window.width}) + ", strides " +
                to_string(Shape{strides.height, strides.width}) + ", padding " +

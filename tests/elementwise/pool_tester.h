@@ -47,14 +47,21 @@ class PoolTester {
 
  private:
   static Shape shape_of(const PoolCase& pool) {
-    const auto& [window, strides, pad, counted] = pool.options;
+    const auto& [window, strides, pad, counted, ceil_mode] = pool.options;
+    const auto windows = [&](std::int64_t image, std::int64_t before, std::int64_t after,
+                             std::int64_t size, std::int64_t stride) {
+      std::int64_t count = 0;
+      while (count * stride + size <= before + image + after) ++count;
+      const bool has_rest = count == 0 || (count - 1) * stride + size < before + image + after;
+      return count + (pool.options.ceil_mode && has_rest && count * stride < before + image);
+    };
     return {
-        pool.shape[0], (pool.shape[1] + pad.top + pad.bottom - window.height) / strides.height + 1,
-        (pool.shape[2] + pad.left + pad.right - window.width) / strides.width + 1, pool.shape[3]};
+        pool.shape[0], windows(pool.shape[1], pad.top, pad.bottom, window.height, strides.height),
+        windows(pool.shape[2], pad.left, pad.right, window.width, strides.width), pool.shape[3]};
   }
 
   [[nodiscard]] Allowed reference(std::int64_t index) const {
-    const auto& [window, strides, padding, count_padding] = case_.options;
+    const auto& [window, strides, padding, count_padding, ceil_mode] = case_.options;
     const Shape& in = case_.shape;
     const Shape& out = output.view.shape;
     const Quantization& p = input.view.quantization;
@@ -68,7 +75,8 @@ class PoolTester {
     for (std::int64_t y = top; y < top + window.height; ++y) {
       for (std::int64_t x = left; x < left + window.width; ++x) {
         const bool inside = y >= 0 && y < in[1] && x >= 0 && x < in[2];
-        count += inside || count_padding ? 1 : 0;
+        const bool hangs_over = y >= in[1] + padding.bottom || x >= in[2] + padding.right;
+        count += inside || (count_padding && !hangs_over) ? 1 : 0;
         if (!inside) continue;
         const double code = input.at(((image * in[1] + y) * in[2] + x) * in[3] + index % in[3]);
         greatest = std::max(greatest, code);

@@ -23,7 +23,8 @@ PoolCase random_case(Random& random) {
   if (random.one_in(2)) {
     pad = {side(window.height), side(window.height), side(window.width), side(window.width)};
   }
-  pool.options.count_padding = random.one_in(4);
+  pool.options.count_padding = random.one_in(3);
+  pool.options.ceil_mode = random.one_in(3);
   pool.requantize = pool.average && random.one_in(3);
   pool.shape = {random.pick({0, 1, 1, 1, 1, 1, 2, 3}),
                 random.integer(std::max<std::int64_t>(1, window.height - pad.top - pad.bottom), 9),
@@ -39,7 +40,11 @@ TEST(Pooling, EachRouteMatchesPlainLoops) {
        .options = {.window = {3, 3}, .strides = {2, 2}, .padding = {1, 1, 1, 1}}},
       {.average = true, .type = kS8, .shape = {2, 100, 101, 3}},
       {.average = true, .shape = {1, 63, 65, 600}, .options = {.window = {63, 65}}},
-      {.average = true, .type = kS8, .shape = {1, 64, 64, 700}, .options = {.window = {64, 64}}}};
+      {.average = true, .type = kS8, .shape = {1, 64, 64, 700}, .options = {.window = {64, 64}}},
+      {.shape = {1, 2, 2, 40}, .options = {.window = {3, 3}, .strides = {2, 2}, .ceil_mode = true}},
+      {.average = true,
+       .shape = {2, 6, 8, 3},
+       .options = {{3, 3}, {2, 2}, {1, 1, 1, 1}, true, true}}};
   for (int i = 0; i < 250; ++i) cases.push_back(random_case(random));
   int references = 0;
   const std::vector<Context> onednn = contexts_on_1_2_and_5_threads(

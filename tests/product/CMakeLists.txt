@@ -4,7 +4,7 @@ target_link_libraries(qfuse_product_tester PUBLIC qfuse_test_support PRIVATE qfu
 # oneDNN's instruction set matters only to the routes that use it.
 qfuse_add_test(onednn_routes_test
                SOURCES borders_test.cc bounds_test.cc exactness_test.cc instruction_set_test.cc
-                       onednn_routes_test.cc reproducible_test.cc
+                       onednn_routes_test.cc reproducible_test.cc transposed_test.cc
                LIBRARIES qfuse_product_tester EACH_ISA)
 qfuse_add_test(product_test
                SOURCES cache_test.cc every_kernel_test.cc highway_route_test.cc own_kernels_test.cc

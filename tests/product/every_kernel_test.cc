@@ -51,7 +51,8 @@ TEST(EveryKernel, IsRightOnAllThatItTakes) {
   check(Tester({.form = Form::kMatMul, .input = {9, 40}, .weights = {40, 24}}, 0));
   const bool has_vnni = own_kernels_have_vnni();
   for (const std::string_view row : kernels()) {
-    if (row.ends_with("blocks")) continue;  // scaled_test.cc has those.
+    if (row.ends_with("blocks")) continue;        // scaled_test.cc has those.
+    if (row == "onednn-deconvolution") continue;  // transposed_test.cc has that.
     const bool is_due = row == "winograd-vnni" ? has_vnni
                         : row == "depthwise-direct"
                             ? has_vnni && system_info().highway_target == "AVX3"

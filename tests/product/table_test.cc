@@ -167,7 +167,7 @@ TEST(Table, KeepsItsNames) {
   for (const char* name :
        {"onednn-matmul", "onednn-convolution", "depthwise", "gemm-packed", "gemm-widened",
         "gemm-inner-sums", "gemm-bytes", "gemm-columns", "winograd", "narrow-folds", "narrow-runs",
-        "depthwise-direct", "winograd-vnni", "blocks", "onednn-blocks"}) {
+        "depthwise-direct", "winograd-vnni", "blocks", "onednn-blocks", "onednn-deconvolution"}) {
     EXPECT_TRUE(names.contains(name)) << name;
   }
 }

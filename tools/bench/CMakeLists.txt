@@ -5,6 +5,7 @@ endif()
 add_executable(qfuse-bench
   cases.cc cliffs.cc contender.cc elementwise.cc main.cc one_call.cc onednn.cc peak.cc product.cc
   product_data.cc server.cc team.cc tensor.cc)
+qfuse_compile_together(qfuse-bench)
 target_include_directories(qfuse-bench PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(qfuse-bench PRIVATE
   qfuse::qfuse qfuse_warnings benchmark::benchmark ${qfuse_dependencies})

@@ -7,7 +7,7 @@
 namespace qfuse::bench {
 namespace {
 
-constexpr Quantization kInput{.scale = 0.02F, .zero_point = 121};
+constexpr Quantization kOneCallInput{.scale = 0.02F, .zero_point = 121};
 constexpr Quantization kWeights{.scale = 0.004F};
 // The deviation of a product of two uniform codes, over that wanted of the output's codes.
 constexpr double kStepsPerCode = 74.0 * 74 / 32;
@@ -20,11 +20,11 @@ struct Operands {
     const std::int64_t columns = c.dims[3];
     const Shape shape = c.transposed ? Shape{batch, columns, depth} : Shape{batch, depth, columns};
     const double steps = kStepsPerCode * std::sqrt(static_cast<double>(depth));
-    input = Tensor::random(DataType::kUInt8, {batch, rows, depth}, 0, 255, 1, kInput);
+    input = Tensor::random(DataType::kUInt8, {batch, rows, depth}, 0, 255, 1, kOneCallInput);
     weights = Tensor::random(DataType::kInt8, shape, -127, 127, 3, kWeights);
-    output = Tensor(
-        DataType::kUInt8, {batch, rows, columns},
-        {.scale = static_cast<float>(steps * kInput.scale * kWeights.scale), .zero_point = 131});
+    output = Tensor(DataType::kUInt8, {batch, rows, columns},
+                    {.scale = static_cast<float>(steps * kOneCallInput.scale * kWeights.scale),
+                     .zero_point = 131});
   }
 
   Tensor input;

@@ -1,11 +1,12 @@
-# The custom-operator library. It needs ONNX Runtime's C headers, and links to none of its code.
-option(QFUSE_REQUIRE_ONNXRUNTIME "Fail unless the ONNX Runtime operators can be built" OFF)
+# The execution provider and the custom operators, in one library. It needs ONNX Runtime's C headers,
+# and links to none of its code.
+option(QFUSE_REQUIRE_ONNXRUNTIME "Fail unless the ONNX Runtime provider can be built" OFF)
 
-# The glob makes the next build notice what tools/onnxruntime/install has added.
+# The glob makes the next build notice headers that tools/dev has added.
 set(installed ${PROJECT_SOURCE_DIR}/.deps/onnxruntime)
 file(GLOB stamps CONFIGURE_DEPENDS ${installed}/*/.installed)
 
-# The operators use version 24 of the C API, which came with ONNX Runtime 1.24.
+# The library uses version 24 of the C API, which came with ONNX Runtime 1.24.
 function(qfuse_check_onnxruntime_headers result folder)
   file(STRINGS ${folder}/onnxruntime_c_api.h line REGEX "^#define ORT_API_VERSION ")
   string(REGEX MATCH "[0-9]+" version "${line}")
@@ -21,16 +22,24 @@ find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h
 if(NOT ONNXRUNTIME_INCLUDE_DIR)
   if(QFUSE_REQUIRE_ONNXRUNTIME)
     message(FATAL_ERROR "Found no onnxruntime_c_api.h of ONNX Runtime 1.24 or later. "
-                        "Run tools/onnxruntime/install, or set ONNXRUNTIME_INCLUDE_DIR.")
+                        "Run tools/dev build, or set ONNXRUNTIME_INCLUDE_DIR.")
   endif()
-  message(STATUS "Found no headers of ONNX Runtime 1.24 or later: its operators are left out")
+  message(STATUS "Found no headers of ONNX Runtime 1.24 or later: its provider is left out")
   return()
 endif()
 
-add_library(qfuse_onnxruntime MODULE host.cc kernels.cc operators.cc)
+add_library(qfuse_onnxruntime MODULE host.cc kernels.cc operators.cc
+  provider/entry_points.cc provider/pool_size.cc provider/session.cc
+  provider/graph/graph.cc provider/graph/match.cc provider/graph/partition.cc
+  provider/run/frame.cc provider/run/program.cc provider/run/reals.cc provider/run/transpose.cc
+  provider/units/activations.cc provider/units/block_matmul.cc provider/units/convolution.cc
+  provider/units/dynamic.cc provider/units/elementwise.cc provider/units/ending.cc
+  provider/units/matmul.cc provider/units/pooling.cc provider/units/product.cc
+  provider/units/real_steps.cc provider/units/rules.cc provider/units/window.cc)
+qfuse_compile_together(qfuse_onnxruntime)
 target_include_directories(qfuse_onnxruntime PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(qfuse_onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
-target_link_libraries(qfuse_onnxruntime PRIVATE qfuse::qfuse qfuse_warnings)
+target_link_libraries(qfuse_onnxruntime PRIVATE qfuse::qfuse nlohmann_json::nlohmann_json qfuse_warnings)
 set_target_properties(qfuse_onnxruntime PROPERTIES
   CXX_VISIBILITY_PRESET hidden
   VISIBILITY_INLINES_HIDDEN ON)

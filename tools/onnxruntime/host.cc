@@ -8,27 +8,13 @@
 #include <string_view>
 #include <utility>
 
+#include "qfuse/limits.h"
+
 namespace qfuse::ort {
 namespace {
 
 // qfuse invokes its parallel-for on the thread that called the op, so this finds the caller's pool.
 thread_local const Call* current_call = nullptr;
-
-DataType to_type(ONNXTensorElementDataType type) {
-  switch (type) {
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8:
-      return DataType::kUInt8;
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8:
-      return DataType::kInt8;
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32:
-      return DataType::kInt32;
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT:
-      return DataType::kFloat32;
-    default:
-      throw std::invalid_argument("an input has the ONNX type " + std::to_string(type) +
-                                  ", expected uint8, int8, int32 or float");
-  }
-}
 
 ConstTensorView to_view(const OrtApi& api, const OrtValue* value) {
   ONNXTensorElementDataType type{};
@@ -37,16 +23,12 @@ ConstTensorView to_view(const OrtApi& api, const OrtValue* value) {
   const void* data = nullptr;
   check(api, api.GetTensorElementTypeAndShapeDataReference(value, &type, &dims, &rank));
   check(api, api.GetTensorData(value, &data));
-  return {data, to_type(type), Shape(std::span(dims, rank))};
-}
-
-int parse_threads(std::string_view text) {
-  int threads = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), threads);
-  if (error != std::errc() || end != text.end()) {
-    throw std::invalid_argument("qfuse.threads is '" + std::string(text) + "', expected a number");
+  const std::optional<DataType> ours = data_type_of(type);
+  if (!ours) {
+    throw std::invalid_argument("an input has the ONNX type " + std::to_string(type) +
+                                ", expected uint8, int8, int32 or float");
   }
-  return threads;
+  return {data, *ours, Shape(std::span(dims, rank))};
 }
 
 std::shared_ptr<const Context> shared_context(int threads, const std::string& trace_file) {
@@ -74,7 +56,33 @@ void check(const OrtApi& api, OrtStatus* status) {
   throw std::runtime_error(api.GetErrorMessage(status));
 }
 
-std::optional<ConstTensorView> Node::constant(std::size_t index) const {
+std::optional<DataType> data_type_of(ONNXTensorElementDataType type) {
+  switch (type) {
+    case ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8:
+      return DataType::kUInt8;
+    case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8:
+      return DataType::kInt8;
+    case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32:
+      return DataType::kInt32;
+    case ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT:
+      return DataType::kFloat32;
+    default:
+      return std::nullopt;
+  }
+}
+
+int parse_threads(std::string_view entry, std::string_view text) {
+  int threads = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), threads);
+  if (error != std::errc() || end != text.end() || threads < 0 || threads > limits::kMaxThreads) {
+    throw std::invalid_argument(std::string(entry) + " is '" + std::string(text) +
+                                "', expected a number from 0 to " +
+                                std::to_string(limits::kMaxThreads));
+  }
+  return threads;
+}
+
+std::optional<ConstTensorView> CustomNode::constant(std::size_t index) const {
   if (!has_input(index)) return std::nullopt;
   int is_constant = 0;
   const OrtValue* value = nullptr;
@@ -83,7 +91,7 @@ std::optional<ConstTensorView> Node::constant(std::size_t index) const {
   return to_view(api_, value);
 }
 
-bool Node::has_input(std::size_t index) const {
+bool CustomNode::has_input(std::size_t index) const {
   std::size_t count = 0;
   check(api_, api_.KernelInfo_GetInputCount(info_, &count));
   if (index >= count) return false;
@@ -93,19 +101,19 @@ bool Node::has_input(std::size_t index) const {
   return name_size > 1;
 }
 
-std::int64_t Node::integer(const char* attribute) const {
+std::int64_t CustomNode::integer(const char* attribute) const {
   std::int64_t value = 0;
   check(api_, api_.KernelInfoGetAttribute_int64(info_, attribute, &value));
   return value;
 }
 
-float Node::real(const char* attribute) const {
+float CustomNode::real(const char* attribute) const {
   float value = 0;
   check(api_, api_.KernelInfoGetAttribute_float(info_, attribute, &value));
   return value;
 }
 
-void Node::integers(const char* attribute, std::span<std::int64_t> values) const {
+void CustomNode::integers(const char* attribute, std::span<std::int64_t> values) const {
   std::size_t count = 0;
   check(api_, api_.KernelInfoGetAttributeArray_int64(info_, attribute, nullptr, &count));
   if (count != values.size()) {
@@ -115,14 +123,14 @@ void Node::integers(const char* attribute, std::span<std::int64_t> values) const
   check(api_, api_.KernelInfoGetAttributeArray_int64(info_, attribute, values.data(), &count));
 }
 
-std::shared_ptr<const Context> Node::context() const {
+std::shared_ptr<const Context> CustomNode::context() const {
   OrtKeyValuePairs* entries = nullptr;
   check(api_, api_.KernelInfo_GetConfigEntries(info_, &entries));
   const std::unique_ptr<OrtKeyValuePairs, decltype(api_.ReleaseKeyValuePairs)> owner(
       entries, api_.ReleaseKeyValuePairs);
   const char* threads = api_.GetKeyValue(entries, "qfuse.threads");
   const char* trace_file = api_.GetKeyValue(entries, "qfuse.trace_file");
-  return shared_context(threads != nullptr ? parse_threads(threads) : 0,
+  return shared_context(threads != nullptr ? parse_threads("qfuse.threads", threads) : 0,
                         trace_file != nullptr ? trace_file : "");
 }
 
@@ -138,13 +146,21 @@ ConstTensorView Call::input(std::size_t index) const {
   return to_view(api_, value);
 }
 
-void* Call::output(const Shape& shape) const {
+void* Call::output(std::size_t index, const Shape& shape) const {
   OrtValue* value = nullptr;
   void* data = nullptr;
-  check(api_, api_.KernelContext_GetOutput(context_, 0, shape.begin(), shape.rank(), &value));
+  check(api_, api_.KernelContext_GetOutput(context_, index, shape.begin(), shape.rank(), &value));
   check(api_, api_.GetTensorMutableData(value, &data));
   return data;
 }
+
+OrtAllocator* Call::allocator(const OrtMemoryInfo* memory) const {
+  OrtAllocator* allocator = nullptr;
+  check(api_, api_.KernelContext_GetAllocator(context_, memory, &allocator));
+  return allocator;
+}
+
+const Call* Call::current() { return current_call; }
 
 void Call::parallel_for(int count, void (*task)(void*, int), void* data) {
   // While a kernel is being made, ONNX Runtime lends no pool.

@@ -7,11 +7,12 @@
 
 #include "qfuse/convolution.h"
 #include "qfuse/matmul.h"
+#include "tools/onnxruntime/layer.h"
 
 namespace qfuse::ort {
 namespace {
 
-ConstTensorView required_constant(const Node& node, std::size_t index, const char* name) {
+ConstTensorView required_constant(const CustomNode& node, std::size_t index, const char* name) {
   if (auto tensor = node.constant(index)) return *std::move(tensor);
   throw std::invalid_argument(std::string(name) + " is computed at run time, expected a constant");
 }
@@ -35,7 +36,7 @@ std::int32_t zero_point_of(const ConstTensorView& tensor) {
                               ", expected uint8 or int8");
 }
 
-ConstTensorView weights_of(const Node& node) {
+ConstTensorView weights_of(const CustomNode& node) {
   ConstTensorView weights = required_constant(node, kWeights, "weights");
   const ConstTensorView scales = required_constant(node, kWeightScales, "weight_scales");
   const std::span values(static_cast<const float*>(scales.data), scales.shape.elements());
@@ -45,12 +46,12 @@ ConstTensorView weights_of(const Node& node) {
   return weights;
 }
 
-std::optional<ConstTensorView> bias_of(const Node& node) {
+std::optional<ConstTensorView> bias_of(const CustomNode& node) {
   if (!node.has_input(kBias)) return std::nullopt;
   return required_constant(node, kBias, "bias");
 }
 
-Quantization output_quantization(const Node& node, DataType type) {
+Quantization output_quantization(const CustomNode& node, DataType type) {
   if (type != DataType::kUInt8 && type != DataType::kInt8) return {};
   const std::int64_t zero_point = node.integer("output_zero_point");
   if (!std::in_range<std::int32_t>(zero_point)) {
@@ -60,32 +61,31 @@ Quantization output_quantization(const Node& node, DataType type) {
   return {.scale = node.real("output_scale"), .zero_point = static_cast<std::int32_t>(zero_point)};
 }
 
-bool is_symmetric(const Node& node, DataType output_type) {
+bool is_symmetric(const CustomNode& node, DataType output_type) {
   const auto zero_point = node.constant(kInputZeroPoint);
   return zero_point && zero_point_of(*zero_point) == 0 &&
          output_quantization(node, output_type).zero_point == 0;
 }
 
-Size2D pair_of(const Node& node, const char* attribute) {
+Size2D pair_of(const CustomNode& node, const char* attribute) {
   std::array<std::int64_t, 2> values{};
   node.integers(attribute, values);
   return {values[0], values[1]};
 }
 
-Padding padding_of(const Node& node) {
+Padding padding_of(const CustomNode& node) {
   if (node.integer("keep_size") != 0) return Padding::same();
   std::array<std::int64_t, 4> pads{};
   node.integers("pads", pads);
   return {.top = pads[0], .bottom = pads[2], .left = pads[1], .right = pads[3]};
 }
 
-template <typename Op>
 class ProductKernel final : public Kernel {
  public:
-  template <typename Options>
-  ProductKernel(const Node& node, const Options& options, DataType output_type)
-      : context_(node.context()),
-        op_(*context_, weights_of(node), options),
+  ProductKernel(const CustomNode& node, std::shared_ptr<const Context> context, Layer op,
+                DataType output_type)
+      : context_(std::move(context)),
+        op_(std::move(op)),
         output_type_(output_type),
         output_quantization_(output_quantization(node, output_type)) {}
 
@@ -95,20 +95,28 @@ class ProductKernel final : public Kernel {
     input.quantization.zero_point = zero_point_of(call.input(kInputZeroPoint));
 
     TensorView output{nullptr, output_type_, op_.output_shape(input.shape), output_quantization_};
-    output.data = call.output(output.shape);
+    output.data = call.output(0, output.shape);
     op_.run(input, output);
   }
 
  private:
   std::shared_ptr<const Context> context_;  // Held so that later nodes find it.
-  Op op_;
+  Layer op_;
   DataType output_type_;
   Quantization output_quantization_;
 };
 
+template <typename Op, typename Options>
+std::unique_ptr<Kernel> make_kernel(const CustomNode& node, const Options& options,
+                                    DataType output_type) {
+  const std::shared_ptr<const Context> context = node.context();
+  return std::make_unique<ProductKernel>(
+      node, context, Layer::of(Op(*context, weights_of(node), options)), output_type);
+}
+
 }  // namespace
 
-std::unique_ptr<Kernel> make_convolution(const Node& node, DataType output_type) {
+std::unique_ptr<Kernel> make_convolution(const CustomNode& node, DataType output_type) {
   const ConvolutionOptions options{.bias = bias_of(node),
                                    .strides = pair_of(node, "strides"),
                                    .dilations = pair_of(node, "dilations"),
@@ -116,15 +124,15 @@ std::unique_ptr<Kernel> make_convolution(const Node& node, DataType output_type)
                                    .groups = node.integer("groups"),
                                    .layout = FilterLayout::kOIHW,
                                    .symmetric = is_symmetric(node, output_type)};
-  return std::make_unique<ProductKernel<Convolution>>(node, options, output_type);
+  return make_kernel<Convolution>(node, options, output_type);
 }
 
-std::unique_ptr<Kernel> make_matmul(const Node& node, DataType output_type) {
+std::unique_ptr<Kernel> make_matmul(const CustomNode& node, DataType output_type) {
   const MatMulOptions options{.bias = bias_of(node),
                               .transpose_input = node.integer("transpose_input") != 0,
                               .transpose_weights = node.integer("transpose_weights") != 0,
                               .symmetric = is_symmetric(node, output_type)};
-  return std::make_unique<ProductKernel<MatMul>>(node, options, output_type);
+  return make_kernel<MatMul>(node, options, output_type);
 }
 
 }  // namespace qfuse::ort

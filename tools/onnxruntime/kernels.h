@@ -24,7 +24,7 @@ class Kernel {
   virtual void run(const Call& call) const = 0;
 };
 
-std::unique_ptr<Kernel> make_convolution(const Node& node, DataType output_type);
-std::unique_ptr<Kernel> make_matmul(const Node& node, DataType output_type);
+std::unique_ptr<Kernel> make_convolution(const CustomNode& node, DataType output_type);
+std::unique_ptr<Kernel> make_matmul(const CustomNode& node, DataType output_type);
 
 }  // namespace qfuse::ort

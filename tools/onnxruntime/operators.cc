@@ -1,29 +1,14 @@
-// The library's entry point, which tells ONNX Runtime of the operators in the domain "qfuse".
+// The entry point that tells ONNX Runtime of the operators in the domain "qfuse".
 
 #include <array>
-#include <exception>
 #include <memory>
 
-#include "qfuse/error.h"
 #include "qfuse/export.h"
 #include "tools/onnxruntime/host.h"
 #include "tools/onnxruntime/kernels.h"
 
 namespace qfuse::ort {
 namespace {
-
-template <typename Body>
-OrtStatus* to_status(const OrtApi& api, const Body& body) noexcept {
-  try {
-    body();
-    return nullptr;
-  } catch (const Error& error) {
-    const bool callers_fault = error.code() == ErrorCode::kInvalidArgument;
-    return api.CreateStatus(callers_fault ? ORT_INVALID_ARGUMENT : ORT_FAIL, error.what());
-  } catch (const std::exception& error) {
-    return api.CreateStatus(ORT_FAIL, error.what());
-  }
-}
 
 ONNXTensorElementDataType input_type(const OrtCustomOp* /*op*/, std::size_t index) {
   if (index == kInputScale || index == kWeightScales) return ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
@@ -34,7 +19,7 @@ ONNXTensorElementDataType input_type(const OrtCustomOp* /*op*/, std::size_t inde
 /// The output's type is part of an operator's name, since the inputs' types do not imply it.
 class Operator : public OrtCustomOp {
  public:
-  using Factory = std::unique_ptr<Kernel> (*)(const Node&, DataType);
+  using Factory = std::unique_ptr<Kernel> (*)(const CustomNode&, DataType);
 
   Operator(const char* name, Factory factory, DataType type, ONNXTensorElementDataType onnx_type)
       : OrtCustomOp{}, name_(name), factory_(factory), type_(type), onnx_type_(onnx_type) {
@@ -70,7 +55,7 @@ class Operator : public OrtCustomOp {
   static OrtStatus* create(const OrtCustomOp* op, const OrtApi* api, const OrtKernelInfo* info,
                            void** instance) {
     return to_status(*api, [&] {
-      *instance = new Instance{*api, self(op).factory_(Node(*api, info), self(op).type_)};
+      *instance = new Instance{*api, self(op).factory_(CustomNode(*api, info), self(op).type_)};
     });
   }
 
@@ -109,13 +94,9 @@ Domain make_domain(const OrtApi& api) {
 extern "C" QFUSE_API OrtStatus* RegisterCustomOps(OrtSessionOptions* options,
                                                   const OrtApiBase* base) {
   using namespace qfuse::ort;
-  const OrtApi* api = base->GetApi(kApiVersion);
-  if (api == nullptr) {
-    return base->GetApi(1)->CreateStatus(ORT_FAIL, "qfuse needs ONNX Runtime 1.24 or later");
-  }
-  return to_status(*api, [&] {
+  return with_api(base, [&](const OrtApi& api) {
     // Sessions borrow the domain, so it lives until the library is unloaded.
-    static const Domain domain = make_domain(*api);
-    check(*api, api->AddCustomOpDomain(options, domain.get()));
+    static const Domain domain = make_domain(api);
+    check(api, api.AddCustomOpDomain(options, domain.get()));
   });
 }

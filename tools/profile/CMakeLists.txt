@@ -3,6 +3,7 @@ add_library(qfuse_profile STATIC
   read/byte_source.cc read/line_reader.cc read/onednn_parser.cc read/progress.cc read/trace_parser.cc
   render/charts.cc render/html.cc render/json.cc render/phrases.cc render/summary.cc
   command.cc profile.cc text.cc)
+qfuse_compile_together(qfuse_profile)
 target_include_directories(qfuse_profile PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(qfuse_profile
   PRIVATE qfuse::qfuse fmt::fmt nlohmann_json::nlohmann_json simdjson::simdjson qfuse_warnings)

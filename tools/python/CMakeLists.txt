@@ -13,6 +13,11 @@ set_target_properties(qfuse_python PROPERTIES OUTPUT_NAME _core)
 target_link_libraries(qfuse_python PRIVATE qfuse_tf_ops qfuse_warnings)
 target_link_options(qfuse_python PRIVATE LINKER:--exclude-libs,ALL)
 add_dependencies(qfuse_python qfuse_cli qfuse_tensorflow)
+set(provider "")
+if(TARGET qfuse_onnxruntime)
+  add_dependencies(qfuse_python qfuse_onnxruntime)
+  set(provider "[[$<TARGET_FILE:qfuse_onnxruntime>]]")
+endif()
 
 set(scripts ${CMAKE_CURRENT_SOURCE_DIR}/packaging)
 install(DIRECTORY qfuse DESTINATION . PATTERN __pycache__ EXCLUDE)
@@ -25,4 +30,4 @@ install(CODE "
     [[${scripts}/write_tf_module.py]] [[$<TARGET_FILE:qfuse_python>]] \"\${package}/tf.py\")
   execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND [[${Python_EXECUTABLE}]]
     [[${scripts}/bundle.py]] \"\${package}\" [[$<TARGET_FILE:qfuse_python>]]
-    [[$<TARGET_FILE:qfuse_cli>]] [[$<TARGET_FILE:qfuse_tensorflow>]])")
+    [[$<TARGET_FILE:qfuse_cli>]] [[$<TARGET_FILE:qfuse_tensorflow>]] ${provider})")

@@ -118,6 +118,21 @@ install_build_dependencies() {
   fi
 }
 
+# Apart from the other dependencies, since ONNX Runtime's own are not needed.
+install_onnxruntime_headers() {
+  local headers=$deps/onnxruntime/headers package='onnxruntime-cpp>=1.24=*cpu'
+  is_installed "$headers" "$package" && return
+  if [[ ! $conda ]]; then
+    say "found no micromamba, mamba or conda, so the provider for ONNX Runtime is built only if" \
+      "CMake finds its headers. Add the include folder of one of its releases to CMAKE_INCLUDE_PATH."
+    return
+  fi
+  say "installing $package into .deps/onnxruntime/headers with ${conda##*/}"
+  rm -rf "$headers"
+  "$conda" create --yes --quiet --no-deps --prefix "$headers" --channel conda-forge "$package" >&2
+  mark_installed "$headers" "$package"
+}
+
 install_linters() {
   if [[ -d $deps/lint/conda-meta || ($conda && ! -f $deps/lint/pyvenv.cfg) ]]; then
     conda_install "$deps/lint" environment-lint.yml

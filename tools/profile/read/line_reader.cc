@@ -12,12 +12,12 @@ namespace qfuse::profile {
 namespace {
 
 // Small enough that a block is parsed while it is still in the CPU's cache.
-constexpr std::size_t kBlockBytes = std::size_t{128} << 10;
+constexpr std::size_t kReadBytes = std::size_t{128} << 10;
 
 }  // namespace
 
 LineReader::LineReader(ByteSource text, const Limits& limits)
-    : text_(std::move(text)), limits_(limits), buffer_(limits.line_bytes + kBlockBytes) {}
+    : text_(std::move(text)), limits_(limits), buffer_(limits.line_bytes + kReadBytes) {}
 
 std::optional<std::string_view> LineReader::next() {
   while (true) {
@@ -60,7 +60,7 @@ void LineReader::refill() {
   }
   const std::size_t kept = unread_.size();
   if (kept > 0) std::memmove(buffer_.data(), unread_.data(), kept);
-  const std::size_t added = text_({buffer_.data() + kept, kBlockBytes});
+  const std::size_t added = text_({buffer_.data() + kept, kReadBytes});
   unread_ = {buffer_.data(), kept + added};
   at_end_ = added == 0;
 }

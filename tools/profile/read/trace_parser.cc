@@ -17,7 +17,7 @@ namespace qfuse::profile {
 namespace {
 
 constexpr std::int64_t kVersion = 1;
-constexpr std::size_t kNone = std::string_view::npos;
+constexpr std::size_t kNotFound = std::string_view::npos;
 
 constexpr std::array<std::pair<std::string_view, EventKind>, 8> kKinds{{
     {"run", EventKind::kRun},
@@ -37,8 +37,8 @@ struct Fields {
 };
 
 void store(Fields& fields, std::string_view name, std::string_view value) {
-  using Member = std::pair<std::string_view, std::string_view Fields::*>;
-  static constexpr std::array<Member, 12> kMembers{{
+  using TextField = std::pair<std::string_view, std::string_view Fields::*>;
+  static constexpr std::array<TextField, 12> kMembers{{
       {"event", &Fields::event},
       {"context", &Fields::context},
       {"time_us", &Fields::time_us},
@@ -196,8 +196,8 @@ TraceParser::~TraceParser() = default;
 Parsed TraceParser::parse_object(std::string_view text, Event& event) {
   Fields fields;
   if (!json_->read(text, fields)) {
-    const bool ours = text.find("\"context\"") != kNone || text.find("qfuse-trace") != kNone ||
-                      text.starts_with("{\"event\"");
+    const bool ours = text.find("\"context\"") != kNotFound ||
+                      text.find("qfuse-trace") != kNotFound || text.starts_with("{\"event\"");
     return ours ? Parsed::kDamaged : Parsed::kForeign;
   }
   event = {};
@@ -207,13 +207,13 @@ Parsed TraceParser::parse_object(std::string_view text, Event& event) {
 
 Parsed TraceParser::parse(std::string_view line, Event& event) {
   const std::size_t first = line.find('{');
-  if (first == kNone) return Parsed::kForeign;
+  if (first == kNotFound) return Parsed::kForeign;
   const Parsed result = parse_object(line.substr(first), event);
   if (result == Parsed::kEvent || result == Parsed::kNoEvent) return result;
 
   // The line's prefix may hold a brace, or be a line that a crash cut off.
   const std::size_t last = line.rfind("{\"");
-  if (last == kNone || last == first) return result;
+  if (last == kNotFound || last == first) return result;
   const bool whole = parse_object(line.substr(last), event) == Parsed::kEvent;
   return whole ? Parsed::kEvent : result;
 }

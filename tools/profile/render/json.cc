@@ -8,7 +8,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr std::size_t kRows = 100;
+constexpr std::size_t kJsonRows = 100;
 
 /// Rounds to a nanosecond, below which a sum of times has only noise.
 double tidy(double ms) { return std::round(ms * 1e6) / 1e6; }
@@ -20,7 +20,7 @@ Json or_null(const std::optional<T>& value) {
 
 Json slow_path(const Report& report, Tally KeyStats::* tally) {
   Json rows = Json::array();
-  for (const KeyStats* key : report.top(tally, kRows)) {
+  for (const KeyStats* key : report.top(tally, kJsonRows)) {
     rows.push_back({{"key", key->key},
                     {"implementation", key->implementation},
                     {"count", (key->*tally).count},
@@ -57,9 +57,9 @@ Json curve(const Report& report) {
   return rows;
 }
 
-Json costliest(const Report& report) {
+Json costliest_json(const Report& report) {
   Json rows = Json::array();
-  for (std::size_t i = 0; i < std::min(report.keys.size(), kRows); ++i) {
+  for (std::size_t i = 0; i < std::min(report.keys.size(), kJsonRows); ++i) {
     const KeyStats& key = report.keys[i];
     rows.push_back({{"key", key.key},
                     {"implementation", key.implementation},
@@ -72,9 +72,9 @@ Json costliest(const Report& report) {
   return rows;
 }
 
-Json churn(const Report& report) {
+Json churn_json(const Report& report) {
   Json rows = Json::array();
-  for (std::size_t i = 0; i < std::min(report.churn.size(), kRows); ++i) {
+  for (std::size_t i = 0; i < std::min(report.churn.size(), kJsonRows); ++i) {
     const Churn& group = report.churn[i];
     rows.push_back({{"pattern", group.pattern},
                     {"dimension", group.dimension},
@@ -118,8 +118,8 @@ std::string render_json(const Report& report, const std::vector<std::int64_t>& c
   json["notes"] = report.notes;
   json["reference_keys"] = slow_path(report, &KeyStats::reference_runs);
   json["reordered_keys"] = slow_path(report, &KeyStats::repeated_reorders);
-  json["churn"] = churn(report);
-  json["costliest_keys"] = costliest(report);
+  json["churn"] = churn_json(report);
+  json["costliest_keys"] = costliest_json(report);
   json["miss_curve"] = curve(report);
   return json.dump() + '\n';
 }

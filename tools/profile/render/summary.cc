@@ -10,7 +10,7 @@ namespace qfuse::profile {
 namespace {
 
 constexpr std::size_t kWidth = 100;
-constexpr std::size_t kRows = 3;
+constexpr std::size_t kSummaryRows = 3;
 constexpr std::size_t kColumns = 8;
 
 std::string row(const std::string& text) { return shorten(text, kWidth) + '\n'; }
@@ -33,7 +33,7 @@ std::string slow_path(const Report& report, std::string_view title, const Tally&
                       Tally KeyStats::* tally, std::string_view noun) {
   if (total.count == 0) return fmt::format("{}: none\n", title);
   std::string text = fmt::format("{}: {}\n", title, describe_share(report, total, noun));
-  for (const KeyStats* key : report.top(tally, kRows)) {
+  for (const KeyStats* key : report.top(tally, kSummaryRows)) {
     text += row(fmt::format("  {:>8} {:>6}x  {}  {}", format_time((key->*tally).ms),
                             (key->*tally).count, shorten(key->implementation, 24), key->key));
   }
@@ -79,12 +79,13 @@ std::string curve(const Report& report, std::vector<std::int64_t> capacities) {
   return text;
 }
 
-std::string churn(const Report& report) {
+std::string churn_lines(const Report& report) {
   if (report.churn.empty()) return {};
   std::string text = "\nChurn";
-  if (report.churn.size() > kRows) text += fmt::format(" ({} of {})", kRows, report.churn.size());
+  if (report.churn.size() > kSummaryRows)
+    text += fmt::format(" ({} of {})", kSummaryRows, report.churn.size());
   text += '\n';
-  for (std::size_t i = 0; i < std::min(report.churn.size(), kRows); ++i) {
+  for (std::size_t i = 0; i < std::min(report.churn.size(), kSummaryRows); ++i) {
     const Churn& group = report.churn[i];
     std::string line = fmt::format("  {}: {} took {} values", shorten(group.subject, 52),
                                    group.dimension, group.values);
@@ -97,11 +98,11 @@ std::string churn(const Report& report) {
   return text;
 }
 
-std::string costliest(const Report& report) {
+std::string costliest_lines(const Report& report) {
   const bool created = report.misses.count > 0;
   Tally KeyStats::* const tally = created ? &KeyStats::misses : &KeyStats::runs;
   std::string text = fmt::format("\nCostliest keys to {}\n", created ? "create" : "run");
-  for (const KeyStats* key : report.top(tally, kRows)) {
+  for (const KeyStats* key : report.top(tally, kSummaryRows)) {
     text += row(fmt::format("  {:>8} {:>6}x  {}", format_time((key->*tally).ms),
                             (key->*tally).count, key->key));
   }
@@ -118,8 +119,8 @@ std::string render_text(const Report& report, std::string_view name,
   text += slow_path(report, "Repeated weight reorders", report.repeated_reorders,
                     &KeyStats::repeated_reorders, "reorder");
   text += fmt::format("\n{}\n{}", totals(report), curve(report, capacities));
-  text += churn(report);
-  text += costliest(report);
+  text += churn_lines(report);
+  text += costliest_lines(report);
   if (!report.notes.empty()) text += '\n';
   for (const std::string& note : report.notes) text += wrapped("Note: " + note, "      ");
   return text;

@@ -112,26 +112,28 @@ nb::object run_relu_x(handle context, handle input, handle quantization, handle 
              to_real("max_value", max_value));
 }
 
-PoolOptions pool_options(handle window, handle strides, handle padding) {
+PoolOptions pool_options(handle window, handle strides, handle padding, handle ceil_mode) {
   return {.window = to_size("window", window),
           .strides = to_size("strides", strides),
-          .padding = to_padding(padding)};
+          .padding = to_padding(padding),
+          .ceil_mode = to_flag("ceil_mode", ceil_mode)};
 }
 
 nb::object run_max_pool(handle context, handle input, handle window, handle strides, handle padding,
-                        handle out) {
+                        handle ceil_mode, handle out) {
   const Array from("input", input);
-  const PoolOptions options = pool_options(window, strides, padding);
+  const PoolOptions options = pool_options(window, strides, padding, ceil_mode);
   return run(max_pool, context, from,
              {{out, nb::none(), from.view.type}, pool_output_shape(from.view.shape, options)},
              options);
 }
 
 nb::object run_average_pool(handle context, handle input, handle window, handle strides,
-                            handle padding, handle count_padding, handle input_quantization,
-                            handle output_quantization, handle dtype, handle out) {
+                            handle padding, handle count_padding, handle ceil_mode,
+                            handle input_quantization, handle output_quantization, handle dtype,
+                            handle out) {
   const Array from("input", input, input_quantization);
-  PoolOptions options = pool_options(window, strides, padding);
+  PoolOptions options = pool_options(window, strides, padding, ceil_mode);
   options.count_padding = to_flag("count_padding", count_padding);
   return run(average_pool, context, from,
              {{out, dtype, from.view.type, output_quantization},
@@ -158,6 +160,27 @@ nb::object run_add(handle context, handle a, handle b, handle a_quantization, ha
   const Array to({out, dtype, first.view.type, output_quantization},
                  add_output_shape(first.view.shape, second.view.shape));
   without_gil([&] { add(owner, first.view, second.view, to.view, options); });
+  return to.object;
+}
+
+nb::object run_multiply(handle context, handle a, handle b, handle a_quantization,
+                        handle b_quantization, handle output_quantization, handle dtype,
+                        handle out) {
+  const Context owner = to_context(context);
+  const Array first("a", a, a_quantization);
+  const Array second("b", b, b_quantization);
+  const Array to({out, dtype, first.view.type, output_quantization},
+                 add_output_shape(first.view.shape, second.view.shape));
+  without_gil([&] { multiply(owner, first.view, second.view, to.view); });
+  return to.object;
+}
+
+nb::object run_lookup(handle context, handle input, handle table, handle out) {
+  const Context owner = to_context(context);
+  const Array from("input", input);
+  const Array entries("table", table);
+  const Array to({out, nb::none(), entries.view.type}, from.view.shape);
+  without_gil([&] { lookup(owner, from.view, entries.view, to.view); });
   return to.object;
 }
 
@@ -205,6 +228,8 @@ void bind_elementwise(nb::module_& module) {
   define(module, "average_pool", run_average_pool);
   define(module, "global_average_pool", run_global_average_pool);
   define(module, "add", run_add);
+  define(module, "multiply", run_multiply);
+  define(module, "lookup", run_lookup);
   define(module, "concat", run_concat);
 }
 

@@ -10,6 +10,7 @@
 
 #include "qfuse/convolution.h"
 #include "qfuse/matmul.h"
+#include "qfuse/transposed_convolution.h"
 #include "tools/python/core/array.h"
 #include "tools/python/core/module.h"
 #include "tools/tf_ops/refuse.h"
@@ -76,8 +77,8 @@ template <typename Op>
 nb::object run(const Op& op, handle input, handle input_quantization, handle output_quantization,
                handle dtype, handle residual, handle residual_quantization, handle out) {
   constexpr bool kIsPlan = std::is_same_v<Op, SizedPlan>;
-  constexpr Rows kRows =
-      kIsPlan || std::is_same_v<Op, Convolution> ? Rows::kDense : Rows::kAnyStride;
+  constexpr bool kIsMatMul = std::is_same_v<Op, MatMul> || std::is_same_v<Op, OneCallMatMul>;
+  constexpr Rows kRows = kIsMatMul ? Rows::kAnyStride : Rows::kDense;
   const Array from("input", input, input_quantization, kRows);
   const OptionalArray added("residual", residual, residual_quantization, kRows);
   const DataType code_type = from.view.type == DataType::kInt8 ? DataType::kInt8 : DataType::kUInt8;
@@ -89,15 +90,19 @@ nb::object run(const Op& op, handle input, handle input_quantization, handle out
 }
 
 template <typename Op>
-SizedPlan plan(const Op& op, handle input_shape, handle input_dtype, handle dtype,
-               handle residual_dtype, handle per_channel_output) {
+auto plan(const Op& op, handle input_shape, handle input_dtype, handle dtype, handle residual_dtype,
+          handle per_channel_output) {
   const TensorSpec input{to_type("input_dtype", input_dtype), to_shape("input_shape", input_shape)};
   const TensorSpec output{to_type("dtype", dtype), op.output_shape(input.shape)};
   PlanOptions options{.per_channel_output = to_flag("per_channel_output", per_channel_output)};
   if (!residual_dtype.is_none()) {
     options.residual = TensorSpec{to_type("residual_dtype", residual_dtype), output.shape};
   }
-  return {without_gil([&] { return op.plan(input, output, options); }), output};
+  if constexpr (std::is_same_v<Op, TransposedConvolution>) {
+    without_gil([&] { op.warm_up(input, output, options); });
+  } else {
+    return SizedPlan{without_gil([&] { return op.plan(input, output, options); }), output};
+  }
 }
 
 template <typename Op>
@@ -164,22 +169,28 @@ void make_matmul(MatMul* self, handle context, handle weights, handle quantizati
   make(ConstTensorView(matrix.view), gate_view ? &*gate_view : nullptr);
 }
 
-void make_convolution(Convolution* self, handle context, handle weights, handle quantization,
-                      handle bias, handle activation, handle strides, handle dilations,
-                      handle padding, handle groups, handle layout, handle symmetric) {
+/// The last argument is `symmetric`, or a transposed convolution's `output_padding`.
+template <typename Op, typename Options>
+void make_convolution(Op* self, handle context, handle weights, handle quantization, handle bias,
+                      handle activation, handle strides, handle dilations, handle padding,
+                      handle groups, handle layout, handle last) {
   const Context owner = to_context(context);
   const Array filter("weights", weights, quantization);
   const OptionalArray offsets("bias", bias);
-  const ConvolutionOptions options{
+  Options options{
       .bias = offsets.view(),
       .activation = to_activation(activation),
       .strides = to_size("strides", strides),
       .dilations = to_size("dilations", dilations),
       .padding = to_padding(padding),
       .groups = to_integer("groups", groups),
-      .layout = static_cast<FilterLayout>(to_index("layout", layout, {"HWIO", "OIHW", "OHWI"})),
-      .symmetric = to_flag("symmetric", symmetric)};
-  without_gil([&] { new (self) Convolution(owner, filter.view, options); });
+      .layout = static_cast<FilterLayout>(to_index("layout", layout, {"HWIO", "OIHW", "OHWI"}))};
+  if constexpr (std::is_same_v<Op, Convolution>) {
+    options.symmetric = to_flag("symmetric", last);
+  } else {
+    options.output_padding = to_size("output_padding", last);
+  }
+  without_gil([&] { new (self) Op(owner, filter.view, options); });
 }
 
 nb::object run_matmul(handle context, handle input, handle weights, handle input_quantization,
@@ -208,7 +219,10 @@ void bind_products(nb::module_& module) {
   auto matmul_op = bind_op<MatMul>(module, "MatMul");
   define(matmul_op, "__init__", make_matmul);
   auto convolution_op = bind_op<Convolution>(module, "Convolution");
-  define(convolution_op, "__init__", make_convolution);
+  define(convolution_op, "__init__", make_convolution<Convolution, ConvolutionOptions>);
+  auto transposed_op = bind_op<TransposedConvolution>(module, "TransposedConvolution");
+  define(transposed_op, "__init__",
+         make_convolution<TransposedConvolution, TransposedConvolutionOptions>);
   define(module, "matmul", run_matmul);
 }
 

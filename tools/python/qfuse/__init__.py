@@ -5,8 +5,10 @@
 
 An op returns a new NumPy array, or writes to `out` and returns that. Calls release the GIL.
 `qfuse.tf` has TensorFlow's quantized ops, and `qfuse.tensorflow` runs them inside TensorFlow.
+`qfuse.onnxruntime` speeds up quantized models in ONNX Runtime.
 """
 
+import qfuse.onnxruntime as onnxruntime
 import qfuse.tf as tf
 from qfuse import _core
 from qfuse._arguments import BlockWeights
@@ -26,7 +28,9 @@ from qfuse._elementwise import (
     clip,
     concat,
     global_average_pool,
+    lookup,
     max_pool,
+    multiply,
     relu_x,
 )
 from qfuse._errors import (
@@ -37,7 +41,7 @@ from qfuse._errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
-from qfuse._products import Convolution, MatMul, Plan, matmul
+from qfuse._products import Convolution, MatMul, Plan, TransposedConvolution, matmul
 from qfuse._quantization import (
     AXIS_OF_BLOCKS,
     Quantization,
@@ -67,6 +71,7 @@ __all__ = [
     "Plan",
     "Quantization",
     "SystemInfo",
+    "TransposedConvolution",
     "UnsupportedError",
     "add",
     "average_pool",
@@ -76,8 +81,11 @@ __all__ = [
     "dequantize",
     "global_average_pool",
     "kernels",
+    "lookup",
     "matmul",
     "max_pool",
+    "multiply",
+    "onnxruntime",
     "quantization_for",
     "quantize",
     "quantize_dynamic",

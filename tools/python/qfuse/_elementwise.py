@@ -1,4 +1,4 @@
-"""Clipping, pooling, adding and joining. Each output has the first input's type by default."""
+"""The ops without weights. Each output has the first input's type by default."""
 
 from collections.abc import Sequence
 
@@ -42,11 +42,15 @@ def max_pool(
     *,
     strides: Size = 1,
     padding: Padding = "valid",
+    ceil_mode: bool = False,
     out: Array | None = None,
     context: Context | None = None,
 ) -> Result:
-    """The greatest code in each window of an NHWC image of uint8 or int8."""
-    return _core.max_pool(context, input, window, strides, padding, out)
+    """The greatest code in each window of an NHWC image of uint8 or int8.
+
+    `ceil_mode` rounds the output's size up, as in ONNX and PyTorch.
+    """
+    return _core.max_pool(context, input, window, strides, padding, ceil_mode, out)
 
 
 def average_pool(
@@ -58,13 +62,15 @@ def average_pool(
     strides: Size = 1,
     padding: Padding = "valid",
     count_padding: bool = False,
+    ceil_mode: bool = False,
     dtype: DType | None = None,
     out: Array | None = None,
     context: Context | None = None,
 ) -> Result:
     """The mean real value of each window of an NHWC image, by default quantized like the input.
 
-    Padding is skipped, unless `count_padding` makes it count as real zeros.
+    Padding is skipped, unless `count_padding` makes it count as real zeros. What the last
+    window of `ceil_mode` has beyond the padding never counts.
     """
     return _core.average_pool(
         context,
@@ -73,6 +79,7 @@ def average_pool(
         strides,
         padding,
         count_padding,
+        ceil_mode,
         input_quantization,
         input_quantization if output_quantization is None else output_quantization,
         dtype,
@@ -118,6 +125,39 @@ def add(
     return _core.add(
         context, a, b, a_quantization, b_quantization, output_quantization, activation, dtype, out
     )
+
+
+def multiply(
+    a: Array,
+    b: Array,
+    a_quantization: Quantization | None = None,
+    b_quantization: Quantization | None = None,
+    output_quantization: Quantization | None = None,
+    *,
+    dtype: DType | None = None,
+    out: Array | None = None,
+    context: Context | None = None,
+) -> Result:
+    """Multiplies the real values of uint8 or int8 arrays, which broadcast as in NumPy.
+
+    The output is by default quantized like `a`.
+    """
+    if output_quantization is None:
+        output_quantization = a_quantization
+    return _core.multiply(
+        context, a, b, a_quantization, b_quantization, output_quantization, dtype, out
+    )
+
+
+def lookup(
+    input: Array, table: Array, *, out: Array | None = None, context: Context | None = None
+) -> Result:
+    """Any function of a uint8 or int8 code. `out` may be the input.
+
+    `table` has the result for each of the 256 codes, from the lowest to the highest, and gives the
+    output its type.
+    """
+    return _core.lookup(context, input, table, out)
 
 
 def concat(

@@ -1,5 +1,7 @@
 """Convolution and matmul."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Literal
 
@@ -19,7 +21,7 @@ from qfuse._quantization import Quantization
 
 
 class _Runnable:
-    def __init__(self, native: _core.MatMul | _core.Convolution | _core.Plan) -> None:
+    def __init__(self, native: _core._Product | _core.Plan) -> None:
         self._run = native.run
 
     def __call__(
@@ -70,8 +72,8 @@ class Plan(_Runnable):
         self.kernel, self.implementation, self.is_reference, self.workspace_bytes = native.facts()
 
 
-class _Product(_Runnable):
-    def __init__(self, native: _core.MatMul | _core.Convolution) -> None:
+class _Layer(_Runnable):
+    def __init__(self, native: _core._Product) -> None:
         super().__init__(native)
         self._native = native
 
@@ -84,6 +86,8 @@ class _Product(_Runnable):
         """The shape that a call gives."""
         return self._native.output_shape(input_shape)
 
+
+class _Product(_Layer):
     def plan(
         self,
         input_shape: Sequence[int],
@@ -199,6 +203,51 @@ class Convolution(_Product):
                 symmetric,
             )
         )
+
+
+class TransposedConvolution(_Layer):
+    """A transposed 2-D convolution of NHWC images. It copies its weights, and threads may share it.
+
+    Strides, dilations, padding, groups and layout are those of the Convolution that would lead from
+    the output's shape back to the input's. So ONNX's and PyTorch's filters are "OIHW", where O
+    counts the input's channels, and TensorFlow's are "HWIO".
+
+    Args:
+        quantization: The weights' scale and zero point: one, or one per index of the axis I.
+        padding: What is cut off the output. With "same" it is `input * stride` pixels long.
+        output_padding: Further pixels at the bottom and the right.
+    """
+
+    def __init__(
+        self,
+        weights: Array,
+        quantization: Quantization | None = None,
+        *,
+        bias: Array | None = None,
+        activation: Activation = None,
+        strides: Size = 1,
+        dilations: Size = 1,
+        padding: Padding = "valid",
+        output_padding: Size = 0,
+        groups: int = 1,
+        layout: Literal["HWIO", "OIHW", "OHWI"] = "HWIO",
+        context: Context | None = None,
+    ) -> None:
+        window = (strides, dilations, padding, groups, layout, output_padding)
+        super().__init__(
+            _core.TransposedConvolution(context, weights, quantization, bias, activation, *window)
+        )
+
+    def warm_up(
+        self,
+        input_shape: Sequence[int],
+        input_dtype: DType = "uint8",
+        dtype: DType = "float32",
+        *,
+        residual_dtype: DType | None = None,
+    ) -> None:
+        """Builds the kernel and packs the weights, ahead of the first call."""
+        self._native.plan(input_shape, input_dtype, dtype, residual_dtype, False)
 
 
 def matmul(

@@ -13,11 +13,11 @@ constexpr std::int64_t kItemInputs = 196608;
 constexpr std::int64_t kFinishedSums = 1024;
 
 // Items are whole tiles on every target.
-constexpr std::int64_t kRowStep = 8;
+constexpr std::int64_t kWholeTileRows = 8;
 // Fewer rows than this do not repay widening the weights once more.
 constexpr std::int64_t kLeastItemRows = 32;
 constexpr std::int64_t kMostItemRows = 128;
-constexpr std::int64_t kItemsPerTask = 8;
+constexpr std::int64_t kSharesPerTask = 8;
 // A gate's epilogue takes two chunks at a time.
 constexpr std::int64_t kColumnStep = 2 * kChunk;
 
@@ -43,15 +43,15 @@ BlocksBlocking::BlocksBlocking(const Problem& problem)
       tasks(tasks_for(problem)),
       pass_blocks(balanced(panels.blocks(), widened_panel.blocks(), 1)) {
   const std::int64_t rows = problem.rows();
-  const std::int64_t wanted_items = tasks == 1 ? 1 : tasks * kItemsPerTask;
+  const std::int64_t wanted_items = tasks == 1 ? 1 : tasks * kSharesPerTask;
   std::int64_t most_rows =
       std::clamp(kItemInputs / (steps * kInputBlockSize), kLeastItemRows, kMostItemRows);
   // Tasks that share rows each gather them, so a narrow product is better cut into rows.
   most_rows = std::min(most_rows, std::max(divide_up(rows, tasks), kLeastItemRows));
-  item_rows = std::min(rows, balanced(rows, most_rows, kRowStep));
+  item_rows = std::min(rows, balanced(rows, most_rows, kWholeTileRows));
   const std::int64_t row_ranges = divide_up(rows, item_rows);
   // A few rows read four panels at once.
-  const std::int64_t column_step = rows <= kRowStep ? 2 * kColumnStep : kColumnStep;
+  const std::int64_t column_step = rows <= kWholeTileRows ? 2 * kColumnStep : kColumnStep;
   item_columns =
       round_up(divide_up(panels.columns, divide_up(wanted_items, row_ranges)), column_step);
   column_ranges = divide_up(panels.columns, item_columns);

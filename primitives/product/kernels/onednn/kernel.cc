@@ -16,8 +16,6 @@
 namespace qfuse::detail {
 namespace {
 
-// Some of oneDNN's kernels load whole vectors at the end of a tensor.
-constexpr std::int64_t kSlack = 64;
 // What a kernel holds beside its primitive: some twenty of oneDNN's descriptors and wrappers.
 constexpr std::size_t kDescriptorBytes = 20 << 10;
 
@@ -118,23 +116,24 @@ class DnnlKernel final : public Kernel {
     const std::int64_t pixels = bands_.part().rows();
     const std::int64_t outputs = pixels * statement_.sum_stride();
     if (problem.transposed_input) {
-      turned_input_ = parts.add<std::uint8_t>(pixels * problem.channels + kSlack);
+      turned_input_ = parts.add<std::uint8_t>(pixels * problem.channels + kLoadSlack);
     }
     if (statement_.rewrites_input() || bands_.can_overhang()) {
-      staged_input_ = parts.add<std::uint8_t>(statement_.input.get_size() + kSlack);
+      staged_input_ = parts.add<std::uint8_t>(statement_.input.get_size() + kLoadSlack);
     }
     if (!statement_.fusion) {
       sums_ = parts.add<std::int32_t>(outputs + kChunk);
       if (statement_.form.digit_bits < 8) digit_sums_ = parts.add<std::int32_t>(outputs);
     } else if (bands_.can_overhang()) {
-      staged_output_ = parts.add<std::byte>(statement_.output.get_size() + kSlack);
+      staged_output_ = parts.add<std::byte>(statement_.output.get_size() + kLoadSlack);
       if (problem.has_residual) {
-        staged_residual_ = parts.add<std::byte>(outputs * size_of(problem.residual_type) + kSlack);
+        staged_residual_ =
+            parts.add<std::byte>(outputs * size_of(problem.residual_type) + kLoadSlack);
       }
     }
     if (problem.kind == ProductKind::kOneCallMatMul) {
-      rearranged_weights_ = parts.add<std::int8_t>(weights_->rearranged_bytes() + kSlack);
-      if (reorder_) packed_weights_ = parts.add<std::byte>(weights_->bytes() + kSlack);
+      rearranged_weights_ = parts.add<std::int8_t>(weights_->rearranged_bytes() + kLoadSlack);
+      if (reorder_) packed_weights_ = parts.add<std::byte>(weights_->bytes() + kLoadSlack);
       column_sums_ = parts.add<std::int32_t>(problem.out_channels);
     }
     scratchpad_ = parts.add<std::byte>(

@@ -1,0 +1,1 @@
+target_sources(qfuse PRIVATE lookup.cc table_kernel.cc)

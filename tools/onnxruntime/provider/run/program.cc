@@ -1,0 +1,49 @@
+#include "tools/onnxruntime/provider/run/program.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "tools/onnxruntime/provider/run/frame.h"
+
+namespace qfuse::ort {
+
+Program::Program(const Graph& graph, std::vector<Unit> units)
+    : units_(std::move(units)), dead_(units_.size()) {
+  std::map<ValueId, std::size_t> last_user;
+  for (std::size_t index = 0; index < units_.size(); ++index) {
+    for (const ValueId value : units_[index].reads) last_user[value] = index;
+    for (const ValueId value : units_[index].writes) last_user[value] = index;
+  }
+  for (const auto& [value, index] : last_user) {
+    values_.push_back(value);
+    dead_[index].push_back(value);
+    ids_[graph.value(value).name] = value;
+  }
+}
+
+void Program::bind(const std::vector<std::string>& inputs,
+                   const std::vector<std::string>& outputs) {
+  for (const std::string& name : inputs)
+    inputs_.push_back(ids_.contains(name) ? ids_.at(name) : kNoValue);
+  outputs_.assign(values_.size(), Frame::kNotAnOutput);
+  for (int index = 0; index < std::ssize(outputs); ++index) {
+    outputs_[std::ranges::lower_bound(values_, ids_.at(outputs[index])) - values_.begin()] = index;
+  }
+  ids_.clear();
+}
+
+void Program::run(const Call& call, OrtAllocator* allocator) const {
+  Frame frame(call, allocator, values_, outputs_);
+  for (std::size_t index = 0; index < inputs_.size(); ++index) {
+    if (inputs_[index] != kNoValue) frame.borrow(inputs_[index], call.input(index));
+  }
+  for (std::size_t index = 0; index < units_.size(); ++index) {
+    const Unit& unit = units_[index];
+    for (const Unit::KeptConstant& kept : unit.constants)
+      frame.borrow(kept.value, {kept.bytes.data(), kept.type, kept.shape});
+    unit.run(frame);
+    frame.end_unit(unit.writes, dead_[index]);
+  }
+}
+
+}  // namespace qfuse::ort

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "tools/onnxruntime/provider/run/unit.h"
+
+namespace qfuse::ort {
+
+/// The units of one fused node. Once it is bound, threads may run it at once.
+class Program {
+ public:
+  Program(const Graph& graph, std::vector<Unit> units);
+
+  /// Learns the order that ONNX Runtime has given the fused node's inputs and outputs.
+  void bind(const std::vector<std::string>& inputs, const std::vector<std::string>& outputs);
+  void run(const Call& call, OrtAllocator* allocator) const;
+
+ private:
+  std::vector<Unit> units_;
+  /// For each unit, the values that it is the last to use.
+  std::vector<std::vector<ValueId>> dead_;
+  /// As Frame takes them.
+  std::vector<ValueId> values_;
+  std::vector<int> outputs_;
+  /// kNoValue for one that no unit reads.
+  std::vector<ValueId> inputs_;
+  /// Only until it is bound.
+  std::map<std::string, ValueId> ids_;
+};
+
+}  // namespace qfuse::ort

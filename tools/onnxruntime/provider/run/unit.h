@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "tools/onnxruntime/provider/graph/graph.h"
+
+namespace qfuse::ort {
+
+/// ONNX has an image's channels on axis 1, and qfuse has them last.
+enum class Layout : std::uint8_t { kOnnx, kChannelsLast };
+
+class Frame;
+
+/// A few nodes of the graph that run as one step, most often as one call of qfuse.
+struct Unit {
+  /// A copy of an initializer, since ONNX Runtime drops its own.
+  struct KeptConstant {
+    ValueId value;
+    DataType type;
+    Shape shape;
+    std::vector<std::byte> bytes;
+  };
+
+  /// Positions in the graph, in order. The last node gives all that the unit writes.
+  std::vector<std::size_t> nodes;
+  std::vector<ValueId> reads;
+  std::vector<ValueId> writes;
+  std::vector<KeptConstant> constants;
+  /// Concurrent runs of the session call it at once.
+  std::function<void(Frame&)> run;
+};
+
+}  // namespace qfuse::ort

@@ -1,0 +1,96 @@
+"""A model's inputs: from a file, and made up where that has none."""
+
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Feed = dict[str, NDArray[Any]]
+
+SEQUENCE_LENGTH = 32
+IMAGE_SIDE = 224
+# Low enough for the smallest vocabularies, which are those of phonemes.
+TOKEN_IDS = (1, 50)
+NUMPY_NAMES = {"float": "float32", "double": "float64"}
+
+
+class InputError(Exception):
+    """The inputs do not fit the model, in words for the user."""
+
+
+def read_inputs(path: Path, names: Sequence[str]) -> Feed:
+    """An .npz file of arrays by their names, or an .npy file for the model's first input."""
+    try:
+        saved = np.load(path)
+        feed = dict(saved) if hasattr(saved, "files") else dict(zip(names, [saved], strict=False))
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        cause = error if isinstance(error, OSError) else "it is not an .npz or .npy file of numbers"
+        raise InputError(f"--inputs is {path}, which cannot be read: {cause}") from error
+    for name in feed:
+        if name not in names:
+            raise InputError(f"--inputs has the array {name!r}, expected some of {list(names)}")
+    return feed
+
+
+def _shape_of(declared: Sequence[int | str | None], sizes: dict[str, int]) -> tuple[int, ...]:
+    def usual(axis: int, name: str) -> int:
+        if axis == 0:
+            return 1
+        if "past" in name:  # A decoder's cache starts out empty, and its mask spans both.
+            return SEQUENCE_LENGTH if "+" in name or "total" in name else 0
+        if len(declared) == 4:
+            return 3 if axis == 1 and "channel" in name else IMAGE_SIDE
+        return SEQUENCE_LENGTH
+
+    return tuple(
+        size if isinstance(size, int) else sizes.get(size or "", usual(axis, size or ""))
+        for axis, size in enumerate(declared)
+    )
+
+
+def _values_for(
+    name: str, shape: tuple[int, ...], dtype: np.dtype[Any], length: int
+) -> NDArray[Any]:
+    random = np.random.default_rng(0)
+    if dtype.kind == "f":
+        # A few numbers are settings, such as a speed.
+        return np.ones(shape) if np.prod(shape) <= 4 else random.normal(0, 0.5, shape)
+    if dtype.itemsize == 1 and dtype.kind in "iu":
+        return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape)
+    if "mask" in name:
+        return np.ones(shape)
+    if "len" in name:
+        return np.full(shape, length)
+    if "type" in name or dtype.kind == "b" or len(shape) < 2:
+        return np.zeros(shape)
+    return random.integers(*TOKEN_IDS, shape)
+
+
+def complete_inputs(inputs: Sequence[Any], given: Feed, sizes: dict[str, int]) -> Feed:
+    """Adds made-up arrays for the session's `inputs` that are not given."""
+    open_axes = {size for each in inputs for size in each.shape if isinstance(size, str)}
+    for name in sizes.keys() - open_axes:
+        raise InputError(f"--size names {name!r}, expected one of {sorted(open_axes)}")
+    for each in inputs:
+        if each.name in given:
+            sizes = dict(zip(each.shape, given[each.name].shape, strict=False)) | sizes
+    shapes = {each.name: _shape_of(each.shape, sizes) for each in inputs}
+    length = next((shape[1] for shape in shapes.values() if len(shape) > 1), SEQUENCE_LENGTH)
+    feed = dict(given)
+    for each in inputs:
+        if each.name in feed:
+            continue
+        element = each.type.removeprefix("tensor(").removesuffix(")")
+        if (
+            not element.startswith(("int", "uint", "bool", "double", "float16"))
+            and element != "float"
+        ):
+            raise InputError(f"the input {each.name!r} is a {each.type}, which cannot be made up")
+        dtype = np.dtype(NUMPY_NAMES.get(element, element))
+        feed[each.name] = np.asarray(
+            _values_for(each.name, shapes[each.name], dtype, length), dtype
+        )
+    return feed
