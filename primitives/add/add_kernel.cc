@@ -15,7 +15,7 @@ namespace qfuse::detail::HWY_NAMESPACE {
 namespace {
 
 using Bytes = hn::ScalableTag<std::uint8_t>;
-using Reals = hn::Repartition<float, Bytes>;
+using FloatTag = hn::Repartition<float, Bytes>;
 
 // Up to this sum of the factors, no sum of steps overflows int32.
 constexpr float kLargestModerateFactor = 1 << 22;
@@ -41,17 +41,17 @@ class AddVectors {
   }
 
  private:
-  static HWY_INLINE hn::Vec<Reals> steps(hn::Vec<Reals> widened, const Addend& addend) {
-    return hn::Mul(hn::Sub(widened, hn::Set(Reals(), kWideningBias + addend.zero)),
-                   hn::Set(Reals(), addend.factor));
+  static HWY_INLINE hn::Vec<FloatTag> steps(hn::Vec<FloatTag> widened, const Addend& addend) {
+    return hn::Mul(hn::Sub(widened, hn::Set(FloatTag(), kWideningBias + addend.zero)),
+                   hn::Set(FloatTag(), addend.factor));
   }
 
   template <int kHalf, typename V>
-  [[nodiscard]] HWY_INLINE hn::Vec<Reals> sums(V a, V b) const {
+  [[nodiscard]] HWY_INLINE hn::Vec<FloatTag> sums(V a, V b) const {
     const auto total = hn::Add(steps(widen_to_reals<kHalf>(a), parameters_.a),
                                steps(widen_to_reals<kHalf>(b), parameters_.b));
     if constexpr (kForm != Form::kMayOverflow) return total;
-    return hn::Min(hn::Max(total, hn::Set(Reals(), -256)), hn::Set(Reals(), 256));
+    return hn::Min(hn::Max(total, hn::Set(FloatTag(), -256)), hn::Set(FloatTag(), 256));
   }
 
   template <int kHalf>

@@ -15,7 +15,7 @@ namespace qfuse::detail::HWY_NAMESPACE {
 namespace {
 
 using Bytes = hn::ScalableTag<std::uint8_t>;
-using Reals = hn::Repartition<float, Bytes>;
+using FloatTag = hn::Repartition<float, Bytes>;
 
 class MultiplyVectors {
  public:
@@ -32,12 +32,12 @@ class MultiplyVectors {
  private:
   // float32 holds the product of the steps exactly, so only the ratio rounds.
   template <int kHalf, typename V>
-  [[nodiscard]] HWY_INLINE hn::Vec<Reals> products(V a, V b) const {
+  [[nodiscard]] HWY_INLINE hn::Vec<FloatTag> products(V a, V b) const {
     const auto x = hn::Sub(widen_to_reals<kHalf>(a),
-                           hn::Set(Reals(), kWideningBias + static_cast<float>(p_.a.zero)));
+                           hn::Set(FloatTag(), kWideningBias + static_cast<float>(p_.a.zero)));
     const auto y = hn::Sub(widen_to_reals<kHalf>(b),
-                           hn::Set(Reals(), kWideningBias + static_cast<float>(p_.b.zero)));
-    return hn::Mul(hn::Mul(x, y), hn::Set(Reals(), p_.ratio));
+                           hn::Set(FloatTag(), kWideningBias + static_cast<float>(p_.b.zero)));
+    return hn::Mul(hn::Mul(x, y), hn::Set(FloatTag(), p_.ratio));
   }
 
   template <int kHalf>

@@ -19,7 +19,7 @@ namespace qfuse::detail::HWY_NAMESPACE {
 namespace {
 
 using Bytes = hn::ScalableTag<std::uint8_t>;
-using Reals = hn::Repartition<float, Bytes>;
+using FloatTag = hn::Repartition<float, Bytes>;
 
 template <Rounding kRounding>
 class Rescale {
@@ -44,8 +44,8 @@ class Rescale {
 
  private:
   template <int kHalf, typename V>
-  [[nodiscard]] HWY_INLINE hn::Vec<Reals> steps(V words) const {
-    const Reals d;
+  [[nodiscard]] HWY_INLINE hn::Vec<FloatTag> steps(V words) const {
+    const FloatTag d;
     const auto scaled =
         hn::Mul(hn::Sub(widen_to_reals<kHalf>(words), hn::Set(d, zero_)), hn::Set(d, factor_));
     if constexpr (kRounding == Rounding::kHalfToEven) {

@@ -18,9 +18,9 @@ namespace qfuse::detail::HWY_NAMESPACE {
 namespace {
 
 using Byte = std::uint8_t;
-constexpr std::int64_t kBlock = kWidestThinPiece;
-constexpr std::int64_t kMostRowsWithGaps = kWovenBytes / (2 * kBlock);
-using Block = hn::FixedTag<Byte, kBlock>;
+constexpr std::int64_t kBlockBytes = kWidestThinPiece;
+constexpr std::int64_t kMostRowsWithGaps = kWovenBytes / (2 * kBlockBytes);
+using BlockTag = hn::FixedTag<Byte, kBlockBytes>;
 // Fewer pieces are moved faster one by one.
 constexpr std::size_t kFewestTransposed = 4;
 constexpr std::size_t kFewestBundled = 3;
@@ -32,13 +32,13 @@ HWY_INLINE const Byte* bytes_of(const ThinPiece& piece) {
 // A block holds several whole rows, and a shuffle puts each piece's bytes in their places.
 template <std::size_t kPieces>
 void shuffle_rows(std::span<const ThinPiece> all, std::int64_t width, std::int64_t rows, Byte* to) {
-  const Block d;
-  const std::int64_t per_block = kBlock / width;
-  hn::Vec<Block> picks[kPieces];
+  const BlockTag d;
+  const std::int64_t per_block = kBlockBytes / width;
+  hn::Vec<BlockTag> picks[kPieces];
   std::array<ThinPiece, kPieces> pieces;
   for (std::int64_t i = 0, column = 0; i < std::ssize(pieces); column += pieces[i++].width) {
     pieces[i] = all[i];
-    std::array<Byte, kBlock> sources;
+    std::array<Byte, kBlockBytes> sources;
     sources.fill(0x80);
     for (std::int64_t row = 0, source = 0; row < per_block; ++row) {
       for (std::int64_t x = 0; x < pieces[i].width; ++x) {
@@ -66,7 +66,7 @@ static_assert(!weaves_densely(kShuffles.size() + 1, kShuffles.size() + 1));
 template <typename T>
 void transpose_rows(std::span<const ThinPiece> pieces, std::int64_t rows, Byte* to,
                     std::int64_t stride) {
-  constexpr std::size_t kSide = kBlock / sizeof(T);
+  constexpr std::size_t kSide = kBlockBytes / sizeof(T);
   const hn::CappedTag<Byte, kWeaveOverread> d;
   const hn::Repartition<T, decltype(d)> lanes;
   std::array<const Byte*, kSide> from;
@@ -89,7 +89,7 @@ void transpose_rows(std::span<const ThinPiece> pieces, std::int64_t rows, Byte* 
     for (std::size_t i = 0; i < kSide; ++i) {
       const auto bytes = hn::BitCast(d, matrix[i]);
       Byte* const place = to + (row + i) * stride;
-      if constexpr (hn::MaxLanes(decltype(d)()) == kBlock) {
+      if constexpr (hn::MaxLanes(decltype(d)()) == kBlockBytes) {
         hn::StoreU(bytes, d, place);
       } else {
         const hn::Half<decltype(d)> half;
@@ -123,7 +123,7 @@ constexpr std::array kMoves = {move_rows<kMove, 1>, move_rows<kMove, 2>, move_ro
 std::size_t transposable(std::span<const ThinPiece> pieces) {
   const std::int64_t width = pieces[0].width;
   if (width != 1 && width != 2 && width != 4) return 0;
-  const std::size_t most = std::min<std::size_t>(kBlock / width, pieces.size());
+  const std::size_t most = std::min<std::size_t>(kBlockBytes / width, pieces.size());
   std::size_t equal = 1;
   while (equal < most && pieces[equal].width == width) ++equal;
   return equal >= kFewestTransposed ? equal : 0;
@@ -151,7 +151,7 @@ std::size_t bundle_first(std::span<const ThinPiece> pieces, std::int64_t rows, B
          width + pieces[count].width <= kWidestBundle) {
     width += pieces[count++].width;
   }
-  std::array<Byte, kMostRowsWithGaps * kWidestBundle + kBlock> buffer;
+  std::array<Byte, kMostRowsWithGaps * kWidestBundle + kBlockBytes> buffer;
   if (count < kFewestBundled) return 0;
   kShuffles[count - 1](pieces, width, rows, buffer.data());
   const ThinPiece bundle{reinterpret_cast<const std::byte*>(buffer.data()), width};
@@ -165,9 +165,9 @@ std::size_t move_first(std::span<const ThinPiece> pieces, std::int64_t rows, Byt
   std::int64_t widest = 0;
   do {
     widest = std::max(widest, pieces[count++].width);
-  } while (count < std::min(kMoves<kBlock>.size(), pieces.size()) &&
+  } while (count < std::min(kMoves<kBlockBytes>.size(), pieces.size()) &&
            transposable(pieces.subspan(count)) == 0);
-  (widest <= 8 ? kMoves<8> : kMoves<kBlock>)[count - 1](pieces, rows, to, stride);
+  (widest <= 8 ? kMoves<8> : kMoves<kBlockBytes>)[count - 1](pieces, rows, to, stride);
   return count;
 }
 

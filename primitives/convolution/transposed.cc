@@ -15,7 +15,7 @@ namespace qfuse {
 namespace detail {
 namespace {
 
-constexpr Names kNames{.op = "transposed_convolution"};
+constexpr Names kTransposedNames{.op = "transposed_convolution"};
 // A tile's input and cells stay in the second-level cache, unless so few would starve the kernel.
 constexpr std::int64_t kTileBytesPerThread = 256 << 10;
 constexpr std::int64_t kLeastTileCells = 256;
@@ -128,7 +128,7 @@ class TransposedConvolutionState {
       : context_(Access::state(context)),
         padding_(options.padding),
         extra_(checked_output_padding(options)),
-        filters_(context, kNames, weights, options) {}
+        filters_(context, kTransposedNames, weights, options) {}
 
   [[nodiscard]] Shape output_shape(const Shape& input) const { return shape_of(place(input)); }
 
@@ -222,15 +222,15 @@ class TransposedConvolutionState {
 
   static void check_memory(const ConstTensorView& input, const TensorView& output,
                            const std::optional<ConstTensorView>& residual) {
-    const TensorArgument from(kNames.input, input);
-    const TensorArgument to(kNames.output, output);
+    const TensorArgument from(kTransposedNames.input, input);
+    const TensorArgument to(kTransposedNames.output, output);
     check_pointer(from);
     check_pointer(to);
     check_disjoint(to, from);
     check_per_tensor(from, ScaleUse::kFactor);
     if (is_byte_code(to.type)) check_per_tensor(to, ScaleUse::kDivisor);
     if (!residual) return;
-    const TensorArgument added(kNames.residual, *residual);
+    const TensorArgument added(kTransposedNames.residual, *residual);
     check_pointer(added);
     check_disjoint_or_same(to, added);
     check_per_tensor(added, ScaleUse::kDivisor);
@@ -253,16 +253,16 @@ class TransposedConvolutionState {
   }
 
   [[nodiscard]] Tiling place(const Shape& input) const {
-    (void)place_window({}, kNames.weights, input);
+    (void)place_window({}, kTransposedNames.weights, input);
     if (input[3] != filters_.channels) {
-      fail(kNames.input, "has {} channels, expected {} as the weights have", input[3],
+      fail(kTransposedNames.input, "has {} channels, expected {} as the weights have", input[3],
            filters_.channels);
     }
     Tiling tiling{
         {filters_.y, input[1], padding_.top, padding_.bottom, extra_.height, padding_.keep_size},
         {filters_.x, input[2], padding_.left, padding_.right, extra_.width, padding_.keep_size},
         input[0]};
-    check_shape(kNames.output, shape_of(tiling));
+    check_shape(kTransposedNames.output, shape_of(tiling));
     return tiling;
   }
 
@@ -277,11 +277,11 @@ class TransposedConvolutionState {
       check_shape_is(name, spec.shape, shape);
       check_no_gaps(name, spec.shape, spec.row_stride);
     };
-    check_spec(kNames.input, input, input.shape, {kUInt8, kInt8});
-    check_spec(kNames.output, output, shape_of(tiling),
+    check_spec(kTransposedNames.input, input, input.shape, {kUInt8, kInt8});
+    check_spec(kTransposedNames.output, output, shape_of(tiling),
                {kUInt8, kInt8, kInt32, kFloat32, kBFloat16, kFloat16});
     if (residual)
-      check_spec(kNames.residual, *residual, output.shape,
+      check_spec(kTransposedNames.residual, *residual, output.shape,
                  {kUInt8, kInt8, kFloat32, kBFloat16, kFloat16});
 
     const Size2D pixels = filters_.parts.front().pixels;
@@ -314,22 +314,23 @@ class TransposedConvolutionState {
 
 TransposedConvolution::TransposedConvolution(const Context& context, const ConstTensorView& weights,
                                              const TransposedConvolutionOptions& options)
-    : state_(detail::guarded(detail::kNames.op, [&] {
+    : state_(detail::guarded(detail::kTransposedNames.op, [&] {
         return std::make_shared<detail::TransposedConvolutionState>(context, weights, options);
       })) {}
 
 Shape TransposedConvolution::output_shape(const Shape& input) const {
-  return detail::guarded(detail::kNames.op, [&] { return state_->output_shape(input); });
+  return detail::guarded(detail::kTransposedNames.op, [&] { return state_->output_shape(input); });
 }
 
 void TransposedConvolution::run(const ConstTensorView& input, const TensorView& output,
                                 const RunOptions& options) const {
-  detail::guarded(detail::kNames.op, [&] { state_->run(input, output, options.residual); });
+  detail::guarded(detail::kTransposedNames.op,
+                  [&] { state_->run(input, output, options.residual); });
 }
 
 void TransposedConvolution::warm_up(const TensorSpec& input, const TensorSpec& output,
                                     const PlanOptions& options) const {
-  detail::guarded(detail::kNames.op, [&] { state_->warm_up(input, output, options); });
+  detail::guarded(detail::kTransposedNames.op, [&] { state_->warm_up(input, output, options); });
 }
 
 std::size_t TransposedConvolution::weight_bytes() const { return state_->weight_bytes(); }

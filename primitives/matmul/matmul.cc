@@ -33,12 +33,12 @@ Shape MatMulState::shape_problem(const Shape& input, Problem& problem) const {
 
 namespace {
 
-constexpr detail::Names kNames{.op = "matmul"};
+constexpr detail::Names kMatMulNames{.op = "matmul"};
 
 template <typename CopyWeights>
 auto make_state(const Context& context, const MatMulOptions& options, const CopyWeights& copy) {
-  return detail::guarded(kNames.op, [&] {
-    return std::make_shared<const detail::MatMulState>(context, kNames, copy(), options);
+  return detail::guarded(kMatMulNames.op, [&] {
+    return std::make_shared<const detail::MatMulState>(context, kMatMulNames, copy(), options);
   });
 }
 
@@ -46,7 +46,7 @@ auto make_state(const Context& context, const MatMulOptions& options, const Copy
 
 MatMul::MatMul(const Context& context, const ConstTensorView& weights, const MatMulOptions& options)
     : state_(make_state(context, options,
-                        [&] { return detail::copy_weights(kNames, weights, options); })) {}
+                        [&] { return detail::copy_weights(kMatMulNames, weights, options); })) {}
 
 MatMul::MatMul(const Context& context, const BlockWeights& weights, const MatMulOptions& options)
     : state_(make_state(context, options, [&] { return detail::copy_weights(weights, options); })) {
@@ -65,18 +65,18 @@ MatMul MatMul::gated(const Context& context, const BlockWeights& gate, const Blo
 }
 
 Shape MatMul::output_shape(const Shape& input) const {
-  return detail::guarded(kNames.op, [&] { return state_->output_shape(input); });
+  return detail::guarded(kMatMulNames.op, [&] { return state_->output_shape(input); });
 }
 
 void MatMul::run(const ConstTensorView& input, const TensorView& output,
                  const RunOptions& options) const {
-  detail::guarded(kNames.op,
+  detail::guarded(kMatMulNames.op,
                   [&] { state_->run({input, output, options.residual}, options.workspace); });
 }
 
 Plan MatMul::plan(const TensorSpec& input, const TensorSpec& output,
                   const PlanOptions& options) const {
-  return detail::guarded(kNames.op, [&] { return state_->plan(input, output, options); });
+  return detail::guarded(kMatMulNames.op, [&] { return state_->plan(input, output, options); });
 }
 
 std::size_t MatMul::weight_bytes() const { return state_->weight_bytes(); }

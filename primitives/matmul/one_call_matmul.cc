@@ -17,15 +17,15 @@ namespace qfuse {
 namespace detail {
 namespace {
 
-constexpr Names kNames{.op = "matmul"};
+constexpr Names kOneCallNames{.op = "matmul"};
 
 // `largest_weight` is a magnitude, with the zero point taken off.
 std::int64_t check_depth(std::int64_t depth, std::int64_t largest_weight) {
   const std::int64_t largest_product = 255 * largest_weight;
   const std::int64_t deepest = (std::numeric_limits<std::int32_t>::max() - 1) / largest_product;
   if (depth > deepest) {
-    unsupported(kNames.weights, "has the inner dimension {}; beyond {} a sum could overflow int32",
-                depth, deepest);
+    unsupported(kOneCallNames.weights,
+                "has the inner dimension {}; beyond {} a sum could overflow int32", depth, deepest);
   }
   return depth * largest_product;
 }
@@ -33,12 +33,12 @@ std::int64_t check_depth(std::int64_t depth, std::int64_t largest_weight) {
 Problem problem_for(const ContextState& context, const CallSpecs& specs, const SpecRef& weights,
                     const MatMulOptions& options) {
   const Matrices matrices{weights.shape, options.transpose_weights};
-  check_supported_type(kNames.weights, weights.type, {DataType::kUInt8, DataType::kInt8});
-  check_matmul_weights(kNames, matrices);
-  check_row_stride(kNames.weights, weights.shape, weights.row_stride);
+  check_supported_type(kOneCallNames.weights, weights.type, {DataType::kUInt8, DataType::kInt8});
+  check_matmul_weights(kOneCallNames, matrices);
+  check_row_stride(kOneCallNames.weights, weights.shape, weights.row_stride);
   Problem problem{.kind = ProductKind::kOneCallMatMul};
   const Shape output =
-      shape_matmul(kNames, {specs.input.shape, options.transpose_input}, matrices, problem);
+      shape_matmul(kOneCallNames, {specs.input.shape, options.transpose_input}, matrices, problem);
   problem.transposed_weights = options.transpose_weights;
   check_options(options);
   if (options.input_granularity == Granularity::kPerBlock) {
@@ -47,7 +47,7 @@ Problem problem_for(const ContextState& context, const CallSpecs& specs, const S
   const OpTraits traits{check_activation(options.activation), options.symmetric, false,
                         options.input_granularity};
   const ChannelTerms worst{.facts = {.largest_sum = check_depth(problem.channels, 128)}};
-  complete_problem(context, kNames, traits, worst, specs, output, problem);
+  complete_problem(context, kOneCallNames, traits, worst, specs, output, problem);
   return problem;
 }
 
@@ -82,17 +82,17 @@ void run(ContextState& context, const Operands& operands, const ConstTensorView&
          const MatMulOptions& options, std::span<std::byte> workspace) {
   Problem problem = problem_for(context, specs_of(operands), weights, options);
   const Matrices matrices{weights.shape, options.transpose_weights};
-  const TensorArgument argument(kNames.weights, weights);
+  const TensorArgument argument(kOneCallNames.weights, weights);
   check_pointer(argument);
   ChannelTerms terms;
   const bool differs = check_weight_terms(argument, options, problem, terms);
-  check_accumulator_units(kNames, terms, problem);
-  check_operands(kNames, problem, terms, operands, workspace);
-  check_disjoint({kNames.output, operands.output}, argument);
+  check_accumulator_units(kOneCallNames, terms, problem);
+  check_operands(kOneCallNames, problem, terms, operands, workspace);
+  check_disjoint({kOneCallNames.output, operands.output}, argument);
   check_disjoint("workspace", {workspace.data(), workspace.size()}, argument.name,
                  Region(argument));
   if (differs || problem.has_row_scales()) {
-    check_spares_quantization({kNames.output, operands.output}, argument);
+    check_spares_quantization({kOneCallNames.output, operands.output}, argument);
     return MatrixByMatrix(context, problem).run(operands, weights, terms, workspace);
   }
 
@@ -117,7 +117,7 @@ struct Prepared {
 
 Prepared prepare(const Context& context, const CallSpecs& specs, const TensorSpec& weights,
                  const MatMulOptions& options) {
-  return guarded(kNames.op, [&]() -> Prepared {
+  return guarded(kOneCallNames.op, [&]() -> Prepared {
     const Problem problem = problem_for(state_of(context), specs, weights, options);
     if (problem.has_row_scales()) {
       const MatrixByMatrix each(state_of(context), problem);
@@ -133,18 +133,18 @@ Prepared prepare(const Context& context, const CallSpecs& specs, const TensorSpe
 
 void matmul(const Context& context, const ConstTensorView& input, const ConstTensorView& weights,
             const TensorView& output, const MatMulOptions& options, const RunOptions& run_options) {
-  detail::guarded(detail::kNames.op, [&] {
+  detail::guarded(detail::kOneCallNames.op, [&] {
     detail::run(detail::state_of(context), {input, output, run_options.residual}, weights, options,
                 run_options.workspace);
   });
 }
 
 Shape matmul_output_shape(const Shape& input, const Shape& weights, const MatMulOptions& options) {
-  return detail::guarded(detail::kNames.op, [&] {
+  return detail::guarded(detail::kOneCallNames.op, [&] {
     const detail::Matrices matrices{weights, options.transpose_weights};
-    detail::check_matmul_weights(detail::kNames, matrices);
+    detail::check_matmul_weights(detail::kOneCallNames, matrices);
     detail::Problem problem;
-    return detail::shape_matmul(detail::kNames, {input, options.transpose_input}, matrices,
+    return detail::shape_matmul(detail::kOneCallNames, {input, options.transpose_input}, matrices,
                                 problem);
   });
 }

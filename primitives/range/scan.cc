@@ -211,7 +211,7 @@ namespace {
 HWY_EXPORT(scan_block);
 
 // About 20 microseconds of work. Less does not pay for waking a thread.
-constexpr std::int64_t kBytesPerTask = std::int64_t{1} << 20;
+constexpr std::int64_t kScannedBytesPerTask = std::int64_t{1} << 20;
 
 template <typename Better>
 void improve(std::atomic<double>& best, double value, Better better) {
@@ -230,7 +230,9 @@ Extremes scan(const Executor& executor, const ConstTensorView& input, std::optio
   const auto size = static_cast<std::int64_t>(size_of(input.type));
   ChannelWalk<double, 2>::run(
       executor, {input.shape, axis},
-      {.element_size = size, .least_per_task = kBytesPerTask / size, .shortest_run = 16 / size},
+      {.element_size = size,
+       .least_per_task = kScannedBytesPerTask / size,
+       .shortest_run = 16 / size},
       [&](std::int64_t first, std::int64_t count, const std::array<double*, 2>& fields) {
         scales(first, count, fields[0], fields[1]);
       },

@@ -59,6 +59,20 @@ def test_convolution(route):
     assert np.array_equal(layer(x, Quantization(1, 7), dtype="int32"), sums)
 
 
+@pytest.mark.parametrize("route", ["auto", "onednn", "highway"])
+def test_transposed_convolution(route):
+    x, w = codes((2, 4, 5, 6)), codes((6, 3, 3, 4), np.int8)
+    whole = np.zeros((2, 10, 16, 3), np.int64)
+    for i, j in np.ndindex(3, 4):
+        whole[:, i : i + 8 : 2, j : j + 13 : 3] += (x.astype(np.int64) - 7) @ w[:, :, i, j]
+    window = {"strides": (2, 3), "padding": (1, 0, 2, 1), "output_padding": (1, 0)}
+    context = qfuse.Context(route=route)
+    layer = qfuse.TransposedConvolution(w, layout="OIHW", context=context, **window)
+    layer.warm_up(x.shape, dtype="int32")
+    assert np.array_equal(layer(x, Quantization(1, 7), dtype="int32"), whole[:, 1:, 2:-1])
+    assert layer.output_shape(x.shape) == (2, 9, 13, 3)
+
+
 def test_quantization():
     real = RANDOM.normal(0, 3, (7, 5)).astype(np.float32)
     quantized, q = qfuse.quantize_dynamic(real)
@@ -84,6 +98,22 @@ def test_pooling():
     assert np.array_equal(qfuse.max_pool(x, (2, 3), strides=2), windows(x, (2, 3), 2).max((4, 5)))
     assert_nearest(qfuse.average_pool(x, 3, q), windows(x, (3, 3)).mean((4, 5)), 1, 0)
     assert_nearest(qfuse.global_average_pool(x, q), x.mean((1, 2)), 1, 0)
+
+
+def test_ceil_mode():
+    x = codes((1, 3, 3, 2))
+    ends = np.pad(x.astype(float), [(0, 0), (0, 1), (0, 1), (0, 0)], constant_values=np.nan)
+    cells = ends.reshape(1, 2, 2, 2, 2, 2)
+    assert np.array_equal(qfuse.max_pool(x, 2, strides=2, ceil_mode=True), np.nanmax(cells, (2, 4)))
+    means = qfuse.average_pool(x, 2, strides=2, ceil_mode=True)
+    assert_nearest(means, np.nanmean(cells, (2, 4)), 1, 0)
+
+
+def test_multiply_and_lookup():
+    a, b, table = codes((4, 5)), codes((4, 1), np.int8), codes(256)
+    product = qfuse.multiply(a, b, Quantization(0.5, 100), Quantization(0.3), Quantization(9, 128))
+    assert_nearest(product, (a - 100.0) * 0.5 * b * 0.3, 9, 128)
+    assert np.array_equal(qfuse.lookup(b, table), table[b.astype(int) + 128])
 
 
 def test_add_and_concat():

@@ -117,6 +117,7 @@ def test_the_documented_examples_run(page):
     if "tensorflow" in page:
         need("tensorflow")
     blocks = re.findall(r"```python\n(.*?)```", (HERE.parents[1] / page).read_text(), re.DOTALL)
+    blocks = [block for block in blocks if "model.onnx" not in block]  # See provider/.
     stated = re.findall(r"^print\(.*  # (.*)", "".join(blocks), re.MULTILINE)
     assert stated
     assert run(sys.executable, "-c", "".join(blocks)).splitlines() == stated

@@ -52,3 +52,16 @@ def quantize_dynamic(model: onnx.ModelProto) -> onnx.ModelProto:
             weight_type=quantization.QuantType.QInt8,
         )
         return onnx.load(result)
+
+
+def quantize_to_four_bits(model: onnx.ModelProto, accuracy_level: int) -> onnx.ModelProto:
+    """MatMulNBits in symmetric blocks of 32. Level 4 permits a kernel to quantize its input."""
+    # It needs a package that only `install --models` brings.
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    quantizer = MatMulNBitsQuantizer(
+        model, block_size=32, is_symmetric=True, accuracy_level=accuracy_level or None
+    )
+    quantizer.process()
+    result: onnx.ModelProto = quantizer.model.model
+    return result

@@ -28,6 +28,12 @@ TEST_PHOTOGRAPHS = (
     "ihc.png",
     "moon.png",
 )
+# In the phonetic alphabet that Piper and Kokoro read.
+SPOKEN_SENTENCES = (
+    "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ.",  # noqa: RUF001
+    "ɡˈʊd mˈɔːɹnɪŋ, fɹˈɛnd.",  # noqa: RUF001
+    "ðə tɹˈeɪn lˈiːvz æt nˈuːn.",  # noqa: RUF001
+)
 IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 

@@ -14,7 +14,7 @@ import onnx
 import onnxruntime as ort
 from sessions import Feed, open_session
 
-LEAST_ROUNDS = 7
+LEAST_ROUNDS = 5
 CPUS = sorted(os.sched_getaffinity(0))
 
 

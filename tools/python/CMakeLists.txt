@@ -10,6 +10,7 @@ nanobind_add_module(qfuse_python NB_SUPPRESS_WARNINGS NOMINSIZE
   core/arguments.cc core/array.cc core/context.cc core/elementwise.cc core/module.cc
   core/products.cc core/tf.cc)
 set_target_properties(qfuse_python PROPERTIES OUTPUT_NAME _core)
+qfuse_compile_together(qfuse_python)
 target_link_libraries(qfuse_python PRIVATE qfuse_tf_ops qfuse_warnings)
 target_link_options(qfuse_python PRIVATE LINKER:--exclude-libs,ALL)
 add_dependencies(qfuse_python qfuse_cli qfuse_tensorflow)

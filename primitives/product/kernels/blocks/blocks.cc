@@ -141,7 +141,7 @@ namespace {
 
 HWY_EXPORT(blocks_runner);
 
-std::shared_ptr<Kernel> make(const ContextState& /*context*/, const Problem& p) {
+std::shared_ptr<Kernel> make_blocks(const ContextState& /*context*/, const Problem& p) {
   const bool dots = highway_has_dot_products();
   const BlocksBlocking blocking(p);
   return make_task_kernel(p, blocking, HWY_DYNAMIC_DISPATCH(blocks_runner)(dots),
@@ -158,7 +158,7 @@ constinit const KernelRow kBlocks{
     .able = [](const Problem& /*problem*/, const Cpu& /*cpu*/) { return true; },
     .exact = always_exact,
     .cost = [](const Problem& /*problem*/, const Cpu& /*cpu*/) { return 1.F; },
-    .make = make,
+    .make = make_blocks,
     .reads_blocks = true};
 
 }  // namespace qfuse::detail

@@ -129,9 +129,9 @@ namespace {
 
 HWY_EXPORT(depthwise_runner);
 
-bool able(const Problem& p, const Cpu& /*cpu*/) { return p.is_depthwise(); }
+bool depthwise_is_able(const Problem& p, const Cpu& /*cpu*/) { return p.is_depthwise(); }
 
-float cost(const Problem& p, const Cpu& cpu) {
+float depthwise_cost(const Problem& p, const Cpu& cpu) {
   // It gathers the input anew for each chunk. The matrix kernel does so once for all outputs of a
   // channel, which is better where windows are large or hardly overlap.
   const bool many_outputs = p.group_out_channels() >= (p.channels == 1 ? kChunk : 4 * kChunk);
@@ -142,7 +142,7 @@ float cost(const Problem& p, const Cpu& cpu) {
   return stride == 1 && (p.groups > 1 || p.out_channels <= kChunk) ? 0.3F : 0.75F;
 }
 
-std::shared_ptr<Kernel> make(const ContextState& /*context*/, const Problem& p) {
+std::shared_ptr<Kernel> make_depthwise(const ContextState& /*context*/, const Problem& p) {
   // Weights less a zero point need 16 bits.
   const bool dots = highway_has_dot_products() && !p.weight_zero_points;
   using Method = DepthwiseBlocking::Method;
@@ -156,10 +156,10 @@ std::shared_ptr<Kernel> make(const ContextState& /*context*/, const Problem& p) 
 constinit const KernelRow kDepthwise{.name = "depthwise",
                                      .backend = KernelRow::Backend::kHighway,
                                      .layout = "depthwise-panels",
-                                     .able = able,
+                                     .able = depthwise_is_able,
                                      .exact = always_exact,
-                                     .cost = cost,
-                                     .make = make,
+                                     .cost = depthwise_cost,
+                                     .make = make_depthwise,
                                      .takes_weight_zero_points = true};
 
 }  // namespace qfuse::detail

@@ -286,20 +286,20 @@ namespace {
 
 HWY_EXPORT(direct_runner);
 
-bool able(const Problem& p, const Cpu& cpu) {
+bool direct_is_able(const Problem& p, const Cpu& cpu) {
   const auto multiplier = static_cast<std::uint64_t>(p.group_out_channels());
   return cpu.runs_dots && !cpu.runs_avx2 && p.is_depthwise() && p.x.window > 1 &&
          std::has_single_bit(multiplier) && multiplier <= kChunk;
 }
 
 // It is the faster one if its vectors are mostly full, and few outputs share the cost of an entry.
-float cost(const Problem& p, const Cpu& /*cpu*/) {
+float direct_cost(const Problem& p, const Cpu& /*cpu*/) {
   if (p.x.stride > 1 || p.y.stride > 1) return p.out_channels >= 2 * kChunk ? 0.35F : 0.9F;
   const bool full = p.out_channels % (4 * kChunk) == 0 || p.out_channels > 8 * kChunk;
   return full && p.x.window <= 4 ? 0.25F : 0.45F;
 }
 
-std::shared_ptr<Kernel> make(const ContextState& /*context*/, const Problem& p) {
+std::shared_ptr<Kernel> make_direct(const ContextState& /*context*/, const Problem& p) {
   const DepthwiseBlocking blocking(p, DepthwiseBlocking::Method::kDirect);
   const TaskRunner<DepthwiseBlocking> runner = HWY_DYNAMIC_DISPATCH(direct_runner)(blocking);
   if (runner == nullptr) return nullptr;
@@ -312,10 +312,10 @@ std::shared_ptr<Kernel> make(const ContextState& /*context*/, const Problem& p) 
 constinit const KernelRow kDepthwiseDirect{.name = "depthwise-direct",
                                            .backend = KernelRow::Backend::kHighway,
                                            .layout = "depthwise-panels",
-                                           .able = able,
+                                           .able = direct_is_able,
                                            .exact = always_exact,
-                                           .cost = cost,
-                                           .make = make};
+                                           .cost = direct_cost,
+                                           .make = make_direct};
 
 }  // namespace qfuse::detail
 #endif

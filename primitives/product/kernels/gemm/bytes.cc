@@ -149,7 +149,7 @@ namespace {
 
 HWY_EXPORT(byte_runner);
 
-bool able(const Problem& p, const Cpu& cpu) {
+bool bytes_is_able(const Problem& p, const Cpu& cpu) {
   // There is no time to trim weights that come with the call.
   if (p.kind == ProductKind::kOneCallMatMul) return cpu.runs_dots;
   return p.depth() <= Remainder::kDeepest && p.depth() * p.out_channels < std::int64_t{1} << 31;
@@ -164,7 +164,7 @@ float cost_with_vnni(const Problem& p) {
   return kCostWithVnni * (short_sums ? 0.8F : 1.05F);
 }
 
-float cost(const Problem& p, const Cpu& cpu) {
+float bytes_cost(const Problem& p, const Cpu& cpu) {
   if (p.is_depthwise() && p.group_out_channels() < kChunk) return 4;
   // For one row, packing is most of the work.
   if (p.kind == ProductKind::kOneCallMatMul) return p.x.input == 1 ? 1 : 0.55F;
@@ -173,7 +173,7 @@ float cost(const Problem& p, const Cpu& cpu) {
   return p.safe_pairs ? 0.75F : p.few_unsafe_pairs ? 0.85F : 2.5F;
 }
 
-std::shared_ptr<Kernel> make(const ContextState& /*context*/, const Problem& p) {
+std::shared_ptr<Kernel> make_bytes(const ContextState& /*context*/, const Problem& p) {
   const bool dots = highway_has_dot_products();
   if (p.kind == ProductKind::kOneCallMatMul && !dots) return nullptr;
   return make_task_kernel(p, GemmBlocking(p, GemmBlocking::Method::kBytes),
@@ -187,10 +187,10 @@ std::shared_ptr<Kernel> make(const ContextState& /*context*/, const Problem& p) 
 constinit const KernelRow kGemmBytes{.name = "gemm-bytes",
                                      .backend = KernelRow::Backend::kHighway,
                                      .layout = "quads",
-                                     .able = able,
+                                     .able = bytes_is_able,
                                      .exact = always_exact,
-                                     .cost = cost,
-                                     .make = make,
+                                     .cost = bytes_cost,
+                                     .make = make_bytes,
                                      .takes_weight_zero_points = true};
 
 }  // namespace qfuse::detail

@@ -171,18 +171,18 @@ class ColumnLayout final : public WeightLayout {
   std::int64_t columns_;
 };
 
-bool able(const Problem& p, const Cpu& /*cpu*/) {
+bool columns_is_able(const Problem& p, const Cpu& /*cpu*/) {
   return p.kind == ProductKind::kOneCallMatMul ? p.transposed_weights : !p.gated;
 }
 
-float cost(const Problem& p, const Cpu& /*cpu*/) {
+float columns_cost(const Problem& p, const Cpu& /*cpu*/) {
   // Adding up the lanes costs as much as 32 products of each.
   if (p.kind == ProductKind::kOneCallMatMul) return p.x.input <= 2 && p.depth() >= 16 ? 0.5F : 3;
   return p.group_out_channels() * (p.depth() + 32) <= 5 * p.depth() && !p.is_depthwise() ? 0.65F
                                                                                          : 5;
 }
 
-std::shared_ptr<Kernel> make(const ContextState& /*context*/, const Problem& p) {
+std::shared_ptr<Kernel> make_columns(const ContextState& /*context*/, const Problem& p) {
   const bool dots = highway_has_dot_products();
   return make_task_kernel(p, GemmBlocking(p, GemmBlocking::Method::kColumns),
                           HWY_DYNAMIC_DISPATCH(column_runner)(dots),
@@ -194,10 +194,10 @@ std::shared_ptr<Kernel> make(const ContextState& /*context*/, const Problem& p) 
 constinit const KernelRow kGemmColumns{.name = "gemm-columns",
                                        .backend = KernelRow::Backend::kHighway,
                                        .layout = "columns",
-                                       .able = able,
+                                       .able = columns_is_able,
                                        .exact = always_exact,
-                                       .cost = cost,
-                                       .make = make};
+                                       .cost = columns_cost,
+                                       .make = make_columns};
 
 }  // namespace qfuse::detail
 #endif

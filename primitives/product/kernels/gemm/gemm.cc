@@ -166,7 +166,7 @@ HWY_EXPORT(word_runner);
 using Method = GemmBlocking::Method;
 
 template <Method kMethod>
-float cost(const Problem& p, const Cpu& /*cpu*/) {
+float gemm_cost(const Problem& p, const Cpu& /*cpu*/) {
   // A few outputs for one input channel leave most of a tile idle.
   if (p.is_depthwise() && p.group_out_channels() < kChunk) return 4;
   // Up to so many rows, preparing a panel costs more than it saves.
@@ -176,7 +176,7 @@ float cost(const Problem& p, const Cpu& /*cpu*/) {
 }
 
 template <Method kMethod>
-std::shared_ptr<Kernel> make(const ContextState& /*context*/, const Problem& p) {
+std::shared_ptr<Kernel> make_gemm(const ContextState& /*context*/, const Problem& p) {
   return make_task_kernel(p, GemmBlocking(p, kMethod), HWY_DYNAMIC_DISPATCH(word_runner)(),
                           highway_implementation("gemm"), panels_for(p));
 }
@@ -188,8 +188,8 @@ constexpr KernelRow row_of(std::string_view name) noexcept {
           .layout = "panels",
           .able = [](const Problem& /*problem*/, const Cpu& /*cpu*/) { return true; },
           .exact = always_exact,
-          .cost = cost<kMethod>,
-          .make = make<kMethod>,
+          .cost = gemm_cost<kMethod>,
+          .make = make_gemm<kMethod>,
           .takes_weight_zero_points = true};
 }
 

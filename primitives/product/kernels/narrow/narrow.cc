@@ -134,12 +134,12 @@ HWY_EXPORT(narrow_runner);
 
 using Method = NarrowBlocking::Method;
 
-bool able(const Problem& p, const Cpu& /*cpu*/) {
+bool narrow_is_able(const Problem& p, const Cpu& /*cpu*/) {
   return p.kind == ProductKind::kConvolution && NarrowBlocking::fits(p);
 }
 
 bool able_in_runs(const Problem& p, const Cpu& cpu) {
-  return able(p, cpu) && p.group_channels() > 1;
+  return narrow_is_able(p, cpu) && p.group_channels() > 1;
 }
 
 // `operations` are for eight outputs and two taps. A matrix kernel needs about 4 for half a tile,
@@ -166,7 +166,7 @@ float cost_of_runs(const Problem& p, const Cpu& /*cpu*/) {
 }
 
 template <Method kMethod>
-std::shared_ptr<Kernel> make(const ContextState& /*context*/, const Problem& p) {
+std::shared_ptr<Kernel> make_narrow(const ContextState& /*context*/, const Problem& p) {
   const bool dots = highway_has_dot_products();
   NarrowBlocking blocking(p, kMethod, highway_vector_bytes() / 4);
   const std::size_t table_bytes =
@@ -184,10 +184,10 @@ std::shared_ptr<Kernel> make(const ContextState& /*context*/, const Problem& p) 
 constinit const KernelRow kNarrowFolds{.name = "narrow-folds",
                                        .backend = KernelRow::Backend::kHighway,
                                        .layout = "folds",
-                                       .able = able,
+                                       .able = narrow_is_able,
                                        .exact = always_exact,
                                        .cost = cost_of_folds,
-                                       .make = make<Method::kFolds>};
+                                       .make = make_narrow<Method::kFolds>};
 
 constinit const KernelRow kNarrowRuns{.name = "narrow-runs",
                                       .backend = KernelRow::Backend::kHighway,
@@ -195,7 +195,7 @@ constinit const KernelRow kNarrowRuns{.name = "narrow-runs",
                                       .able = able_in_runs,
                                       .exact = always_exact,
                                       .cost = cost_of_runs,
-                                      .make = make<Method::kRuns>};
+                                      .make = make_narrow<Method::kRuns>};
 
 }  // namespace qfuse::detail
 #endif

@@ -315,7 +315,7 @@ namespace {
 
 HWY_EXPORT(winograd_runner);
 
-bool able(const Problem& p, const Cpu& /*cpu*/) {
+bool winograd_is_able(const Problem& p, const Cpu& /*cpu*/) {
   // Beyond this even the smallest block of patches takes megabytes.
   constexpr std::int64_t kMostChannels = 8192;
   const auto fits = [](const AxisGeometry& a) {
@@ -325,7 +325,7 @@ bool able(const Problem& p, const Cpu& /*cpu*/) {
 }
 
 bool able_with_vnni(const Problem& p, const Cpu& cpu) {
-  return cpu.runs_dots && p.group_channels() % 4 == 0 && able(p, cpu);
+  return cpu.runs_dots && p.group_channels() % 4 == 0 && winograd_is_able(p, cpu);
 }
 
 // The products of whole patches over those of the direct way. The three transforms count as so many
@@ -344,7 +344,7 @@ float share_of_work(const Problem& p, float transforms) {
          (p.group_out_channels() <= kChunk / 2 ? 1.4F : 1);
 }
 
-float cost(const Problem& p, const Cpu& cpu) {
+float winograd_cost(const Problem& p, const Cpu& cpu) {
   // In 16 bits it is no faster than the direct way with VNNI.
   return std::max(share_of_work(p, 1), cpu.runs_dots ? 1.2F * kCostWithVnni : 0);
 }
@@ -356,7 +356,7 @@ float cost_with_vnni(const Problem& p, const Cpu& /*cpu*/) {
 }
 
 template <bool kDots>
-std::shared_ptr<Kernel> make(const ContextState& context, const Problem& p) {
+std::shared_ptr<Kernel> make_winograd(const ContextState& context, const Problem& p) {
   if (kDots && !highway_has_dot_products()) return nullptr;
   std::shared_ptr<Kernel> kernel = make_task_kernel(
       p, WinogradBlocking(p), HWY_DYNAMIC_DISPATCH(winograd_runner)(kDots),
@@ -373,10 +373,10 @@ std::shared_ptr<Kernel> make(const ContextState& context, const Problem& p) {
 constinit const KernelRow kWinograd{.name = "winograd",
                                     .backend = KernelRow::Backend::kHighway,
                                     .layout = "panels",
-                                    .able = able,
+                                    .able = winograd_is_able,
                                     .exact = always_exact,
-                                    .cost = cost,
-                                    .make = make<false>};
+                                    .cost = winograd_cost,
+                                    .make = make_winograd<false>};
 
 constinit const KernelRow kWinogradVnni{.name = "winograd-vnni",
                                         .backend = KernelRow::Backend::kHighway,
@@ -384,7 +384,7 @@ constinit const KernelRow kWinogradVnni{.name = "winograd-vnni",
                                         .able = able_with_vnni,
                                         .exact = always_exact,
                                         .cost = cost_with_vnni,
-                                        .make = make<true>,
+                                        .make = make_winograd<true>,
                                         .needs_large_images = true};
 
 }  // namespace qfuse::detail

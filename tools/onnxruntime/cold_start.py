@@ -1,0 +1,60 @@
+"""Measures a session's first request and its memory, each time in a new process."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+from contenders import CONTENDERS, open_contender
+
+PROCESSES = 5
+WARM_REQUESTS = 2
+
+
+def _private_megabytes() -> float:
+    """Resident memory, without the pages of code that all processes share."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.split("RssAnon:")[1].split()[0]) / 1024
+
+
+def _measure_here(model: str, inputs: str, contender: str, library: str) -> dict[str, float]:
+    feed = dict(np.load(inputs))
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    before = _private_megabytes()
+    moments = [time.perf_counter()]
+    session = open_contender(Path(model), contender, options, Path(library))
+    moments.append(time.perf_counter())
+    for _ in range(1 + WARM_REQUESTS):
+        session.run(None, feed)
+        moments.append(time.perf_counter())
+    opening, first, *warm = np.diff(moments) * 1e3
+    memory = _private_megabytes() - before
+    return {"open": opening, "first": first, "warm": min(warm), "memory": memory}
+
+
+def cold_starts(
+    model: Path, feed: dict[str, np.typing.NDArray[np.generic]], library: Path
+) -> dict[str, dict[str, float]]:
+    """For each contender, the medians of milliseconds and of megabytes."""
+    with tempfile.TemporaryDirectory() as folder:
+        inputs = Path(folder, "inputs.npz")
+        np.savez(inputs, **feed)
+        runs: dict[str, list[dict[str, float]]] = {contender: [] for contender in CONTENDERS}
+        for _ in range(PROCESSES):
+            for contender, results in runs.items():
+                command = [sys.executable, __file__, str(model), str(inputs), contender]
+                results.append(json.loads(subprocess.check_output([*command, str(library)])))
+    return {
+        contender: {key: statistics.median(run[key] for run in results) for key in results[0]}
+        for contender, results in runs.items()
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(_measure_here(*sys.argv[1:])))
