@@ -43,6 +43,7 @@ void check_output_quantization(const TensorArgument& output, const Problem& prob
 void add_facts(const OpTraits& traits, const ChannelTerms& terms, Problem& p) {
   p.safe_pairs = terms.facts.safe_pairs;
   p.few_unsafe_pairs = terms.facts.few_unsafe_pairs && !p.is_depthwise();
+  if (!p.is_depthwise()) p.chain = terms.facts.chain;
   // Signed input is multiplied as unsigned with a zero point.
   const bool has_zero_point =
       !p.symmetric || traits.shifts_input || p.input_type == DataType::kInt8;

@@ -65,8 +65,9 @@ std::string_view tuned_kernel(ContextState& context, const Problem& p) {
     Problem plain = p;
     plain.upsampling = {};
     const Measurements* found = context.tuning.find(plain.describe());
-    if (found != nullptr || !p.few_unsafe_pairs) return found;
-    // The first release's traces do not tell such weights from any other unsafe ones.
+    if (found != nullptr) return found;
+    // The first release's traces tell only whether all pairs are safe.
+    plain.chain = 1;
     plain.few_unsafe_pairs = false;
     return context.tuning.find(plain.describe());
   });

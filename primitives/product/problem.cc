@@ -138,6 +138,7 @@ std::string Problem::describe() const {
   add_if(symmetric, "zero_points", "none");
   add_if(safe_pairs, "pairs", "safe");
   add_if(few_unsafe_pairs, "pairs", "mostly_safe");
+  add_if(chain != 1, "chain", chain);
   add_if(allows_saturation, "saturation", "allowed");
   add_if(reproducible, "bits", "reproducible");
   add_if(cancels, "cancels", "yes");

@@ -89,6 +89,8 @@ struct Problem {
   bool safe_pairs = false;
   /// Some can, but so few that multiplying what is too much apart costs little.
   bool few_unsafe_pairs = false;
+  /// How many quads of products may be added in 16 bits, with few remainders; see chains.h.
+  std::uint8_t chain = 1;
   /// A bias or a zero point takes so much off a sum that float32 would lose what is left.
   bool cancels = false;
   /// Where sums must be exact: how many bits of the input a kernel that passes them through float32
@@ -96,7 +98,7 @@ struct Problem {
   std::uint8_t exact_input_bits = 8;
   /// Set only if float32 holds every sum, since oneDNN's deconvolution passes them through it.
   Upsampling upsampling{};
-  std::array<std::uint8_t, 4> unused{};
+  std::array<std::uint8_t, 3> unused{};
 
   [[nodiscard]] std::int64_t rows() const { return batch * y.output * x.output; }
   [[nodiscard]] std::int64_t output_columns() const {

@@ -93,6 +93,36 @@ TEST(Remainders, MakeUpForEveryPairOfWeightsThatCouldSaturate) {
   }
 }
 
+// Small weights make a long chain. Some lanes are then filled to the very bound, or past it.
+TEST(Remainders, MakeUpForEveryChainThatCouldOverflow) {
+  constexpr std::int64_t kDepth = 1001;
+  constexpr std::int64_t kColumns = 117;
+  for (const auto& [reach, chain] : {std::pair{30, 2}, {16, 4}, {8, 8}}) {
+    for (const std::int64_t rows : {1, 11}) {
+      Tester tester({.form = Form::kMatMul,
+                     .input = {rows, kDepth},
+                     .weights = {kDepth, kColumns},
+                     .output_type = rows == 1 || chain == 4 ? kInt32 : kUInt8},
+                    chain);
+      tester.weights.fill(tester.random, -reach, reach);
+      for (std::int64_t column = 0; column < kColumns; ++column) {
+        const int size = column % 29 == 0 ? 128 : column % 17 == 0 ? 65 / chain + 1 : 64 / chain;
+        const std::int64_t first = column % 29 == 0 ? kDepth - 9 : 32 * (column % 31);
+        const std::int64_t length = size == 64 / chain ? 192 : 32;
+        for (std::int64_t k = first; k < std::min(first + length, kDepth); ++k)
+          tester.weights.set(k * kColumns + column, column % 2 == 0 ? -size : std::min(size, 127));
+      }
+      tester.input.fill(tester.random, 254, 255);
+      tester.update();
+      check_on("gemm-bytes", tester);
+      const Context context({.threads = 2, .kernel = "gemm-bytes"});
+      EXPECT_TRUE(tester.check_in_own_workspace(context));
+      const std::string key = context.cache_entries().at(0).key;
+      EXPECT_NE(key.find("chain=" + std::to_string(chain)), std::string::npos) << key;
+    }
+  }
+}
+
 TEST(WeightBytes, HardlyGrowForWinogradOrRemainders) {
   for (const char* kernel : {"winograd", "gemm-bytes"}) {
     const Tester tester(

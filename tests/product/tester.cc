@@ -18,7 +18,8 @@ void choose_fusions(Random& random, Case& c) {
       random.pick({Activation::none(), Activation::relu(), Activation::relu6(),
                    Activation::clip(-1.25F, 0.75F), Activation::gelu(), Activation::hard_swish()});
   c.symmetric = random.one_in(4);
-  c.seven_bit_weights = random.one_in(4);
+  c.seven_bit_weights = random.one_in(3);
+  c.weight_reach = random.pick({64, 64, 42, 18, 9});
   c.per_channel_weights = !random.one_in(3);
   c.per_channel_output = random.one_in(8);
   c.residual_in_place = c.residual == c.output_type && random.one_in(2);
@@ -198,8 +199,9 @@ Tester::Tester(const Case& of_case, std::uint64_t seed, Seeding seeding)
                             : spec.weights[rank - (spec.transpose_weights ? 1 : 2)];
   const double weight_scale = 0.01 / std::sqrt(static_cast<double>(depth));
   weights = make(spec.weight_type, spec.weights, spec.weight_gap);
-  spec.seven_bit_weights&& spec.weight_type == kInt8 ? weights.fill(random, -64, 64)
-                                                     : weights.fill(random);
+  spec.seven_bit_weights&& spec.weight_type == kInt8
+      ? weights.fill(random, -spec.weight_reach, spec.weight_reach)
+      : weights.fill(random);
   for (int64_t i = 0; i < weights.size() && spec.bell_shaped_weights; ++i) {
     weights.set(i, static_cast<double>(random.integer(-37, 37) + random.integer(-37, 37) +
                                        random.integer(-37, 37)));

@@ -34,6 +34,8 @@ struct Case {
   bool seven_bit_weights = false;
   /// As trained weights are, with a few pairs that could saturate.
   bool bell_shaped_weights = false;
+  /// The largest magnitude of 7-bit weights. Small ones are added in chains.
+  int weight_reach = 64;
   bool per_channel_weights = true;
   bool per_channel_output = false;
   bool residual_in_place = false;

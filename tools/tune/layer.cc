@@ -209,6 +209,7 @@ std::optional<Layer> parse_layer(std::string_view key) {
   layer.per_channel_output = fields.has("dst_scales");
   layer.safe_pairs = fields.text("pairs") == "safe";
   layer.few_unsafe_pairs = fields.text("pairs") == "mostly_safe";
+  layer.chain = fields.size("chain", "1");
   layer.large_bias = fields.has("cancels");
   layer.large_sums = fields.has("exact_bits");
   layer.reproducible = fields.has("bits");

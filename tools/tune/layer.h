@@ -40,6 +40,7 @@ struct Layer {
 
   bool safe_pairs = false;
   bool few_unsafe_pairs = false;
+  std::int64_t chain = 1;
   bool large_sums = false;
   bool large_bias = false;
   bool reproducible = false;

@@ -78,14 +78,16 @@ Workload::Workload(const Layer& layer)
     if (!is_real(layer.residual->type)) fill(residual_, random);
   }
 
-  // Bell-shaped, as trained weights are, and stretched where many pairs must be unsafe.
+  // Bell-shaped, as trained weights are. They are stretched where many pairs must be unsafe, and
+  // shrunk where chains must be long.
+  const int shrink = layer.chain >= 8 ? 6 : layer.chain >= 4 ? 3 : layer.chain >= 2 ? 2 : 1;
   const int reach = layer.safe_pairs ? 64 : 127;
   const int stretch = layer.few_unsafe_pairs ? 1 : layer.large_sums ? 8 : layer.safe_pairs ? 1 : 2;
   for (std::int8_t& weight : weights_) {
     const std::uint_fast32_t bits = random();
     const auto sum = static_cast<int>((bits & 63) + (bits >> 8 & 63) + (bits >> 16 & 63)) - 94;
     weight = static_cast<std::int8_t>(
-        std::clamp((sum - static_cast<int>(bits >> 24 & 1)) * stretch, -reach, reach));
+        std::clamp((sum - static_cast<int>(bits >> 24 & 1)) * stretch / shrink, -reach, reach));
   }
   const std::int64_t columns = layer.output.shape[layer.output.shape.rank() - 1];
   if (!layer.safe_pairs && std::ssize(weights_) > columns) weights_[0] = weights_[columns] = 127;

@@ -82,6 +82,15 @@ struct Accumulator {
 #endif
   }
 
+  /// For an accumulator whose `first` holds two sums of 16 bits in each lane.
+  HWY_INLINE void add_to_halves(Pairs terms) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+    asm("vpaddw %1, %0, %0" : "+v"(first.raw) : "v"(terms.raw));
+#else
+    first = hn::BitCast(kSums, hn::Add(hn::BitCast(kPairs, first), terms));
+#endif
+  }
+
   HWY_INLINE void subtract(Sums terms) {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
     asm("vpsubd %1, %0, %0" : "+v"(first.raw) : "v"(terms.raw));

@@ -151,4 +151,4 @@ def test_concurrent_runs_agree_and_pack_nothing(tmp_path):
     del provided
     events = [json.loads(line)["event"] for line in trace.read_text().splitlines()]
     assert events.count("pack") >= 8
-    assert "pack" not in events[events.index("execute") :]
+    assert "pack" not in events[events.index("run") :]

@@ -19,8 +19,8 @@ nb::tuple from_quantization(const Quantization& q) { return nb::make_tuple(q.sca
 
 /// Runs `op(context, input, output, options...)`.
 template <typename Op, typename... Options>
-nb::object run(Op op, handle context, const Array& input, const Array& output,
-               const Options&... options) {
+nb::object run_into(Op op, handle context, const Array& input, const Array& output,
+                    const Options&... options) {
   const Context owner = to_context(context);
   without_gil([&] { op(owner, input.view, output.view, options...); });
   return output.object;
@@ -29,20 +29,21 @@ nb::object run(Op op, handle context, const Array& input, const Array& output,
 nb::object run_quantize(handle context, handle input, handle quantization, handle dtype,
                         handle out) {
   const Array from("input", input);
-  return run(quantize, context, from,
-             {{out, dtype, DataType::kUInt8, quantization}, from.view.shape});
+  return run_into(quantize, context, from,
+                  {{out, dtype, DataType::kUInt8, quantization}, from.view.shape});
 }
 
 nb::object run_dequantize(handle context, handle input, handle quantization, handle out) {
   const Array from("input", input, quantization);
-  return run(dequantize, context, from, {{out, nb::none(), DataType::kFloat32}, from.view.shape});
+  return run_into(dequantize, context, from,
+                  {{out, nb::none(), DataType::kFloat32}, from.view.shape});
 }
 
 nb::object run_requantize(handle context, handle input, handle input_quantization,
                           handle output_quantization, handle dtype, handle out) {
   const Array from("input", input, input_quantization);
-  return run(requantize, context, from,
-             {{out, dtype, from.view.type, output_quantization}, from.view.shape});
+  return run_into(requantize, context, from,
+                  {{out, dtype, from.view.type, output_quantization}, from.view.shape});
 }
 
 nb::tuple quantize_rows(handle context, handle input, handle dtype, handle symmetric,
@@ -102,14 +103,15 @@ nb::object run_clip(handle context, handle input, handle min, handle max, handle
   const std::vector maxes = max.is_none() ? Codes() : to_one_or_many("max", max, options.max);
   options.mins = mins;
   options.maxes = maxes;
-  return run(clip, context, from, {{out, nb::none(), from.view.type}, from.view.shape}, options);
+  return run_into(clip, context, from, {{out, nb::none(), from.view.type}, from.view.shape},
+                  options);
 }
 
 nb::object run_relu_x(handle context, handle input, handle quantization, handle max_value,
                       handle out) {
   const Array from("input", input, quantization);
-  return run(relu_x, context, from, {{out, nb::none(), from.view.type}, from.view.shape},
-             to_real("max_value", max_value));
+  return run_into(relu_x, context, from, {{out, nb::none(), from.view.type}, from.view.shape},
+                  to_real("max_value", max_value));
 }
 
 PoolOptions pool_options(handle window, handle strides, handle padding, handle ceil_mode) {
@@ -123,9 +125,9 @@ nb::object run_max_pool(handle context, handle input, handle window, handle stri
                         handle ceil_mode, handle out) {
   const Array from("input", input);
   const PoolOptions options = pool_options(window, strides, padding, ceil_mode);
-  return run(max_pool, context, from,
-             {{out, nb::none(), from.view.type}, pool_output_shape(from.view.shape, options)},
-             options);
+  return run_into(max_pool, context, from,
+                  {{out, nb::none(), from.view.type}, pool_output_shape(from.view.shape, options)},
+                  options);
 }
 
 nb::object run_average_pool(handle context, handle input, handle window, handle strides,
@@ -135,10 +137,10 @@ nb::object run_average_pool(handle context, handle input, handle window, handle 
   const Array from("input", input, input_quantization);
   PoolOptions options = pool_options(window, strides, padding, ceil_mode);
   options.count_padding = to_flag("count_padding", count_padding);
-  return run(average_pool, context, from,
-             {{out, dtype, from.view.type, output_quantization},
-              pool_output_shape(from.view.shape, options)},
-             options);
+  return run_into(average_pool, context, from,
+                  {{out, dtype, from.view.type, output_quantization},
+                   pool_output_shape(from.view.shape, options)},
+                  options);
 }
 
 nb::object run_global_average_pool(handle context, handle input, handle input_quantization,
@@ -147,8 +149,8 @@ nb::object run_global_average_pool(handle context, handle input, handle input_qu
   const Shape& image = from.view.shape;
   // The op refuses any other rank by name.
   const Shape shape = image.rank() == 4 ? Shape{image[0], image[3]} : Shape{};
-  return run(global_average_pool, context, from,
-             {{out, dtype, from.view.type, output_quantization}, shape});
+  return run_into(global_average_pool, context, from,
+                  {{out, dtype, from.view.type, output_quantization}, shape});
 }
 
 nb::object run_add(handle context, handle a, handle b, handle a_quantization, handle b_quantization,

@@ -122,8 +122,8 @@ class PythonCall final : public tf_ops::BoundCall {
   int output_count_ = 0;
 };
 
-nb::object run(std::size_t op, handle context, const nb::tuple& inputs, const nb::tuple& attributes,
-               handle out) {
+nb::object run_op(std::size_t op, handle context, const nb::tuple& inputs,
+                  const nb::tuple& attributes, handle out) {
   const Context owner = to_context(context);
   const Signature& signature = tf_ops::signatures().at(op);
   const tf_ops::Attributes values = to_attributes(signature, attributes);
@@ -183,7 +183,7 @@ void bind_tf(nb::module_& module) {
   nb::class_<PreparedOp> prepared(module, "PreparedTfOp");
   define(prepared, "run", run_prepared);
   define(module, "prepare_tf_op", prepare);
-  define(module, "run_tf_op", run);
+  define(module, "run_tf_op", run_op);
   module.def("describe_tf_ops", describe_ops);
 }
 

@@ -12,6 +12,7 @@ namespace {
 // Sized for 32 KiB of first-level and 512 KiB of second-level cache, the least that x86 has had
 // for some years. All are counts of elements.
 constexpr std::int64_t kWidenedWeights = 6144;
+constexpr std::int64_t kWideWeights = 8192;
 constexpr std::int64_t kByteWeights = 16384;
 constexpr std::int64_t kStripSums = 2048;
 constexpr std::int64_t kBlockInputs = 131072;
@@ -101,6 +102,13 @@ void GemmBlocking::cut_into_passes(const Problem& problem) {
         matrix_rows == 1 || highway_vector_bytes() > 32 ? 4 * kChunk : kChunk;
     pass_columns =
         std::min(pass_columns, std::max(kByteWeights / depth / least, std::int64_t{1}) * least);
+  } else if (method == Method::kWidened && highway_vector_bytes() > 32) {
+    // Its tiles take two panels.
+    constexpr std::int64_t kStep = 2 * kChunk;
+    pass_depth = balanced(depth, kWideWeights / kStep, 4);
+    const std::int64_t fitting = std::max(kWideWeights / depth / kStep, std::int64_t{1}) * kStep;
+    pass_columns = balanced(item_columns, std::min(fitting, kWidestPass), kStep);
+    if (pass_depth < depth) return;
   } else if (depth > kLongestPass) {
     pass_depth = balanced(depth, kLongestPass, 8);
     pass_columns = kChunk;

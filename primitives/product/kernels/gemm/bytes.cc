@@ -70,6 +70,7 @@ class ByteTask : public GemmTask<ByteTask<kDots>> {
     ByteProduct p{};
     p.code_stride = code_stride_;
     p.depth = b.depth;
+    p.chain = layout_.chain;
     p.column_terms = b.column_terms.in(scratch_);
     p.finisher = in_registers ? &finisher : nullptr;
     p.sums = b.sums.in(scratch_);
@@ -86,6 +87,7 @@ class ByteTask : public GemmTask<ByteTask<kDots>> {
       p.upcoming = p.panels + columns * b.depth;
       const bool fetches = row == 0 && p.rows > kTileRows && call_.weights.packed != nullptr;
       p.upcoming_lines = fetches ? columns * b.depth / kCacheLine * kTileRows / p.rows + 1 : 0;
+      p.upcoming_step = kIsWide && fetches ? spread_over_tiles(p.rows) : 0;
       multiply_byte_panels<kDots>(p, columns);
       if (!in_registers) this->finish_sums(row, p.rows, column, columns);
     }
@@ -170,6 +172,7 @@ float bytes_cost(const Problem& p, const Cpu& cpu) {
   if (p.kind == ProductKind::kOneCallMatMul) return p.x.input == 1 ? 1 : 0.55F;
   if (cpu.runs_dots) return cost_with_vnni(p);
   if (!cpu.is_x86) return 1.5F;
+  if (p.chain > 1) return 0.68F;
   return p.safe_pairs ? 0.75F : p.few_unsafe_pairs ? 0.85F : 2.5F;
 }
 

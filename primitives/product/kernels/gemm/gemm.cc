@@ -90,10 +90,9 @@ class WordTask : public GemmTask<WordTask> {
       const std::int64_t skipped = is_constant ? k : 0;
       for (std::int64_t row = 0; row < rows_; row += b.strip_rows) {
         const std::int64_t rows = std::min(b.strip_rows, rows_ - row);
-        for (std::int64_t i = multiply_single_row(panels, k, depth, columns); i < columns;
-             i += kChunk) {
+        const auto panel_at = [&](std::int64_t i) -> PanelProduct {
           const std::int64_t width = std::min(kChunk, columns - i);
-          multiply({.inputs = b.inputs.in(scratch_) + row * b.input_stride + k,
+          return {.inputs = b.inputs.in(scratch_) + row * b.input_stride + k,
                     .input_stride = b.input_stride,
                     .rows = rows,
                     .depth = depth,
@@ -106,9 +105,12 @@ class WordTask : public GemmTask<WordTask> {
                     .sums = sums + i,
                     .sum_stride = b.pass_columns,
                     .upcoming = panels + (i + columns) * depth + skipped * kChunk,
-                    .upcoming_lines = row == 0 ? lines_per_tile : 0},
-                   row == 0);
-        }
+                    .upcoming_lines = row == 0 ? lines_per_tile : 0};
+        };
+        std::int64_t i = multiply_single_row(panels, k, depth, columns);
+        for (; kIsWide && b.method == Method::kWidened && i + kChunk < columns; i += 2 * kChunk)
+          multiply_two(panel_at(i), panel_at(i + kChunk), row == 0);
+        for (; i < columns; i += kChunk) multiply(panel_at(i), row == 0);
         if (k + depth == b.depth) finish_sums(row, rows, column, columns);
       }
     }
@@ -148,6 +150,12 @@ class WordTask : public GemmTask<WordTask> {
     multiply_panel<Method::kWidened>(product);
   }
 
+  static void multiply_two(const PanelProduct& left, const PanelProduct& right, bool first_strip) {
+    if (first_strip) widen_panel(left);
+    if (first_strip) widen_panel(right);
+    multiply_two_panels(left);
+  }
+
   std::int32_t* row_terms_ = nullptr;
 };
 
@@ -166,12 +174,14 @@ HWY_EXPORT(word_runner);
 using Method = GemmBlocking::Method;
 
 template <Method kMethod>
-float gemm_cost(const Problem& p, const Cpu& /*cpu*/) {
+float gemm_cost(const Problem& p, const Cpu& cpu) {
   // A few outputs for one input channel leave most of a tile idle.
   if (p.is_depthwise() && p.group_out_channels() < kChunk) return 4;
   // Up to so many rows, preparing a panel costs more than it saves.
   if (kMethod == Method::kPacked) return p.rows() / p.matrices() <= 24 ? 0.9F : 1.3F;
   if (kMethod == Method::kWidened) return 1;
+  // With AVX-512, additions take the same two units as multiplications.
+  if (cpu.is_x86 && !cpu.runs_avx2) return 1.1F;
   return p.depth() > 60 && p.group_out_channels() >= 64 ? 0.92F : 1.1F;
 }
 

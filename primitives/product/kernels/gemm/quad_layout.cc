@@ -1,45 +1,24 @@
 #include "primitives/product/kernels/gemm/quad_layout.h"
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 #include <span>
 #include <vector>
 
+#include "primitives/product/weights/chains.h"
 #include "primitives/product/weights/pack.h"
 
 namespace qfuse::detail {
 namespace {
 
-// 255 times a pair's sum must fit 16 bits.
-constexpr int kLargestPair = 128;
-constexpr int kLargestRemainder = 127;
-constexpr std::int64_t kRowBytes = 4 * kChunk;
-
-// Only -128 with -128 needs two.
-std::uint8_t remainders_of(int first, int second) {
-  const auto sum = static_cast<std::int16_t>(first + second);
-  return static_cast<std::uint8_t>((sum > kLargestPair) + (sum < -kLargestPair) +
-                                   (sum < -kLargestPair - kLargestRemainder));
+// Where a panel has a weight.
+std::int64_t place_in_panel(std::int64_t row, std::int64_t column) {
+  return (row / 4 * kChunk + column) * 4 + row % 4;
 }
 
-using Lists = std::array<std::vector<Remainder>, QuadLayout::kLists>;
-
-// A row has the weights from `depth` to `depth + 3` of a panel.
-void trim_row(std::int8_t* row, std::int64_t depth, Lists& lists) {
-  std::uint8_t any = 0;
-  for (std::int64_t i = 0; i < kRowBytes; i += 2) any |= remainders_of(row[i], row[i + 1]);
-  for (std::int64_t i = 0; i < kRowBytes && any != 0; i += 2) {
-    while (std::abs(row[i] + row[i + 1]) > kLargestPair) {
-      const int excess = std::min(std::abs(row[i] + row[i + 1]) - kLargestPair, kLargestRemainder);
-      const std::int64_t larger = std::abs(row[i]) >= std::abs(row[i + 1]) ? i : i + 1;
-      const bool negative = row[larger] < 0;
-      row[larger] = static_cast<std::int8_t>(row[larger] + (negative ? excess : -excess));
-      lists[2 * negative + (i >= kRowBytes / 2)].push_back(
-          {static_cast<std::uint8_t>(excess), static_cast<std::uint8_t>(i / 4),
-           static_cast<std::uint16_t>(depth + larger % 4)});
-    }
-  }
+void visit_excesses(const QuadLayout::Sizes& s, const std::int8_t* plain,
+                    const ExcessVisitor& visit) {
+  if (s.chain > 0) for_each_excess(plain, s.depth, s.groups * s.columns, s.chain, visit);
 }
 
 }  // namespace
@@ -50,14 +29,8 @@ bool QuadLayout::same_as(const WeightLayout& other) const {
 }
 
 std::size_t QuadLayout::bytes_for(const std::int8_t* plain) const {
-  const std::int64_t columns = sizes_.groups * sizes_.columns;
   std::size_t count = 0;
-  for (std::int64_t k = 0; k + 1 < sizes_.depth && sizes_.trims; k += 2, plain += 2 * columns) {
-    std::uint32_t in_row = 0;
-    for (std::int64_t i = 0; i < columns; ++i)
-      in_row += remainders_of(plain[i], plain[columns + i]);
-    count += in_row;
-  }
+  visit_excesses(sizes_, plain, [&](std::int64_t, std::int64_t, int) { ++count; });
   return bytes() + count * sizeof(Remainder);
 }
 
@@ -65,24 +38,31 @@ void QuadLayout::pack(const Executor& /*executor*/, const std::int8_t* plain,
                       std::byte* packed) const {
   const Sizes& s = sizes_;
   auto* panels = reinterpret_cast<std::int8_t*>(packed);
-  auto* index = reinterpret_cast<std::uint32_t*>(packed + s.index_offset());
-  auto* remainders = reinterpret_cast<Remainder*>(packed + s.remainders_offset());
-  std::uint32_t count = 0;
-  Lists lists;
-  for (std::int64_t panel = 0; panel < s.panels(); ++panel, panels += s.panel_bytes()) {
+  for (std::int64_t panel = 0; panel < s.panels(); ++panel) {
     const std::int64_t column = panel % s.group_panels * kChunk;
     const ByteMatrix all{reinterpret_cast<const std::uint8_t*>(plain), s.groups * s.columns};
     pack_quads({all.from(0, panel / s.group_panels * s.columns + column), 0, s.depth,
                 s.padded_depth, std::min(kChunk, s.columns - column)},
-               panels);
-    for (std::int64_t k = 0; k < s.depth && s.trims; k += 4)
-      trim_row(panels + k * kChunk, k, lists);
-    for (std::vector<Remainder>& list : lists) {
-      *index++ = count;
-      std::ranges::copy(list, remainders + count);
-      count += static_cast<std::uint32_t>(list.size());
-      list.clear();
-    }
+               panels + panel * s.panel_bytes());
+  }
+
+  std::vector<std::vector<Remainder>> lists(s.panels() * kLists);
+  visit_excesses(s, plain, [&](std::int64_t row, std::int64_t of_all, int amount) {
+    const std::int64_t panel = of_all / s.columns * s.group_panels + of_all % s.columns / kChunk;
+    const std::int64_t column = of_all % s.columns % kChunk;
+    std::int8_t& weight = panels[panel * s.panel_bytes() + place_in_panel(row, column)];
+    weight = static_cast<std::int8_t>(weight - amount);
+    lists[panel * kLists + (amount < 0 ? 2 : 0) + (column >= kChunk / 2)].push_back(
+        {static_cast<std::uint8_t>(std::abs(amount)), static_cast<std::uint8_t>(column),
+         static_cast<std::uint16_t>(row)});
+  });
+  auto* index = reinterpret_cast<std::uint32_t*>(packed + s.index_offset());
+  auto* remainders = reinterpret_cast<Remainder*>(packed + s.remainders_offset());
+  std::uint32_t count = 0;
+  for (const std::vector<Remainder>& list : lists) {
+    *index++ = count;
+    std::ranges::copy(list, remainders + count);
+    count += static_cast<std::uint32_t>(list.size());
   }
   *index = count;
 }
@@ -98,7 +78,7 @@ void QuadLayout::unpack(const std::byte* packed, std::int8_t* plain) const {
     std::int8_t* out = plain + panel / s.group_panels * s.columns + column;
     for (std::int64_t k = 0; k < s.depth; ++k) {
       for (std::int64_t i = 0; i < std::min(kChunk, s.columns - column); ++i) {
-        out[k * stride + i] = panels[k / 4 * kRowBytes + 4 * i + k % 4];
+        out[k * stride + i] = panels[place_in_panel(k, i)];
       }
     }
     for (int list = 0; list < kLists; ++list, ++index) {

@@ -10,7 +10,7 @@
 
 namespace qfuse::detail {
 
-/// What was taken off one weight so that its pair cannot saturate.
+/// What was taken off one weight so that its chain cannot overflow.
 struct Remainder {
   static constexpr std::int64_t kDeepest = 1 << 16;
 
@@ -21,21 +21,21 @@ struct Remainder {
   std::uint16_t row;
 };
 
-/// The weights of our 8-bit kernel: panels as pack_quads() writes them. Without VNNI, pairs that
-/// could saturate are trimmed, and lists of remainders follow the panels. Each panel has kLists:
+/// The weights of our 8-bit kernel: panels as pack_quads() writes them. Without VNNI, chains that
+/// could overflow are trimmed, and lists of remainders follow the panels. Each panel has kLists:
 /// the positive remainders of its left half and of its right half, and then the negative ones.
 class QuadLayout final : public WeightLayout {
  public:
   static constexpr int kLists = 4;
 
   struct Sizes {
-    Sizes(const Problem& problem, bool trims_pairs)
+    Sizes(const Problem& problem, bool trims)
         : groups(problem.groups),
           columns(problem.group_out_channels()),
           depth(problem.depth()),
           padded_depth(panel_depth(problem)),
           group_panels(divide_up(columns, kChunk)),
-          trims(trims_pairs) {}
+          chain(trims ? problem.chain : 0) {}
 
     [[nodiscard]] std::int64_t panels() const { return groups * group_panels; }
     [[nodiscard]] std::int64_t panel_bytes() const { return padded_depth * kChunk; }
@@ -52,7 +52,7 @@ class QuadLayout final : public WeightLayout {
     std::int64_t depth;
     std::int64_t padded_depth;
     std::int64_t group_panels;
-    bool trims;
+    int chain;  ///< 0 where nothing is trimmed.
   };
 
   explicit QuadLayout(const Sizes& sizes) : sizes_(sizes) {}

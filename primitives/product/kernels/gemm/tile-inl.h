@@ -59,6 +59,7 @@ struct PanelProduct {
 template <Method kMethod, int kRows, int kWidth>
 HWY_INLINE void add_step(const std::int16_t* inputs, std::int64_t input_stride,
                          const std::int8_t* packed, std::int64_t width, const std::int16_t* widened,
+                         std::int64_t widened_panel,
                          Tile<kRows, kWidth>& tile) {
   const auto add_half = [&](int half, const auto& add) QFUSE_INLINE {
     Pairs weights[kWidth];
@@ -66,7 +67,7 @@ HWY_INLINE void add_step(const std::int16_t* inputs, std::int64_t input_stride,
     for (int v = 0; v < kWidth; ++v) {
       weights[v] = kMethod == Method::kPacked
                        ? load_weight_pairs(packed + 2 * (half * width + v * kLanes))
-                       : hn::Load(kPairs, widened + 2 * (half * kChunk + v * kLanes));
+                       : hn::Load(kPairs, widened + v / kVectors * widened_panel + 2 * (half * kChunk + v % kVectors * kLanes));
     }
     add(weights);
   };
@@ -106,7 +107,7 @@ HWY_INLINE void add_steps(const PanelProduct& p, const std::int16_t* inputs,
   const std::int8_t* packed = p.packed;
   const std::int16_t* widened = p.widened;
   do {
-    add_step<kMethod>(inputs, p.input_stride, packed, p.width, widened, tile);
+    add_step<kMethod>(inputs, p.input_stride, packed, p.width, widened, p.depth * kChunk, tile);
     inputs += 4;
     if constexpr (kMethod == Method::kPacked) {
       __builtin_prefetch(packed + kPrefetchDistance);
@@ -160,6 +161,11 @@ template <Method kMethod>
 HWY_INLINE void multiply_panel(const PanelProduct& product) {
   if (product.width <= kChunk / 2) return multiply_rows<kMethod, (kVectors + 1) / 2>(product);
   multiply_rows<kMethod, kVectors>(product);
+}
+
+/// With 32 registers, two widened panels that lie in a row share each broadcast.
+HWY_INLINE void multiply_two_panels(const PanelProduct& product) {
+  if constexpr (kIsWide) multiply_rows<Method::kWidened, 2>(product);
 }
 
 /// One row times kTileRows whole panels, which share each of its broadcasts. The panels take the

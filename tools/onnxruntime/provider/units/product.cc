@@ -318,7 +318,7 @@ bool Product::is_symmetric() const {
 Layer Product::share(const Integers& attributes, const std::function<Layer()>& make) const {
   std::string key = match_.anchor.op;
   const auto append = [&key](const auto& values) {
-    key += " " + std::to_string(values.size()) + " ";
+    key.append(" ").append(std::to_string(values.size())).append(" ");
     if (!values.empty())
       key.append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(values[0]));
   };
