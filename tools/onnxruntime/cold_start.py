@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-import onnxruntime as ort
-from contenders import CONTENDERS, open_contender
+from contenders import CONTENDERS, load_provider, open_contender
+from sessions import Feed, session_options
 
 PROCESSES = 5
 WARM_REQUESTS = 2
@@ -24,8 +24,8 @@ def _private_megabytes() -> float:
 
 def _measure_here(model: str, inputs: str, contender: str, library: str) -> dict[str, float]:
     feed = dict(np.load(inputs))
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = 1
+    options = session_options(threads=1)
+    load_provider(Path(library))
     before = _private_megabytes()
     moments = [time.perf_counter()]
     session = open_contender(Path(model), contender, options, Path(library))
@@ -38,9 +38,7 @@ def _measure_here(model: str, inputs: str, contender: str, library: str) -> dict
     return {"open": opening, "first": first, "warm": min(warm), "memory": memory}
 
 
-def cold_starts(
-    model: Path, feed: dict[str, np.typing.NDArray[np.generic]], library: Path
-) -> dict[str, dict[str, float]]:
+def cold_starts(model: Path, feed: Feed, library: Path) -> dict[str, dict[str, float]]:
     """For each contender, the medians of milliseconds and of megabytes."""
     with tempfile.TemporaryDirectory() as folder:
         inputs = Path(folder, "inputs.npz")

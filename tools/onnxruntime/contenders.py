@@ -8,7 +8,7 @@ DEFAULT, EXACT, QFUSE = "default", "exact", "qfuse"
 CONTENDERS = (DEFAULT, EXACT, QFUSE)
 
 
-def _provider(library: Path) -> list[ort.OrtEpDevice]:
+def load_provider(library: Path) -> list[ort.OrtEpDevice]:
     def offered() -> list[ort.OrtEpDevice]:
         return [device for device in ort.get_ep_devices() if device.ep_vendor == "qfuse"]
 
@@ -22,7 +22,8 @@ def open_contender(
 ) -> ort.InferenceSession:
     if contender == QFUSE:
         options.add_session_config_entry("qfuse.threads", str(options.intra_op_num_threads))
-        options.add_provider_for_devices(_provider(library), {})
+        options.enable_mem_pattern = False  # As qfuse.onnxruntime.enable() does.
+        options.add_provider_for_devices(load_provider(library), {})
         return ort.InferenceSession(model, options, enable_fallback=False)
     options.add_session_config_entry("session.x64quantprecision", str(int(contender == EXACT)))
     return ort.InferenceSession(model, options, ["CPUExecutionProvider"])

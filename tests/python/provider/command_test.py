@@ -33,7 +33,10 @@ def test_the_documented_example_opens_a_session(model, page):
     text = (Path(__file__).parents[3] / page).read_text()
     (example,) = (b for b in re.findall(r"```python\n(.*?)```", text, re.S) if "model.onnx" in b)
     script = example + "assert session.get_providers()[0] == qfuse.onnxruntime.PROVIDER"
-    subprocess.run([sys.executable, "-c", script], cwd=model.parent, check=True, timeout=300)
+    line = [sys.executable, "-c", script]
+    done = subprocess.run(line, cwd=model.parent, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    assert "not assigned" not in done.stderr
 
 
 def test_the_summary_has_the_inputs_and_the_nodes_left(model):

@@ -11,8 +11,11 @@ import qfuse.onnxruntime
 from onnx import helper, numpy_helper
 
 CONTRIB = "com.microsoft"
-# ONNX Runtime's default saturates in these on some CPUs, so they need its exact configuration.
-INTEGER_PRODUCTS = ("Integer", "QLinearConv", "QLinearMatMul", "QGemm", "DynamicQuantizeMatMul")
+# Where each has its weights, their zero point and its input's.
+INTEGER_PRODUCTS = {
+    **dict.fromkeys(["ConvInteger", "MatMulInteger"], (1, 3, 2)),
+    **dict.fromkeys(["QLinearConv", "QLinearMatMul", "QGemm"], (3, 5, 2)),
+}
 
 
 class Builder:
@@ -80,14 +83,31 @@ def quiet_options(threads=1):
     return options
 
 
+def with_unsigned_weights(original):
+    """The same values. On some CPUs ONNX Runtime saturates when it multiplies uint8 by int8."""
+    model = onnx.ModelProto()
+    model.CopyFrom(original)
+    constants = {each.name: each for each in model.graph.initializer}
+    for node in model.graph.node:
+        weights, point, input_point = INTEGER_PRODUCTS.get(node.op_type, (99, 99, 99))
+        names = [*node.input, *[""] * 99]
+        tensors = [constants.get(names[index]) for index in (weights, point, input_point)]
+        signed = [each is not None and each.data_type == onnx.TensorProto.INT8 for each in tensors]
+        if signed != [True, True, False]:
+            continue
+        for index in (weights, point):
+            unsigned = numpy_helper.to_array(constants[names[index]]).view(np.uint8) ^ np.uint8(128)
+            node.input[index] = f"{node.output[0]}.unsigned{index}"
+            model.graph.initializer.append(numpy_helper.from_array(unsigned, node.input[index]))
+    return model
+
+
 def reference_session(model):
     """ONNX Runtime alone. Between DequantizeLinear and QuantizeLinear it computes in float."""
     options = quiet_options()
-    if any(word in node.op_type for node in model.graph.node for word in INTEGER_PRODUCTS):
-        options.add_session_config_entry("session.x64quantprecision", "1")
-    else:
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    exact = with_unsigned_weights(model).SerializeToString()
+    return ort.InferenceSession(exact, options, ["CPUExecutionProvider"])
 
 
 class Provided:

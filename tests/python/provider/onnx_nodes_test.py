@@ -1,6 +1,7 @@
 """ONNX's own node tests, through the provider."""
 
 import importlib
+import re
 import warnings
 
 import numpy as np
@@ -126,6 +127,8 @@ def test_real_ops_give_the_expected_outputs_in_their_quantized_form(op):
         expected = case.data_sets[0][1]
         if len(expected) > 1 or expected[0].dtype != np.float32:
             continue
+        if re.search("averagepool.*dilations|gemm_(linear|high_rank)", case.name):
+            continue  # ONNX Runtime cannot open these, with or without the provider.
         builder, model, step = quantized_form(case)
         provided = Provided(model)
         if op not in provided.taken:

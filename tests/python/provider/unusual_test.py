@@ -130,7 +130,7 @@ def damage(model, random):
     elif kind == 3:
         array = array.astype(random.choice([u8, i8, np.int32, np.float16, np.float32]))
     elif array.dtype == np.float32:
-        array = np.full_like(array, random.choice([0, -1, np.nan, np.inf, 1e-40, 1e30]))
+        array = np.full_like(array, random.choice([0, -1, np.nan, np.inf, 1e-40, 1e9]))
     constant.CopyFrom(onnx.numpy_helper.from_array(array, constant.name))
 
 

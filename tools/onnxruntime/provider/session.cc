@@ -1,7 +1,8 @@
 #include "tools/onnxruntime/provider/session.h"
 
+#include <malloc.h>
+
 #include <algorithm>
-#include <cstdlib>
 #include <fstream>
 #include <limits>
 #include <nlohmann/json.hpp>
@@ -17,6 +18,13 @@ namespace qfuse::ort {
 namespace {
 
 constexpr int kReportVersion = 1;
+
+// glibc keeps the holes that freed weights leave, which would count as the session's memory.
+void trim_heap() {
+#if defined(__GLIBC__)
+  ::malloc_trim(0);
+#endif
+}
 
 void append_to_report(const std::string& path, const Claims& claims,
                       const std::vector<std::string>& reasons) {
@@ -41,7 +49,9 @@ struct Session::FusedNode : OrtNodeComputeInfo {
   FusedNode(Session& of_session, Program of_program)
       : OrtNodeComputeInfo{}, session(of_session), program(std::move(of_program)) {
     ort_version_supported = kApiVersion;
-    CreateState = [](OrtNodeComputeInfo*, OrtNodeComputeContext*, void** state) -> OrtStatus* {
+    CreateState = [](OrtNodeComputeInfo* info, OrtNodeComputeContext*, void** state) -> OrtStatus* {
+      // By now ONNX Runtime has freed its copy of the weights.
+      if (!std::exchange(static_cast<FusedNode*>(info)->session.has_trimmed_, true)) trim_heap();
       *state = nullptr;
       return nullptr;
     };
@@ -85,7 +95,6 @@ Session::Session(const OrtApi& api, const OrtSessionOptions* options)
       context_({.threads = limits::kMaxThreads,
                 .threading = Threading::kHostCallback,
                 .parallel_for = &Call::parallel_for,
-                .route = std::getenv("ROUTE") ? Route::kHighway : Route::kAuto,
                 .trace_file = settings_.trace_file,
                 .pool_size = [this] {
                   return Call::current() ? Call::current()->threads : pool_size_.last_known();

@@ -43,6 +43,7 @@ class Session : public OrtEp {
   /// What the last graph's fused nodes will run, by the least id among the nodes of each. It is
   /// built while claiming, so that any failure leaves the nodes to ONNX Runtime.
   std::map<std::size_t, Program> claimed_;
+  bool has_trimmed_ = false;
 };
 
 }  // namespace qfuse::ort

@@ -107,9 +107,8 @@ struct QuadSteps {
 
 /// Calls `visit(codes, weights, sum)` for one quad of each row and vector.
 template <int kRows, int kWidth, typename Visit>
-HWY_INLINE void for_each_quad(QuadSteps& p, const std::uint8_t* codes,
-                              const std::int8_t* weights, Tile<kRows, kWidth>& tile,
-                              const Visit& visit) {
+HWY_INLINE void for_each_quad(QuadSteps& p, const std::uint8_t* codes, const std::int8_t* weights,
+                              Tile<kRows, kWidth>& tile, const Visit& visit) {
   const std::int64_t panel_bytes = p.depth * kChunk;
   tile.for_each([&](int row, int v, Accumulator& sum) QFUSE_INLINE {
     visit(broadcast_pair(codes + row * p.code_stride),
@@ -119,8 +118,8 @@ HWY_INLINE void for_each_quad(QuadSteps& p, const std::uint8_t* codes,
   p.fetch_ahead();
 }
 
-/// Adds a tile's products up to chained_depth() to `totals`. The registers hold the sums of a chain in 16 bits, so that
-/// each chain is widened once.
+/// Adds a tile's products up to chained_depth() to `totals`. The registers hold the sums of a chain
+/// in 16 bits, so that each chain is widened once.
 template <int kRows, int kWidth>
 HWY_NOINLINE void add_chains(QuadSteps p, std::int64_t chain, const std::uint8_t* codes,
                              const std::int8_t* weights, std::int32_t* HWY_RESTRICT totals) {

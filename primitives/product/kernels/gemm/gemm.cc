@@ -93,19 +93,19 @@ class WordTask : public GemmTask<WordTask> {
         const auto panel_at = [&](std::int64_t i) -> PanelProduct {
           const std::int64_t width = std::min(kChunk, columns - i);
           return {.inputs = b.inputs.in(scratch_) + row * b.input_stride + k,
-                    .input_stride = b.input_stride,
-                    .rows = rows,
-                    .depth = depth,
-                    .packed = panels + i * panel_depth + skipped * width,
-                    .width = width,
-                    .widened = widened + i * depth,
-                    .row_terms = row_terms_ ? row_terms_ + row : nullptr,
-                    .column_terms = column_terms + i,
-                    .continues = k > 0,
-                    .sums = sums + i,
-                    .sum_stride = b.pass_columns,
-                    .upcoming = panels + (i + columns) * depth + skipped * kChunk,
-                    .upcoming_lines = row == 0 ? lines_per_tile : 0};
+                  .input_stride = b.input_stride,
+                  .rows = rows,
+                  .depth = depth,
+                  .packed = panels + i * panel_depth + skipped * width,
+                  .width = width,
+                  .widened = widened + i * depth,
+                  .row_terms = row_terms_ ? row_terms_ + row : nullptr,
+                  .column_terms = column_terms + i,
+                  .continues = k > 0,
+                  .sums = sums + i,
+                  .sum_stride = b.pass_columns,
+                  .upcoming = panels + (i + columns) * depth + skipped * kChunk,
+                  .upcoming_lines = row == 0 ? lines_per_tile : 0};
         };
         std::int64_t i = multiply_single_row(panels, k, depth, columns);
         for (; kIsWide && b.method == Method::kWidened && i + kChunk < columns; i += 2 * kChunk)

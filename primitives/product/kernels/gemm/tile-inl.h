@@ -59,15 +59,15 @@ struct PanelProduct {
 template <Method kMethod, int kRows, int kWidth>
 HWY_INLINE void add_step(const std::int16_t* inputs, std::int64_t input_stride,
                          const std::int8_t* packed, std::int64_t width, const std::int16_t* widened,
-                         std::int64_t widened_panel,
-                         Tile<kRows, kWidth>& tile) {
+                         std::int64_t widened_panel, Tile<kRows, kWidth>& tile) {
   const auto add_half = [&](int half, const auto& add) QFUSE_INLINE {
     Pairs weights[kWidth];
     QFUSE_UNROLL
     for (int v = 0; v < kWidth; ++v) {
       weights[v] = kMethod == Method::kPacked
                        ? load_weight_pairs(packed + 2 * (half * width + v * kLanes))
-                       : hn::Load(kPairs, widened + v / kVectors * widened_panel + 2 * (half * kChunk + v % kVectors * kLanes));
+                       : hn::Load(kPairs, widened + v / kVectors * widened_panel +
+                                              2 * (half * kChunk + v % kVectors * kLanes));
     }
     add(weights);
   };

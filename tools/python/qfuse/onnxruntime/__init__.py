@@ -40,7 +40,8 @@ def library_path() -> str:
 def enable(options: onnxruntime.SessionOptions) -> None:
     """Has sessions with these options run on qfuse what it can, and the rest as before.
 
-    Leave out the session's `providers` argument, which would replace this.
+    It also turns `enable_mem_pattern` off. Leave out the session's `providers` argument, which
+    would replace this.
     """
     import onnxruntime as ort
 
@@ -51,6 +52,11 @@ def enable(options: onnxruntime.SessionOptions) -> None:
         options.get_session_config_entry(_EXPECTED_THREADS)
         return
     options.add_provider_for_devices(_devices(), {})
+    # ONNX Runtime warns of the nodes left to its own kernels, unless those were asked for.
+    own = [device for device in ort.get_ep_devices() if device.ep_name == "CPUExecutionProvider"]
+    options.add_provider_for_devices(own[:1], {})
+    # It plans one block for a run's tensors, which then comes on top of what the first run took.
+    options.enable_mem_pattern = False
     options.add_session_config_entry(_EXPECTED_THREADS, str(max(options.intra_op_num_threads, 0)))
 
 
