@@ -305,7 +305,7 @@ class Refusals(Case):
         zeros = session.run(None, {"x": np.full((2, 4), 100, np.uint8)})[0]
         np.testing.assert_array_equal(zeros, np.full((2, 3), 120))
 
-        for threads, words in (("two", "qfuse.threads is 'two'"), ("-1", "threads is -1")):
+        for threads, words in (("two", "qfuse.threads is 'two'"), ("-1", "threads is '-1'")):
             options.add_session_config_entry("qfuse.threads", threads)
             with self.assertRaisesRegex(Exception, words):
                 open_session(model, options)

@@ -153,6 +153,6 @@ class Exports(unittest.TestCase):
         ours = re.compile(r"qfuse_\w+$|(typeinfo (name )?for |vtable for )?qfuse::(?!detail::)")
         self.assertEqual([name for name in names if not ours.match(name)], [])
         header = "".join(path.read_text() for path in (ROOT / "include/qfuse/c").iterdir())
-        declared = set(re.findall(r"QFUSE_API [\w *]+?(qfuse_\w+)\(", header))
+        declared = set(re.findall(r"QFUSE_API [\w\s*]+?(qfuse_\w+)\(", header))
         self.assertIn("qfuse_version", declared)
         self.assertEqual({name for name in names if name.startswith("qfuse_")}, declared)

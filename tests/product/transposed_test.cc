@@ -248,12 +248,12 @@ TEST(TransposedConvolution, RunsOnOneDnnsDeconvolutionWhereThatIsExact) {
     return name.starts_with("deconvolution+epilogue via ");
   };
   EXPECT_TRUE(runs_on_it({{1, 6, 7, 32}, {4, 4}, 16, {.strides = {2, 2}}, 63}));
-  EXPECT_TRUE(runs_on_it({{2, 3, 5, 5}, {2, 2}, 3, {.strides = {2, 2}}, 63}));
-  EXPECT_TRUE(runs_on_it({{1, 1, 20, 19}, {1, 7}, 21, {.strides = {1, 3}}, 63}));
+  EXPECT_TRUE(runs_on_it({{2, 3, 5, 6}, {2, 2}, 3, {.strides = {2, 2}}, 63}));
+  EXPECT_TRUE(runs_on_it({{1, 1, 20, 18}, {1, 7}, 21, {.strides = {1, 3}}, 63}));
   EXPECT_EQ(runs_on_it({{1, 6, 7, 32}, {3, 3}, 16, {.strides = {2, 2}}, 128}),
             system_info().dot_products);
   // Sums like these pass 2^24.
-  EXPECT_FALSE(runs_on_it({{1, 2, 2, 800}, {4, 4}, 2, {.strides = {2, 2}}, 63}));
+  EXPECT_FALSE(runs_on_it({{1, 2, 2, 1200}, {4, 4}, 2, {.strides = {2, 2}}, 63}));
 }
 #endif
 

@@ -3,7 +3,15 @@
 import numpy as np
 import onnx
 import pytest
-from graphs import CONTRIB, Builder, Provided, check, reference_session, relative_error
+from graphs import (
+    CONTRIB,
+    Builder,
+    Provided,
+    check,
+    quiet_options,
+    reference_session,
+    relative_error,
+)
 
 u8, i8 = np.uint8, np.int8
 BOTH_TYPES = pytest.mark.parametrize("dtype", [u8, i8])
@@ -177,6 +185,18 @@ def test_matmul_nbits(bits, has_zero_points, accuracy_level, bound, depth, block
     steps = codes - (points[:, :blocks, None] if has_zero_points else 2 ** (bits - 1))
     weights = (steps * scales[..., None]).reshape(columns, -1)[:, :depth]
     assert relative_error(provided.run(b.feed)[0], x @ weights.T + bias) < bound
+
+
+def test_a_session_entry_permits_eight_bit_input_at_any_accuracy_level():
+    outputs = []
+    for level, permits in ((4, "0"), (0, "1"), (0, "0")):
+        b, options = Builder(), quiet_options()
+        inputs = b.input(b.normal(3, 32)), b.codes(u8, 5, 1, 16), b.normal(5, 1)
+        attributes = {"K": 32, "N": 5, "bits": 4, "block_size": 32, "accuracy_level": level}
+        model = b.model(b.MatMulNBits(*inputs, domain=CONTRIB, **attributes))
+        options.add_session_config_entry("qfuse.int8_input_for_blocks", permits)
+        outputs.append(Provided(model, options=options).run(b.feed)[0].tobytes())
+    assert outputs[0] == outputs[1] != outputs[2]
 
 
 @pytest.mark.parametrize("kind", ["INT4", "UINT4", "INT8"])

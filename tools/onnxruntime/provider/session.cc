@@ -78,6 +78,10 @@ Session::Settings::Settings(const OrtApi& api, const OrtSessionOptions* options)
   threads = parse_threads("qfuse.threads", entry("qfuse.threads", "0"));
   expected_threads = parse_threads("qfuse.expected_threads", entry("qfuse.expected_threads", "0"));
   if (entry("session.qdq_matmulnbits_accuracy_level", "4") != "4") accuracy_level = 0;
+  const std::string lowers = entry("qfuse.int8_input_for_blocks", "0");
+  if (lowers != "0" && lowers != "1")
+    throw std::invalid_argument("qfuse.int8_input_for_blocks is '" + lowers + "', expected 0 or 1");
+  int8_input_for_blocks = lowers == "1";
   trace_file = entry("qfuse.trace_file", "");
   report_file = entry("qfuse.report_file", "");
   if (!report_file.empty() && !std::ofstream(report_file, std::ios::app)) {
@@ -126,6 +130,7 @@ void Session::claim(const OrtGraph* offered, OrtEpGraphSupportInfo* claimed) {
   const Graph graph(api_, offered);
   Claims claims(graph, context_);
   claims.accuracy_level = settings_.accuracy_level;
+  claims.int8_input_for_blocks = settings_.int8_input_for_blocks;
   Choice choice = choose_units(claims);
   if (!settings_.report_file.empty())
     append_to_report(settings_.report_file, claims, choice.reasons);

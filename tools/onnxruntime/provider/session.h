@@ -27,6 +27,7 @@ class Session : public OrtEp {
     int threads = 0;
     int expected_threads = 0;
     std::int64_t accuracy_level = 4;
+    bool int8_input_for_blocks = false;
     std::string trace_file;
     std::string report_file;
   };

@@ -189,7 +189,9 @@ std::shared_ptr<Kernel> make_deconvolution(const ContextState& context, const Pr
       });
   if (!choice || choice->kind().is_slow()) return nullptr;
   const DnnlKernelName kind = choice->kind();
-  if (!kind.exact_products && (!p.may_add_pairs() || kind.joins_taps())) return nullptr;
+  // An odd channel would be added to one of another tap, and `safe_pairs` does not cover that.
+  const bool pairs_taps = kind.joins_taps() && p.channels % 2 == 1;
+  if (!kind.exact_products && (!p.may_add_pairs() || pairs_taps)) return nullptr;
   return std::make_shared<DeconvolutionKernel>(context, p, *choice);
 }
 

@@ -26,6 +26,8 @@ struct Claims {
   Context context;
   /// MatMulNBits' accuracy_level for a MatMul whose weights are in blocks.
   std::int64_t accuracy_level = 4;
+  /// Whether the user permits 8-bit input at any accuracy_level.
+  bool int8_input_for_blocks = false;
   /// By a node's position, and by a value's id.
   std::vector<bool> is_taken;
   std::vector<bool> is_channels_last;

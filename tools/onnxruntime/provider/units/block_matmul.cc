@@ -107,7 +107,7 @@ Unit finish_blocks(Match& match, const BlockWeights& weights, std::int64_t accur
   };
   const Shape likely = likely_matrix(declared, weights.depth);
   ValueId real = match.anchor.output();
-  if (accuracy_level == kInt8Accuracy) {
+  if (accuracy_level == kInt8Accuracy || match.claims.int8_input_for_blocks) {
     const Ending ending = cover_ending(match, real, channels, std::move(bias));
     return finish_layer(match, make_layer(ending.bias, ending.activation),
                         {{input, DataType::kFloat32}}, ending, likely, 0);
