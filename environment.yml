@@ -12,6 +12,7 @@ dependencies:
   - cli11
   - nlohmann_json
   - simdjson>=3
+  - xxhash>=0.8
   - cmake>=3.25
   - ninja
   - ccache

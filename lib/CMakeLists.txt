@@ -5,14 +5,20 @@ add_library(qfuse
   runtime/cache.cc
   runtime/context.cc
   runtime/executor.cc
+  runtime/json_text.cc
   runtime/layer_notes.cc
   runtime/packed_weights.cc
   runtime/scratch.cc
+  runtime/totals.cc
   runtime/trace_file.cc
   runtime/tracer.cc
   runtime/tuning.cc
+  runtime/warmup.cc
+  runtime/weight_archive.cc
+  support/atomic_file.cc
   support/cpu.cc
   support/errors.cc
+  support/hash.cc
   support/highway_target.cc
   tensor/checks.cc
   tensor/tensor.cc
@@ -27,6 +33,7 @@ target_compile_definitions(qfuse PRIVATE QFUSE_VERSION="${PROJECT_VERSION}")
 # The formulas fix each rounding step, so the compiler may not fuse or reorder float operations.
 target_compile_options(qfuse PRIVATE -fno-fast-math -ffp-contract=off)
 target_link_libraries(qfuse PRIVATE ${qfuse_dependencies} $<BUILD_INTERFACE:qfuse_warnings>)
+target_link_libraries(qfuse PRIVATE $<BUILD_INTERFACE:qfuse_header_dependencies>)
 target_link_options(qfuse INTERFACE ${qfuse_link_options})
 set_target_properties(qfuse PROPERTIES
   CXX_VISIBILITY_PRESET hidden

@@ -1,4 +1,3 @@
-find_package(nlohmann_json 3.11 CONFIG REQUIRED GLOBAL)
 find_package(CLI11 2.1 CONFIG REQUIRED GLOBAL)
 find_package(simdjson CONFIG REQUIRED GLOBAL)
 if(QFUSE_BUILD_BENCHMARKS)

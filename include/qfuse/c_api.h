@@ -7,7 +7,8 @@
 /// - A struct that starts with `struct_size` may grow. Zero it and set that field to its `sizeof`.
 ///   Zero is the default of every other field, and NULL `options` means all defaults. Fields named
 ///   `reserved` must stay 0.
-/// - Arguments are borrowed for the call alone, but for a context's callbacks and their user data.
+/// - Arguments are borrowed for the call alone, but for a context's callbacks and their user data,
+///   and the buffer of a weight file.
 /// - Threads may share any handle, and handles may be destroyed in any order. Destroying NULL does
 ///   nothing. A function that makes a handle stores NULL if it fails.
 /// - Enumerations are int32_t, so that neither their size nor a stray value is up to the compiler.
@@ -18,3 +19,4 @@
 #include "qfuse/c/products.h"
 #include "qfuse/c/tensor.h"
 #include "qfuse/c/tf.h"
+#include "qfuse/c/weight_file.h"

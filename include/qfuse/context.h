@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "qfuse/export.h"
@@ -63,6 +64,16 @@ struct QFUSE_LAYOUT("v2") ContextOptions {
   /// For kHostCallback, if the pool's size is not known yet or varies: how many threads it has for
   /// a call from this thread, at most `threads`. The answer must not change during a call.
   std::function<int()> pool_size{};
+  /// The size at which the trace file stops growing. If 0, QFUSE_TRACE_BYTES gives it, if anything.
+  std::size_t trace_bytes = 0;
+  /// Keeps counts and times per key in memory, for Context::totals().
+  bool keep_totals = false;
+  /// A file that `qfuse profile --warmup` wrote. If empty, QFUSE_WARMUP names it. The constructor
+  /// builds its keys on the context's threads. One that cannot be used changes nothing.
+  std::string warmup_file{};
+  /// A file that Context::save_weights() wrote. An op whose weights are in it, byte for byte, uses
+  /// the file's packed copy. One that cannot be used changes nothing.
+  std::string weight_file{};
 };
 
 /// What became of a context's tuning file. Later releases may add reasons.
@@ -95,6 +106,10 @@ struct QFUSE_LAYOUT("v2") CacheStats {
   std::size_t scratch_bytes = 0;
   /// Context::tuning_report() has the same in words.
   TuningState tuning = TuningState::kNone;
+  /// Entries built from the warm-up file. They are no misses.
+  std::uint64_t warmed = 0;
+  /// Times that packed weights were taken from a weight file. They are no packs.
+  std::uint64_t loads = 0;
 };
 
 struct CacheEntryInfo {
@@ -128,6 +143,9 @@ class QFUSE_API Context {
   [[nodiscard]] CacheStats cache_stats() const;
   /// One sentence on the tuning file: that it is in use, or why not. Valid while the context is.
   [[nodiscard]] const std::string& tuning_report() const noexcept;
+  /// The same for the warm-up file and the weight file.
+  [[nodiscard]] const std::string& warmup_report() const noexcept;
+  [[nodiscard]] const std::string& weight_file_report() const noexcept;
   /// The most recently used entry comes first.
   [[nodiscard]] std::vector<CacheEntryInfo> cache_entries() const;
   /// Drops every entry, and idle scratch memory. Calls in progress and plans are unaffected.
@@ -136,6 +154,15 @@ class QFUSE_API Context {
   void resize_cache(std::size_t capacity, std::size_t bytes) const;
   /// Sets the bound on entries alone.
   void resize_cache(std::size_t capacity) const;
+
+  /// Needs ContextOptions::keep_totals. The total with the most time comes first.
+  [[nodiscard]] std::vector<EventTotal> totals() const;
+  /// Replaces the file at `path`, all at once, with the totals as `qfuse profile` reads them.
+  void write_totals(const std::string& path) const;
+
+  /// Replaces the file at `path`, all at once, with every op of this context that is alive. Ops are
+  /// packed by their first run or plan, so do that first. WeightFile asks for the same `model`.
+  void save_weights(const std::string& path, std::string_view model = {}) const;
 
  private:
   friend struct detail::Access;

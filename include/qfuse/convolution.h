@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string_view>
+#include <utility>
 
 #include "qfuse/activation.h"
 #include "qfuse/context.h"
@@ -21,7 +23,7 @@ enum class FilterLayout : std::uint8_t {
   kOHWI,  ///< LiteRT
 };
 
-struct ConvolutionOptions {
+struct QFUSE_LAYOUT("v2") ConvolutionOptions {
   /// One value per output channel: float32 in real units, or int32 in accumulator units.
   std::optional<ConstTensorView> bias{};
   Activation activation{};
@@ -34,6 +36,8 @@ struct ConvolutionOptions {
   /// A promise that the input's and the output's zero points are 0 in every call. It saves
   /// oneDNN's kernels some work.
   bool symmetric = false;
+  /// The op's name in traces and weight files.
+  std::string_view name{};
 };
 
 namespace detail {
@@ -73,6 +77,9 @@ class QFUSE_API Convolution {
   [[nodiscard]] std::size_t weight_bytes() const;
 
  private:
+  friend class WeightFile;
+  explicit Convolution(std::shared_ptr<const detail::ConvolutionState> state)
+      : state_(std::move(state)) {}
   std::shared_ptr<const detail::ConvolutionState> state_;
 };
 

@@ -32,6 +32,11 @@ struct QFUSE_LAYOUT("v2") MatMulOptions {
   std::optional<Granularity> input_granularity{};
   /// For the gate of MatMul::gated(), in float32.
   std::optional<ConstTensorView> gate_bias{};
+  /// The op's name in traces and weight files.
+  std::string_view name{};
+  /// A hint that the number of rows changes from call to call. Where one of qfuse's kernels is
+  /// about as fast as oneDNN's, it is then preferred, since it generates no code for a new number.
+  bool varying_rows = false;
 };
 
 namespace detail {
@@ -80,6 +85,7 @@ class QFUSE_API MatMul {
   [[nodiscard]] std::size_t weight_bytes() const;
 
  private:
+  friend class WeightFile;
   explicit MatMul(std::shared_ptr<const detail::MatMulState> state) : state_(std::move(state)) {}
   std::shared_ptr<const detail::MatMulState> state_;
 };

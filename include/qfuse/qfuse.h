@@ -22,4 +22,5 @@
 #include "qfuse/tensor.h"
 #include "qfuse/trace.h"
 #include "qfuse/transposed_convolution.h"
+#include "qfuse/weight_file.h"
 #include "qfuse/window.h"

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string_view>
+#include <utility>
 
 #include "qfuse/convolution.h"
 
@@ -25,6 +27,8 @@ struct TransposedConvolutionOptions {
   FilterLayout layout = FilterLayout::kHWIO;
   /// Further pixels at the bottom and the right.
   Size2D output_padding{0, 0};
+  /// The op's name in traces and weight files.
+  std::string_view name{};
 };
 
 namespace detail {
@@ -62,6 +66,9 @@ class QFUSE_API TransposedConvolution {
   [[nodiscard]] std::size_t weight_bytes() const;
 
  private:
+  friend class WeightFile;
+  explicit TransposedConvolution(std::shared_ptr<const detail::TransposedConvolutionState> state)
+      : state_(std::move(state)) {}
   std::shared_ptr<const detail::TransposedConvolutionState> state_;
 };
 

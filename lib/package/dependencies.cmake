@@ -20,6 +20,15 @@ qfuse_depend_on(dnnl 3.2 DNNL::dnnl)
 qfuse_depend_on(fmt 9 fmt::fmt)
 qfuse_depend_on(hwy 1.0.3 hwy::hwy)
 
+# These two are compiled in, so a user of the installed library needs neither.
+if(NOT TARGET nlohmann_json::nlohmann_json)
+  find_package(nlohmann_json 3.11 CONFIG REQUIRED GLOBAL)
+endif()
+find_path(QFUSE_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+add_library(qfuse_header_dependencies INTERFACE)
+target_include_directories(qfuse_header_dependencies SYSTEM INTERFACE ${QFUSE_XXHASH_INCLUDE_DIR})
+target_link_libraries(qfuse_header_dependencies INTERFACE nlohmann_json::nlohmann_json)
+
 # oneDNN's package and its own build both set this variable.
 message(STATUS "qfuse: oneDNN's threading runtime is ${DNNL_CPU_RUNTIME}")
 if(DNNL_CPU_RUNTIME STREQUAL "OMP")

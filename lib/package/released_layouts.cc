@@ -5,6 +5,7 @@
 
 #include "lib/support/guarded.h"
 #include "qfuse/context.h"
+#include "qfuse/convolution.h"
 #include "qfuse/matmul.h"
 #include "qfuse/pooling.h"
 
@@ -118,6 +119,51 @@ std::size_t workspace_bytes(const Context& context, const TensorSpec& input,
                             const TensorSpec& weights, const TensorSpec& output,
                             const MatMulOptions& options, const PlanOptions& plan_options) {
   return matmul_workspace_bytes(context, input, weights, output, options.grown(), plan_options);
+}
+
+struct ConvolutionOptions {
+  [[nodiscard]] qfuse::ConvolutionOptions grown() const {
+    return detail::guarded("convolution", [&] {
+      return qfuse::ConvolutionOptions{bias,    activation, strides, dilations,
+                                       padding, groups,     layout,  symmetric};
+    });
+  }
+
+  std::optional<ConstTensorView> bias;
+  Activation activation;
+  Size2D strides;
+  Size2D dilations;
+  Padding padding;
+  std::int64_t groups;
+  FilterLayout layout;
+  bool symmetric;
+};
+
+QFUSE_API void
+construct(Convolution* self, const Context& context, const ConstTensorView& weights, const ConvolutionOptions& options) asm(
+    "_ZN5qfuse11ConvolutionC1ERKNS_7ContextERKNS_15BasicTensorViewIKvEERKNS_18ConvolutionOptionsE");
+QFUSE_API void
+construct_base(Convolution* self, const Context& context, const ConstTensorView& weights, const ConvolutionOptions& options) asm(
+    "_ZN5qfuse11ConvolutionC2ERKNS_7ContextERKNS_15BasicTensorViewIKvEERKNS_18ConvolutionOptionsE");
+QFUSE_API void
+convolve(const Context& context, const ConstTensorView& input, const ConstTensorView& weights, const TensorView& output, const ConvolutionOptions& options, const RunOptions& run_options) asm(
+    "_ZN5qfuse11convolutionERKNS_7ContextERKNS_15BasicTensorViewIKvEES7_RKNS3_IvEERKNS_"
+    "18ConvolutionOptionsERKNS_10RunOptionsE");
+
+void construct(Convolution* self, const Context& context, const ConstTensorView& weights,
+               const ConvolutionOptions& options) {
+  new (self) Convolution(context, weights, options.grown());
+}
+
+void construct_base(Convolution* self, const Context& context, const ConstTensorView& weights,
+                    const ConvolutionOptions& options) {
+  construct(self, context, weights, options);
+}
+
+void convolve(const Context& context, const ConstTensorView& input, const ConstTensorView& weights,
+              const TensorView& output, const ConvolutionOptions& options,
+              const RunOptions& run_options) {
+  convolution(context, input, weights, output, options.grown(), run_options);
 }
 
 struct PoolOptions {

@@ -48,8 +48,32 @@ class Cache::Store {
     }
     ++stats_.hits;
     lock.unlock();
-    tracer_.record(EventKind::kHit, [&] { return subject(erased, *entry); });
+    tracer_.record(EventKind::kHit, EventOrigin(key.hash), [&] { return subject(erased, *entry); });
     return entry;
+  }
+
+  bool warm(const ErasedKey& erased, Builder build) {
+    const Clock::time_point start = Clock::now();
+    const EntryPointer entry = build();
+    const Clock::duration duration = Clock::now() - start;
+    const std::size_t hash = std::hash<std::string_view>()(erased.bytes);
+    const std::size_t bytes = bytes_of(erased, *entry);
+    Nodes built;
+    built.push_back(
+        {std::string(erased.bytes), erased.describe, hash, {}, entry, 0, seconds(duration)});
+    {
+      const std::lock_guard lock(mutex_);
+      if (ready_.size() >= stats_.capacity || bytes > stats_.byte_capacity - stats_.bytes)
+        return false;
+      if (!index_.emplace(built.front().key(), built.begin()).second) return true;
+      ready_.splice(ready_.end(), built);
+      stats_.bytes += bytes;
+      stats_.build_seconds += seconds(duration);
+      ++stats_.warmed;
+    }
+    tracer_.record(EventKind::kWarm, start, duration, EventOrigin(hash),
+                   [&] { return subject(erased, *entry); });
+    return true;
   }
 
   CacheStats stats() {
@@ -80,7 +104,7 @@ class Cache::Store {
       const std::lock_guard lock(mutex_);
       while (!ready_.empty()) drop_oldest(dropped);
     }
-    tracer_.record(EventKind::kClear, [] { return EventSubject(); });
+    tracer_.record(EventKind::kClear, EventOrigin(0), [] { return EventSubject(); });
   }
 
   void resize(std::size_t capacity, std::size_t byte_capacity) {
@@ -89,7 +113,8 @@ class Cache::Store {
     stats_.byte_capacity = byte_capacity;
     const Nodes evicted = evict_excess();
     lock.unlock();
-    tracer_.record(EventKind::kResize, [&] {
+    tracer_.note_bounds(capacity, byte_capacity);
+    tracer_.record(EventKind::kResize, EventOrigin(0), [&] {
       return EventSubject{.key = fmt::format("capacity={} bytes={}", capacity, byte_capacity)};
     });
     record_evictions(evicted);
@@ -168,7 +193,8 @@ class Cache::Store {
     }
     const Nodes evicted = evict_excess();
     lock.unlock();
-    tracer_.record(EventKind::kMiss, start, duration, [&] { return subject(key.erased, *entry); });
+    tracer_.record(EventKind::kMiss, start, duration, EventOrigin(key.hash),
+                   [&] { return subject(key.erased, *entry); });
     record_evictions(evicted);
     return entry;
   }
@@ -192,7 +218,8 @@ class Cache::Store {
 
   void record_evictions(const Nodes& evicted) const {
     for (const Node& node : evicted) {
-      tracer_.record(EventKind::kEvict, [&] { return subject(node.key().erased, *node.entry); });
+      tracer_.record(EventKind::kEvict, EventOrigin(node.hash),
+                     [&] { return subject(node.key().erased, *node.entry); });
     }
   }
 
@@ -213,6 +240,8 @@ Cache::~Cache() = default;
 EntryPointer Cache::get_erased(const ErasedKey& key, const Builder* build) {
   return store_->get(key, build);
 }
+
+bool Cache::warm_erased(const ErasedKey& key, Builder build) { return store_->warm(key, build); }
 
 CacheStats Cache::stats() const { return store_->stats(); }
 

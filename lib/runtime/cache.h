@@ -48,6 +48,13 @@ class Cache {
     return std::static_pointer_cast<const Entry>(get_erased(erase(key), nullptr));
   }
 
+  /// Builds an entry ahead of its use, which counts as no miss and evicts nothing. Returns whether
+  /// there was room for it.
+  template <typename Key, typename Build>
+  bool warm(const Key& key, const Build& build) {
+    return warm_erased(erase(key), [&]() -> std::shared_ptr<const CacheEntry> { return build(); });
+  }
+
   /// Fills in the fields that the cache knows.
   [[nodiscard]] CacheStats stats() const;
   [[nodiscard]] std::vector<CacheEntryInfo> entries() const;
@@ -78,6 +85,7 @@ class Cache {
   }
 
   std::shared_ptr<const CacheEntry> get_erased(const ErasedKey& key, const Builder* build);
+  bool warm_erased(const ErasedKey& key, Builder build);
 
   std::unique_ptr<Store> store_;
 };

@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "lib/runtime/context_state.h"
+#include "lib/runtime/warmup.h"
+#include "lib/runtime/weight_archive.h"
 #include "lib/support/fail.h"
 #include "lib/support/guarded.h"
 #include "qfuse/info.h"
@@ -49,7 +51,28 @@ detail::ContextState::ContextState(const ContextOptions& options)
       executor(options),
       tracer(options, executor.concurrency()),
       cache(options.cache_capacity, options.cache_bytes, tracer),
-      scratch(options.scratch_bytes) {}
+      scratch(options.scratch_bytes) {
+  open_weight_file(options.weight_file);
+  warmup_report = warm_up(*this, options.warmup_file);
+}
+
+void detail::ContextState::open_weight_file(const std::string& path) {
+  weight_file_report = "no weight file was named";
+  if (path.empty()) return;
+  try {
+    weight_file = WeightArchive::map("weight_file", path);
+  } catch (const Error& error) {
+    weight_file_report = fmt::format("{} is not used: {}", path, error.what());
+    return;
+  }
+  if (weight_file->mismatch().empty()) {
+    weight_file_report =
+        fmt::format("{} is in use: it has {} ops", path, weight_file->ops().size());
+  } else {
+    weight_file_report = fmt::format("{} is not used: {}", path, weight_file->mismatch());
+    weight_file.reset();
+  }
+}
 
 detail::Cpu detail::ContextState::cpu() const {
   if (const KnownCpu seen = cpu_.load(std::memory_order_relaxed); seen.known) return seen.cpu;
@@ -70,6 +93,7 @@ CacheStats Context::cache_stats() const {
   CacheStats stats = state_->cache.stats();
   stats.packs = state_->packs;
   stats.repacks = state_->repacks;
+  stats.loads = state_->loads;
   stats.lost_events = state_->tracer.lost_events();
   stats.scratch_bytes = state_->scratch.kept_bytes();
   stats.tuning = state_->tuning.state();
@@ -77,6 +101,12 @@ CacheStats Context::cache_stats() const {
 }
 
 const std::string& Context::tuning_report() const noexcept { return state_->tuning.report(); }
+
+const std::string& Context::warmup_report() const noexcept { return state_->warmup_report; }
+
+const std::string& Context::weight_file_report() const noexcept {
+  return state_->weight_file_report;
+}
 
 std::vector<CacheEntryInfo> Context::cache_entries() const {
   return detail::guarded("cache_entries", [&] { return state_->cache.entries(); });
@@ -93,6 +123,23 @@ void Context::resize_cache(std::size_t capacity, std::size_t bytes) const {
 
 void Context::resize_cache(std::size_t capacity) const {
   resize_cache(capacity, state_->cache.stats().byte_capacity);
+}
+
+std::vector<EventTotal> Context::totals() const {
+  return detail::guarded("totals", [&] { return state_->tracer.totals(); });
+}
+
+void Context::write_totals(const std::string& path) const {
+  detail::guarded("write_totals", [&] { state_->tracer.write_totals(path); });
+}
+
+void Context::save_weights(const std::string& path, std::string_view model) const {
+  detail::guarded("save_weights", [&] {
+    const auto alive = state_->ops.alive();
+    std::vector<detail::OpToSave> ops;
+    for (const auto& op : alive) op->save(ops);
+    detail::WeightArchive::write(path, model, ops);
+  });
 }
 
 }  // namespace qfuse

@@ -3,11 +3,13 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include "lib/runtime/cache.h"
 #include "lib/runtime/executor.h"
 #include "lib/runtime/layer_notes.h"
+#include "lib/runtime/op_registry.h"
 #include "lib/runtime/scratch.h"
 #include "lib/runtime/tracer.h"
 #include "lib/runtime/tuning.h"
@@ -16,6 +18,8 @@
 #include "qfuse/plan.h"
 
 namespace qfuse::detail {
+
+class WeightArchive;
 
 /// What the copies of a Context, and its ops and plans, share.
 class ContextState {
@@ -37,10 +41,19 @@ class ContextState {
   Cache cache;
   std::atomic<std::uint64_t> packs = 0;
   std::atomic<std::uint64_t> repacks = 0;
+  std::atomic<std::uint64_t> loads = 0;
+  std::atomic<std::uint64_t> ops_made = 0;
   ScratchPool scratch;
   mutable LayerNotes layers;
+  OpRegistry ops;
+  // These three are set by the constructor alone.
+  std::shared_ptr<const WeightArchive> weight_file;
+  std::string weight_file_report;
+  std::string warmup_report;
 
  private:
+  void open_weight_file(const std::string& path);
+
   struct alignas(8) KnownCpu {
     Cpu cpu{};
     bool known = false;
@@ -57,5 +70,13 @@ struct Access {
 };
 
 inline ContextState& state_of(const Context& context) { return *Access::state(context); }
+
+/// Makes the state of an op with constant weights, and tells the context of it.
+template <typename State, typename... Arguments>
+std::shared_ptr<const State> make_op(const Context& context, Arguments&&... arguments) {
+  auto op = std::make_shared<const State>(context, std::forward<Arguments>(arguments)...);
+  state_of(context).ops.add(op);
+  return op;
+}
 
 }  // namespace qfuse::detail

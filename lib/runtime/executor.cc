@@ -108,6 +108,11 @@ int Executor::concurrency() const {
   return std::min(arena_size(), threads_ > 0 ? threads_ : limits::kMaxThreads);
 }
 
+bool Executor::may_have_concurrency(int threads) const {
+  const bool varies = pool_size_ || threading_ == Threading::kCallerArena;
+  return varies ? threads_ == 0 || threads <= threads_ : threads == threads_;
+}
+
 int Executor::arena_size() const {
   if (threading_ == Threading::kCallerArena) return tbb::this_task_arena::max_concurrency();
   return arena_ ? arena_->size : 1;

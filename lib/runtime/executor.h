@@ -71,6 +71,9 @@ class Executor {
   /// How many tasks may usefully run at once for a call from this thread.
   [[nodiscard]] int concurrency() const;
 
+  /// Whether concurrency() is `threads`, or may be for some call.
+  [[nodiscard]] bool may_have_concurrency(int threads) const;
+
   /// How many tasks to cut `work` into, so that each has at least `least_per_task` of it.
   [[nodiscard]] int tasks_for(std::int64_t work, std::int64_t least_per_task) const {
     return static_cast<int>(std::clamp<std::int64_t>(work / least_per_task, 1, concurrency()));

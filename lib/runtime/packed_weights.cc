@@ -2,12 +2,23 @@
 
 #include <sys/mman.h>
 
+#include <cstring>
 #include <utility>
 
 #include "lib/support/fail.h"
 #include "qfuse/limits.h"
 
 namespace qfuse::detail {
+namespace {
+
+/// Starts the name of each packed array in a weight file. The layout's description follows.
+constexpr std::string_view kPackedPrefix = "packed ";
+
+std::string array_name(const WeightLayout& layout) {
+  return std::string(kPackedPrefix) + layout.description();
+}
+
+}  // namespace
 
 // A matrix-vector product streams its weights faster than small pages can be looked up. The advice
 // covers only huge pages that lie wholly within the buffer, so it costs no memory.
@@ -23,6 +34,27 @@ Buffer room_for_weights(std::size_t size) {
   return buffer;
 }
 
+void SavedWeights::add(const std::shared_ptr<const SavedOp>& from, const Executor& executor) {
+  if (!op) op = from;
+  for (const auto& [name, array] : from->arrays) {
+    if (name.starts_with(kPackedPrefix) && !by_array_name.contains(name) &&
+        from->is_intact(name, executor))
+      by_array_name[name] = array.bytes;
+  }
+}
+
+PackedWeights::PackedWeights(ContextState& context, std::uint64_t source, std::size_t plain_bytes,
+                             Buffer plain, SavedWeights saved)
+    : context_(context),
+      source_(source),
+      plain_bytes_(plain_bytes),
+      saved_(std::move(saved)),
+      plain_(std::move(plain)) {}
+
+PackedWeights::~PackedWeights() {
+  if (has_packed_) context_.tracer.note_dropped(source_);
+}
+
 const std::byte* PackedWeights::find(const WeightLayout& layout) const {
   for (const Copy* copy = published_.load(std::memory_order_acquire); copy != nullptr;
        copy = copy->older.get()) {
@@ -31,9 +63,44 @@ const std::byte* PackedWeights::find(const WeightLayout& layout) const {
   return nullptr;
 }
 
-const std::byte* PackedWeights::get(ContextState& context,
-                                    const std::shared_ptr<const WeightLayout>& layout,
-                                    FunctionRef<EventSubject()> describe) {
+bool PackedWeights::take_saved(Copy& copy) const {
+  if (saved_.by_array_name.empty()) return false;
+  const auto found = saved_.by_array_name.find(array_name(*copy.layout));
+  if (found == saved_.by_array_name.end() || found->second.size() < copy.layout->bytes())
+    return false;
+  copy.data = found->second;
+  if (reinterpret_cast<std::uintptr_t>(copy.data.data()) % kCacheLine != 0) {
+    copy.own = room_for_weights(copy.data.size());
+    std::memcpy(copy.own.data(), copy.data.data(), copy.data.size());
+    copy.data = {copy.own.data(), copy.own.size()};
+  }
+  return true;
+}
+
+Buffer PackedWeights::recover_plain() const {
+  Buffer plain(plain_bytes_);
+  if (newest_ != nullptr) {
+    newest_->layout->unpack(newest_->data.data(), plain.data<std::int8_t>());
+    return plain;
+  }
+  const std::span<const std::byte> kept =
+      saved_.op ? saved_.op->bytes(kPlainArray) : std::span(plain_.data(), plain_.size());
+  if (kept.size() != plain_bytes_) saved_.op->fail_as_damaged(kPlainArray);
+  std::memcpy(plain.data(), kept.data(), kept.size());
+  return plain;
+}
+
+// Nothing here can fail, so a failure before it leaves the weights as they were.
+const std::byte* PackedWeights::publish(std::unique_ptr<Copy> copy) {
+  plain_ = Buffer();
+  copy->older = std::move(newest_);
+  newest_ = std::move(copy);
+  published_.store(newest_.get(), std::memory_order_release);
+  return newest_->data.data();
+}
+
+const std::byte* PackedWeights::get(const std::shared_ptr<const WeightLayout>& layout,
+                                    EventOrigin origin, FunctionRef<EventSubject()> describe) {
   if (const std::byte* packed = find(*layout)) return packed;
   std::unique_lock lock(mutex_);
   if (const std::byte* packed = find(*layout)) return packed;
@@ -41,39 +108,37 @@ const std::byte* PackedWeights::get(ContextState& context,
     unsupported("weights", "would pack to {} bytes, the limit is {}", layout->bytes(),
                 limits::kMaxBufferBytes);
   }
+  auto copy = std::make_unique<Copy>(Copy{layout});
+  if (take_saved(*copy)) {
+    ++context_.loads;
+    return publish(std::move(copy));
+  }
 
   const Clock::time_point start = Clock::now();
   const bool first = newest_ == nullptr;
-  Buffer recovered;
-  if (!first) {
-    recovered = Buffer(plain_bytes_);
-    newest_->layout->unpack(newest_->data.data(), recovered.data<std::int8_t>());
-  }
-  const std::int8_t* plain = (first ? plain_ : recovered).data<std::int8_t>();
-  const std::size_t bytes = layout->bytes_for(plain);
-  auto copy = std::make_unique<Copy>(Copy{layout, Buffer(), nullptr});
+  origin.repeated = first && context_.tracer.was_dropped(source_);
+  const bool has_plain = first && !saved_.op;
+  Buffer recovered = has_plain ? Buffer() : recover_plain();
+  Buffer& plain = has_plain ? plain_ : recovered;
+  const std::size_t bytes = layout->bytes_for(plain.data<std::int8_t>());
   if (layout->is_plain()) {
-    copy->data = std::move(first ? plain_ : recovered);
+    copy->own = std::move(plain);
   } else {
-    copy->data = room_for_weights(bytes);
-    layout->pack(context.executor, plain, copy->data.data());
+    copy->own = room_for_weights(bytes);
+    layout->pack(context_.executor, plain.data<std::int8_t>(), copy->own.data());
   }
-  const std::byte* packed = copy->data.data();
-
-  // Nothing can fail from here on, so a failure above leaves the weights as they were.
-  plain_ = Buffer();
-  copy->older = std::move(newest_);
-  newest_ = std::move(copy);
-  published_.store(newest_.get(), std::memory_order_release);
+  copy->data = {copy->own.data(), copy->own.size()};
+  const std::byte* packed = publish(std::move(copy));
+  has_packed_ = true;
   lock.unlock();
 
-  ++(first ? context.packs : context.repacks);
-  context.tracer.record(first ? EventKind::kPack : EventKind::kRepack, start, Clock::now() - start,
-                        [&] {
-                          EventSubject subject = describe();
-                          subject.bytes = bytes;
-                          return subject;
-                        });
+  ++(first ? context_.packs : context_.repacks);
+  context_.tracer.record(first ? EventKind::kPack : EventKind::kRepack, start, Clock::now() - start,
+                         origin, [&] {
+                           EventSubject subject = describe();
+                           subject.bytes = bytes;
+                           return subject;
+                         });
   return packed;
 }
 
@@ -83,7 +148,23 @@ std::size_t PackedWeights::bytes() const {
   for (const Copy* copy = newest_.get(); copy != nullptr; copy = copy->older.get()) {
     total += copy->data.size();
   }
+  if (newest_ == nullptr) {
+    for (const auto& [name, data] : saved_.by_array_name) total += data.size();
+  }
   return total;
+}
+
+void PackedWeights::save(OpToSave& op) const {
+  op.source = source_;
+  op.arrays.insert(saved_.by_array_name.begin(), saved_.by_array_name.end());
+  for (const Copy* copy = published_.load(std::memory_order_acquire); copy != nullptr;
+       copy = copy->older.get()) {
+    op.arrays[array_name(*copy->layout)] = copy->data;
+  }
+  op.plain = [this] {
+    const std::lock_guard lock(mutex_);
+    return recover_plain();
+  };
 }
 
 }  // namespace qfuse::detail

@@ -1,41 +1,20 @@
 #include "lib/runtime/trace_file.h"
 
 #include <fcntl.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <csignal>
+#include <algorithm>
 #include <map>
 #include <mutex>
-#include <optional>
 #include <utility>
+
+#include "lib/support/file_size_shield.h"
 
 namespace qfuse::detail {
 namespace {
 
-/// A write past the process's limit on file size raises SIGXFSZ, which would end it. While this
-/// lives, the write only fails.
-class FileSizeSignalShield {
- public:
-  FileSizeSignalShield() {
-    sigemptyset(&signal_);
-    sigaddset(&signal_, SIGXFSZ);
-    pthread_sigmask(SIG_BLOCK, &signal_, &saved_);
-  }
-  ~FileSizeSignalShield() {
-    sigset_t pending;
-    int taken = 0;
-    if (sigpending(&pending) == 0 && sigismember(&pending, SIGXFSZ) == 1) sigwait(&signal_, &taken);
-    pthread_sigmask(SIG_SETMASK, &saved_, nullptr);
-  }
-  FileSizeSignalShield(const FileSizeSignalShield&) = delete;
-  FileSizeSignalShield& operator=(const FileSizeSignalShield&) = delete;
-
- private:
-  sigset_t signal_{};
-  sigset_t saved_{};
-};
+constexpr std::string_view kLastLine = "{\"event\":\"full\",\"context\":\"all\",\"time_us\":0}\n";
 
 /// The files in use, by device and inode, since many paths can lead to one.
 struct OpenFiles {
@@ -69,17 +48,36 @@ std::shared_ptr<const TraceFile> TraceFile::open(const std::string& path) {
   char last = '\n';
   if (status.st_size > 0 && ::pread(file->descriptor_, &last, 1, status.st_size - 1) == 1 &&
       last != '\n') {
-    file->append("\n");
+    file->write("\n");
   }
   return file;
 }
 
-bool TraceFile::append(std::string_view line) const {
-  std::optional<FileSizeSignalShield> shield;
-  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
-    shield.emplace();
-  }
+bool TraceFile::write(std::string_view line) const {
+  const FileSizeShield shield;
   return ::write(descriptor_, line.data(), line.size()) == std::ssize(line);
+}
+
+TraceFile::Appended TraceFile::append(std::string_view line, std::size_t bound) const {
+  if (bound == 0) return write(line) ? Appended::kWritten : Appended::kFailed;
+  // The mutex keeps other threads out between the measuring and the writing, and the lock
+  // processes.
+  const std::lock_guard guard(mutex_);
+  struct flock lock{};
+  lock.l_type = F_WRLCK;
+  ::fcntl(descriptor_, F_SETLKW, &lock);
+  struct stat status{};
+  ::fstat(descriptor_, &status);
+  const std::size_t room = bound - std::min<std::size_t>(status.st_size, bound);
+  Appended result = Appended::kFull;
+  if (line.size() + kLastLine.size() <= room) {
+    result = write(line) ? Appended::kWritten : Appended::kFailed;
+  } else if (kLastLine.size() <= room) {
+    write(kLastLine);
+  }
+  lock.l_type = F_UNLCK;
+  ::fcntl(descriptor_, F_SETLK, &lock);
+  return result;
 }
 
 }  // namespace qfuse::detail

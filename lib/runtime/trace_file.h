@@ -1,6 +1,9 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <string_view>
 
@@ -17,11 +20,17 @@ class TraceFile {
   TraceFile(const TraceFile&) = delete;
   TraceFile& operator=(const TraceFile&) = delete;
 
+  enum class Appended : std::uint8_t { kWritten, kFailed, kFull };
+
   /// One unbuffered write: a crash loses nothing, and writers do not mix within a line.
-  bool append(std::string_view line) const;
+  /// The file never passes a `bound` other than 0, and its last line then says that it is full.
+  Appended append(std::string_view line, std::size_t bound) const;
 
  private:
+  bool write(std::string_view line) const;
+
   int descriptor_;
+  mutable std::mutex mutex_;
 };
 
 }  // namespace qfuse::detail

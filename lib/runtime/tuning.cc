@@ -6,14 +6,12 @@
 #include <array>
 #include <charconv>
 #include <cmath>
-#include <cstdlib>
-#include <filesystem>
-#include <fstream>
 #include <optional>
 #include <system_error>
 #include <utility>
 
 #include "lib/support/guarded.h"
+#include "lib/support/text_file.h"
 #include "qfuse/info.h"
 
 namespace qfuse {
@@ -21,31 +19,6 @@ namespace detail {
 namespace {
 
 constexpr std::string_view kFormat = "qfuse-tuning";
-constexpr std::uintmax_t kLargestFile = 16 << 20;
-constexpr std::string_view kBlanks = " \t\r";
-
-/// Removes the text up to `separator` from `text`, and returns it without blanks around it.
-std::string_view take(std::string_view& text, char separator) {
-  std::string_view part = text.substr(0, text.find(separator));
-  text.remove_prefix(std::min(part.size() + 1, text.size()));
-  part.remove_prefix(std::min(part.find_first_not_of(kBlanks), part.size()));
-  return part.substr(0, part.find_last_not_of(kBlanks) + 1);
-}
-
-/// Hands out the lines that are neither blank nor comments.
-struct Lines {
-  std::string_view next() {
-    while (!rest.empty()) {
-      ++number;
-      const std::string_view line = take(rest, '\n');
-      if (!line.empty() && !line.starts_with('#')) return line;
-    }
-    return {};
-  }
-
-  std::string_view rest;
-  int number = 0;
-};
 
 struct SplitKey {
   std::string layer;
@@ -86,13 +59,6 @@ std::optional<SplitKey> split_key(std::string_view key) {
   return split;
 }
 
-// The report may be printed, and the file may hold anything.
-std::string quoted(std::string_view text) {
-  std::string shown(text.substr(0, 80));
-  std::ranges::replace_if(shown, [](char c) { return c < ' ' || c > '~'; }, '?');
-  return '"' + shown + '"';
-}
-
 }  // namespace
 
 const Measurement& nearest(const Measurements& measurements, double size, double threads) {
@@ -104,8 +70,6 @@ const Measurement& nearest(const Measurements& measurements, double size, double
 
 Tuning Tuning::parse(std::string_view text, std::string_view header) {
   using enum TuningState;
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   Lines lines{text};
   const auto damaged = [&](std::string_view expected) {
     if (lines.rest.empty()) {
@@ -126,7 +90,8 @@ Tuning Tuning::parse(std::string_view text, std::string_view header) {
     if (found == expected) continue;
     if (lines.rest.empty()) return damaged("whole");
     return {name == "cpu" || name == "isa" ? kForeign : kStale,
-            fmt::format("it is for {} {}, and this is {}", name, quoted(found), quoted(expected))};
+            fmt::format("it is for {} {}, and this is {}", name, in_quotes(found),
+                        in_quotes(expected))};
   }
 
   Tuning tuning(kInUse, "");
@@ -146,25 +111,13 @@ Tuning Tuning::parse(std::string_view text, std::string_view header) {
 }
 
 Tuning Tuning::read(const std::string& given_path) {
-  const char* variable = std::getenv("QFUSE_TUNING");
-  const std::string path = given_path.empty() && variable != nullptr ? variable : given_path;
+  const std::string path = option_or_variable(given_path, "QFUSE_TUNING");
   if (path.empty()) return {TuningState::kNone, "no tuning file was named"};
 
-  Tuning tuning = [&]() -> Tuning {
-    // This also refuses a pipe, whose reading might never end.
-    std::error_code error;
-    const std::uintmax_t bytes = std::filesystem::file_size(path, error);
-    if (error) return {TuningState::kUnreadable, error.message()};
-    if (bytes > kLargestFile) {
-      return {TuningState::kDamaged,
-              fmt::format("it has {} bytes, the limit is {}", bytes, kLargestFile)};
-    }
-    std::string text(bytes, '\0');
-    if (!std::ifstream(path, std::ios::binary).read(text.data(), std::ssize(text))) {
-      return {TuningState::kUnreadable, "it could not be read"};
-    }
-    return parse(text, tuning_header());
-  }();
+  const TextFile file(path);
+  const TuningState failure = file.is_too_large ? TuningState::kDamaged : TuningState::kUnreadable;
+  Tuning tuning =
+      file.failure.empty() ? parse(file.text, tuning_header()) : Tuning(failure, file.failure);
   tuning.report_ =
       fmt::format("{} is {}: {}", path,
                   tuning.state_ == TuningState::kInUse ? "in use" : "not used", tuning.report_);

@@ -49,6 +49,20 @@ bool detail::highway_has_dot_products() {
 #endif
 }
 
+bool detail::reads_one_stream_fastest() {
+#if defined(__x86_64__)
+  static const bool is_zen5 = [] {
+    constexpr unsigned kExtendedFamily = 0xB;
+    unsigned a = 0, b = 0, c = 0, d = 0;
+    return __builtin_cpu_is("amd") && __get_cpuid(1, &a, &b, &c, &d) != 0 &&
+           (a >> 20 & 0xFF) == kExtendedFamily;
+  }();
+  return is_zen5;
+#else
+  return false;
+#endif
+}
+
 std::string detail::highway_implementation(std::string_view method, bool with_dot_products) {
   return fmt::format("{}{} via highway:{}", method, with_dot_products ? "+vnni" : "",
                      highway_target_name());

@@ -40,6 +40,10 @@ int highway_vector_bytes();
 /// Whether the CPU has VNNI for the vectors of that target.
 bool highway_has_dot_products();
 
+/// Whether a core reads main memory faster in one place than in several at once, as AMD's Zen 5
+/// does.
+bool reads_one_stream_fastest();
+
 /// As "depthwise+vnni via highway:AVX3".
 std::string highway_implementation(std::string_view method, bool with_dot_products = false);
 

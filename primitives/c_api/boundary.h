@@ -123,6 +123,9 @@ Enum to_enum(std::string_view name, std::int32_t value, Enum last) {
   return static_cast<Enum>(value);
 }
 
+/// NULL is the empty text.
+inline const char* to_text(const char* text) { return text != nullptr ? text : ""; }
+
 DataType to_type(std::string_view name, qfuse_data_type type);
 Shape to_shape(std::string_view name, const qfuse_tensor* tensor);
 TensorSpec to_spec(std::string_view name, const qfuse_tensor* tensor);

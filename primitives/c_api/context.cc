@@ -13,7 +13,7 @@ namespace {
 static_assert(QFUSE_THREADING_HOST_CALLBACK == static_cast<int>(Threading::kHostCallback));
 static_assert(QFUSE_ROUTE_HIGHWAY == static_cast<int>(Route::kHighway));
 static_assert(QFUSE_TUNING_FOREIGN == static_cast<int>(TuningState::kForeign));
-static_assert(QFUSE_EVENT_RESIZE == static_cast<int>(EventKind::kResize));
+static_assert(QFUSE_EVENT_WARM == static_cast<int>(EventKind::kWarm));
 
 ParallelFor to_parallel_for(qfuse_parallel_for callback, void* user) {
   if (callback == nullptr) return {};
@@ -41,7 +41,12 @@ Observer to_observer(qfuse_observer callback, void* user) {
                             .bytes = from.bytes,
                             .thread = from.thread,
                             .post_ops = text(from.post_ops),
-                            .post_ops_length = from.post_ops.size()};
+                            .post_ops_length = from.post_ops.size(),
+                            .op = from.op,
+                            .layer = text(from.layer),
+                            .layer_length = from.layer.size(),
+                            .repeated = from.repeated,
+                            .reserved = 0};
     callback(user, &event);
   };
 }
@@ -54,11 +59,15 @@ ContextOptions to_context_options(const qfuse_context_options& from) {
       .route = to_enum("route", from.route, Route::kHighway),
       .strict = from.strict != 0,
       .allow_saturation = from.allow_saturation != 0,
-      .trace_file = from.trace_file != nullptr ? from.trace_file : "",
+      .trace_file = to_text(from.trace_file),
       .observer = to_observer(from.observer, from.observer_user),
       .reproducible = from.reproducible != 0,
-      .tuning_file = from.tuning_file != nullptr ? from.tuning_file : "",
-      .kernel = from.kernel != nullptr ? from.kernel : ""};
+      .tuning_file = to_text(from.tuning_file),
+      .kernel = to_text(from.kernel),
+      .trace_bytes = from.trace_bytes,
+      .keep_totals = from.keep_totals != 0,
+      .warmup_file = to_text(from.warmup_file),
+      .weight_file = to_text(from.weight_file)};
   if (from.pool_size != nullptr) {
     options.pool_size = [ask = from.pool_size, user = from.parallel_for_user] { return ask(user); };
   }
@@ -124,22 +133,27 @@ qfuse_status qfuse_context_cache_stats(const qfuse_context* context, qfuse_cache
                                        qfuse_error* error) {
   return run(__func__, error, [&] {
     const CacheStats from = context_of(context).cache_stats();
-    const qfuse_cache_stats result{.struct_size = sizeof(result),
-                                   .hits = from.hits,
-                                   .misses = from.misses,
-                                   .evictions = from.evictions,
-                                   .build_seconds = from.build_seconds,
-                                   .entries = from.entries,
-                                   .bytes = from.bytes,
-                                   .capacity = from.capacity,
-                                   .byte_capacity = from.byte_capacity,
-                                   .packs = from.packs,
-                                   .repacks = from.repacks,
-                                   .lost_events = from.lost_events,
-                                   .scratch_bytes = from.scratch_bytes,
-                                   .tuning_report = context_of(context).tuning_report().c_str(),
-                                   .tuning = static_cast<qfuse_tuning_state>(from.tuning),
-                                   .reserved = 0};
+    const qfuse_cache_stats result{
+        .struct_size = sizeof(result),
+        .hits = from.hits,
+        .misses = from.misses,
+        .evictions = from.evictions,
+        .build_seconds = from.build_seconds,
+        .entries = from.entries,
+        .bytes = from.bytes,
+        .capacity = from.capacity,
+        .byte_capacity = from.byte_capacity,
+        .packs = from.packs,
+        .repacks = from.repacks,
+        .lost_events = from.lost_events,
+        .scratch_bytes = from.scratch_bytes,
+        .tuning_report = context_of(context).tuning_report().c_str(),
+        .tuning = static_cast<qfuse_tuning_state>(from.tuning),
+        .reserved = 0,
+        .warmed = from.warmed,
+        .loads = from.loads,
+        .warmup_report = context_of(context).warmup_report().c_str(),
+        .weight_file_report = context_of(context).weight_file_report().c_str()};
     write_struct("stats", result, stats);
   });
 }
@@ -168,6 +182,38 @@ qfuse_status qfuse_context_resize_cache(const qfuse_context* context, size_t cap
                                         qfuse_error* error) {
   return run(__func__, error, [&] { context_of(context).resize_cache(capacity, bytes); });
 }
+
+qfuse_status qfuse_context_totals(const qfuse_context* context, qfuse_total_visitor visit,
+                                  void* user, qfuse_error* error) {
+  return run(__func__, error, [&] {
+    if (visit == nullptr) refuse("visit", "is null, expected a function");
+    for (const EventTotal& from : context_of(context).totals()) {
+      const qfuse_event_total total{.struct_size = sizeof(total),
+                                    .kind = static_cast<qfuse_event_kind>(from.kind),
+                                    .reference = from.reference,
+                                    .repeated = from.repeated,
+                                    .key = from.key.c_str(),
+                                    .layer = from.layer.c_str(),
+                                    .implementation = from.implementation.c_str(),
+                                    .count = from.count,
+                                    .seconds = from.seconds};
+      visit(user, &total);
+    }
+  });
+}
+
+qfuse_status qfuse_context_write_totals(const qfuse_context* context, const char* path,
+                                        qfuse_error* error) {
+  return run(__func__, error, [&] { context_of(context).write_totals(&required("path", path)); });
+}
+
+qfuse_status qfuse_context_save_weights(const qfuse_context* context, const char* path,
+                                        const char* model, qfuse_error* error) {
+  return run(__func__, error,
+             [&] { context_of(context).save_weights(&required("path", path), to_text(model)); });
+}
+
+void qfuse_set_layer_name(const char* name) { set_layer_name(to_text(name)); }
 
 qfuse_status qfuse_set_onednn_cache_capacity(int32_t primitives, int32_t* previous,
                                              qfuse_error* error) {

@@ -1,28 +1,10 @@
 // The C functions of convolution, matmul and their plans.
 
 #include "primitives/c_api/boundary.h"
-#include "qfuse/convolution.h"
-#include "qfuse/matmul.h"
-#include "qfuse/plan.h"
-#include "qfuse/transposed_convolution.h"
+#include "primitives/c_api/handles.h"
 
 using namespace qfuse;
 using namespace qfuse::c_api;
-
-// NOLINTBEGIN(readability-identifier-naming)
-struct qfuse_plan {
-  Plan value;
-};
-struct qfuse_convolution {
-  Convolution value;
-};
-struct qfuse_transposed_convolution {
-  TransposedConvolution value;
-};
-struct qfuse_matmul {
-  MatMul value;
-};
-// NOLINTEND(readability-identifier-naming)
 
 namespace {
 
@@ -53,7 +35,8 @@ Options window_options(const From& from) {
           .dilations = to_size(from.dilations),
           .padding = to_padding(from.padding),
           .groups = from.groups != 0 ? from.groups : 1,
-          .layout = to_enum("layout", from.layout, FilterLayout::kOHWI)};
+          .layout = to_enum("layout", from.layout, FilterLayout::kOHWI),
+          .name = to_text(from.name)};
 }
 
 ConvolutionOptions to_options(const qfuse_convolution_options* options) {
@@ -78,7 +61,9 @@ MatMulOptions to_options(const qfuse_matmul_options* options) {
           .transpose_weights = from.transpose_weights != 0,
           .symmetric = from.symmetric != 0,
           .input_granularity = to_granularity("input_granularity", from.input_granularity),
-          .gate_bias = to_optional("gate_bias", from.gate_bias)};
+          .gate_bias = to_optional("gate_bias", from.gate_bias),
+          .name = to_text(from.name),
+          .varying_rows = from.varying_rows != 0};
 }
 
 BlockWeights to_blocks(std::string_view name, const qfuse_block_weights* weights) {

@@ -79,7 +79,8 @@ void make_convolution(const Context& context, const Names& names, const GivenFil
 
   ConvolutionOptions convolution{.activation = options.activation,
                                  .dilations = {cell.y.tap_step(), cell.x.tap_step()},
-                                 .groups = options.groups};
+                                 .groups = options.groups,
+                                 .name = options.name};
   if (options.bias) convolution.bias = {bias.data(), options.bias->type, {columns}};
   Upsampling upsampling;
   if (columns > cell.out_channels && cell.y.tap_step() * cell.x.tap_step() == 1 &&
@@ -138,12 +139,44 @@ CellFilters::CellFilters(const Context& context, const Names& names, const Const
   check_bias("bias", options.bias, out_channels, unused);
   check_size(names, *this, options.groups);
 
-  const Size2D pixels = options.groups == 1 ? options.strides : Size2D{1, 1};
+  divide_cell(options.groups > 1);
+  for (CellPart& part : parts) make_convolution(context, names, given, *this, part);
+}
+
+CellFilters::CellFilters(const Context& context, const Names& names, const WeightArchive& archive,
+                         const SavedOp& op)
+    : channels(op.number("channels", 1, limits::kMaxChannels)),
+      out_channels(op.number("out_channels", 1, limits::kMaxChannels)) {
+  const Window window = saved_window(op);
+  y = {window.size.height, window.strides.height, window.dilations.height};
+  x = {window.size.width, window.strides.width, window.dilations.width};
+  const bool has_groups = op.flag("has_groups");
+  if (has_groups && y.stride * x.stride > kMostParts) op.fail_as_damaged("has_groups");
+  divide_cell(has_groups);
+  const SavedOp* next = &op;
+  for (CellPart& part : parts) {
+    if (++next == archive.ops().data() + archive.ops().size() || next->kind != kSavedPart)
+      op.fail_as_damaged("parts");
+    part.convolution = std::make_shared<ConvolutionState>(context, names, archive.share(*next));
+  }
+}
+
+void CellFilters::divide_cell(bool has_groups) {
+  const Size2D pixels = has_groups ? Size2D{1, 1} : Size2D{y.stride, x.stride};
   for (std::int64_t top = 0; top < y.stride; top += pixels.height) {
-    for (std::int64_t left = 0; left < x.stride; left += pixels.width) {
-      make_convolution(context, names, given, *this,
-                       parts.emplace_back(CellPart{top, left, pixels, nullptr}));
-    }
+    for (std::int64_t left = 0; left < x.stride; left += pixels.width)
+      parts.push_back({top, left, pixels, nullptr});
+  }
+}
+
+void CellFilters::save(const Padding& padding, std::vector<OpToSave>& ops) const {
+  save_window({{y.window, x.window}, {y.stride, x.stride}, {y.dilation, x.dilation}, padding},
+              ops.back());
+  ops.back().numbers.insert(
+      {{"channels", channels}, {"out_channels", out_channels}, {"has_groups", parts.size() > 1}});
+  for (const CellPart& part : parts) {
+    part.convolution->save(ops);
+    ops.back().kind = kSavedPart;
   }
 }
 

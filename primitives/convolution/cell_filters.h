@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "lib/runtime/weight_archive.h"
 #include "primitives/convolution/convolution_state.h"
 #include "qfuse/transposed_convolution.h"
 
@@ -44,6 +45,12 @@ struct CellFilters {
   /// Checks all but the options' padding.
   CellFilters(const Context& context, const Names& names, const ConstTensorView& weights,
               const TransposedConvolutionOptions& options);
+  /// `op` is one of the archive's, and its parts follow it there.
+  CellFilters(const Context& context, const Names& names, const WeightArchive& archive,
+              const SavedOp& op);
+
+  /// Adds the filter's sizes to the last of `ops`, and appends the parts.
+  void save(const Padding& padding, std::vector<OpToSave>& ops) const;
 
   CellAxis y;
   CellAxis x;
@@ -52,6 +59,10 @@ struct CellFilters {
   /// One for the whole cell. With groups there is one for each pixel, so that a pixel's channels
   /// stay together.
   std::vector<CellPart> parts;
+
+ private:
+  /// Lists the parts, without their convolutions.
+  void divide_cell(bool has_groups);
 };
 
 }  // namespace qfuse::detail

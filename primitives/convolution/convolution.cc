@@ -7,6 +7,7 @@
 #include "primitives/convolution/convolution_state.h"
 #include "primitives/convolution/filter.h"
 #include "primitives/product/weights/byte_matrix.h"
+#include "qfuse/limits.h"
 
 namespace qfuse {
 namespace detail {
@@ -31,12 +32,17 @@ PlainWeights copy_filter(const Names& names, const ConstTensorView& filter,
   }
 
   PlainWeights plain(argument, axes.output, window.size.height * window.size.width, options.bias);
-  const auto step = [&](int axis) { return step_along(filter.shape, axis); };
-  for (std::int64_t tap = 0; tap < plain.taps; ++tap) {
-    const auto* first = static_cast<const std::uint8_t*>(filter.data) + tap * step(axes.height + 1);
-    copy_dense({first, step(axes.input), step(axes.output)}, plain.channels, plain.columns,
-               plain.data.data() + tap * plain.channels * plain.columns);
-  }
+  plain.source = hash_of_tensor(argument, 100 * (1 + static_cast<int>(options.layout)));
+  plain.fill = [&filter, axes](PlainWeights& to) {
+    to.data = Buffer(to.plain_bytes());
+    const auto step = [&](int axis) { return step_along(filter.shape, axis); };
+    for (std::int64_t tap = 0; tap < to.taps; ++tap) {
+      const auto* first =
+          static_cast<const std::uint8_t*>(filter.data) + tap * step(axes.height + 1);
+      copy_dense({first, step(axes.input), step(axes.output)}, to.channels, to.columns,
+                 to.data.data() + tap * to.channels * to.columns);
+    }
+  };
   return plain;
 }
 
@@ -47,12 +53,39 @@ ConvolutionState::ConvolutionState(const Context& context, const Names& names,
                                    const ConvolutionOptions& options, Groups groups,
                                    Upsampling upsampling)
     : Product(context, names, copy_filter(names, weights, options),
-              {options.activation, options.symmetric}),
+              {options.activation, options.symmetric}, options.name),
       window_(window_of(weights.shape, options)),
       groups_(groups == Groups::kFromOptions ? std::optional(options.groups) : std::nullopt),
       group_channels_(weights.shape[axes_of(options.layout).input]),
       out_channels_(weights.shape[axes_of(options.layout).output]),
       upsampling_(upsampling) {}
+
+ConvolutionState::ConvolutionState(const Context& context, const Names& names,
+                                   const std::shared_ptr<const SavedOp>& op)
+    : Product(context, names, saved_weights(op), {saved_activation(*op), op->flag("symmetric")},
+              op->name),
+      window_(saved_window(*op)),
+      groups_(op->number("groups", 1, limits::kMaxChannels)),
+      group_channels_(op->number("channels", 1, limits::kMaxChannels)),
+      out_channels_(op->number("columns", 1, limits::kMaxChannels)),
+      upsampling_{static_cast<std::uint8_t>(op->number("upsampling_rows", 0, 255)),
+                  static_cast<std::uint8_t>(op->number("upsampling_columns", 0, 255))} {
+  const std::int64_t cell = std::int64_t{upsampling_.rows} * upsampling_.columns;
+  const bool fits_cell = op->kind == kSavedPart && cell > 0 && out_channels_ % cell == 0;
+  if (op->number("taps", 1, limits::kMaxChannels) != window_.size.height * window_.size.width ||
+      out_channels_ % groups_.value_or(1) != 0 || op->flag("gated") ||
+      op->number("block_bits", 0, 8) != 0 || (upsampling_ && !fits_cell)) {
+    op->fail_as_damaged("columns");
+  }
+}
+
+void ConvolutionState::save(std::vector<OpToSave>& ops) const {
+  OpToSave& op = ops.emplace_back(to_save(saved_kind(OpKind::kConvolution)));
+  save_window(window_, op);
+  op.numbers.insert({{"groups", groups_.value_or(0)},
+                     {"upsampling_rows", upsampling_.rows},
+                     {"upsampling_columns", upsampling_.columns}});
+}
 
 Shape ConvolutionState::shape_problem(const Shape& input, Problem& problem) const {
   const WindowGeometry geometry = place_window(window_, names().weights, input, names().input);
@@ -90,7 +123,7 @@ constexpr detail::Names kNames{.op = "convolution"};
 Convolution::Convolution(const Context& context, const ConstTensorView& weights,
                          const ConvolutionOptions& options)
     : state_(detail::guarded(kNames.op, [&] {
-        return std::make_shared<detail::ConvolutionState>(context, kNames, weights, options);
+        return detail::make_op<detail::ConvolutionState>(context, kNames, weights, options);
       })) {}
 
 Shape Convolution::output_shape(const Shape& input) const {

@@ -17,6 +17,10 @@ class ConvolutionState final : public Product {
   ConvolutionState(const Context& context, const Names& names, const ConstTensorView& weights,
                    const ConvolutionOptions& options, Groups groups = Groups::kFromOptions,
                    Upsampling upsampling = {});
+  ConvolutionState(const Context& context, const Names& names,
+                   const std::shared_ptr<const SavedOp>& op);
+
+  void save(std::vector<OpToSave>& ops) const override;
 
  private:
   Shape shape_problem(const Shape& input, Problem& problem) const override;

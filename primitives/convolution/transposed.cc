@@ -1,6 +1,8 @@
 // Runs a transposed convolution in tiles of cells, which cell_filters.h explains. Each tile's input
 // is copied with its border, convolved, and the cells are spread over the output.
 
+#include "primitives/convolution/transposed.h"
+
 #include <algorithm>
 #include <cstring>
 #include <new>
@@ -121,14 +123,31 @@ void for_each_run(const Executor& executor, const Tiling& tiling, const Corner& 
 
 }  // namespace
 
-class TransposedConvolutionState {
+class TransposedConvolutionState final : public SavableOp {
  public:
   TransposedConvolutionState(const Context& context, const ConstTensorView& weights,
                              const TransposedConvolutionOptions& options)
       : context_(Access::state(context)),
+        name_(options.name),
         padding_(options.padding),
         extra_(checked_output_padding(options)),
         filters_(context, kTransposedNames, weights, options) {}
+
+  TransposedConvolutionState(const Context& context, const WeightArchive& archive,
+                             const SavedOp& op)
+      : context_(Access::state(context)),
+        name_(op.name),
+        padding_(saved_window(op).padding),
+        extra_{op.number("extra_height", 0, limits::kMaxWindow),
+               op.number("extra_width", 0, limits::kMaxWindow)},
+        filters_(context, kTransposedNames, archive, op) {}
+
+  void save(std::vector<OpToSave>& ops) const override {
+    ops.push_back({.kind = std::string(saved_kind(OpKind::kTransposedConvolution)),
+                   .name = name_,
+                   .numbers = {{"extra_height", extra_.height}, {"extra_width", extra_.width}}});
+    filters_.save(padding_, ops);
+  }
 
   [[nodiscard]] Shape output_shape(const Shape& input) const { return shape_of(place(input)); }
 
@@ -305,17 +324,24 @@ class TransposedConvolutionState {
   }
 
   std::shared_ptr<ContextState> context_;
+  std::string name_;
   Padding padding_;
   Size2D extra_;
   CellFilters filters_;
 };
+
+std::shared_ptr<const TransposedConvolutionState> load_transposed(const Context& context,
+                                                                  const WeightArchive& archive,
+                                                                  const SavedOp& op) {
+  return make_op<TransposedConvolutionState>(context, archive, op);
+}
 
 }  // namespace detail
 
 TransposedConvolution::TransposedConvolution(const Context& context, const ConstTensorView& weights,
                                              const TransposedConvolutionOptions& options)
     : state_(detail::guarded(detail::kTransposedNames.op, [&] {
-        return std::make_shared<detail::TransposedConvolutionState>(context, weights, options);
+        return detail::make_op<detail::TransposedConvolutionState>(context, weights, options);
       })) {}
 
 Shape TransposedConvolution::output_shape(const Shape& input) const {

@@ -48,7 +48,11 @@ ItemName::ItemName(std::string_view list, std::size_t index) {
 
 void ElementwiseCall::run(std::string_view kernel, const TensorArgument& tensor,
                           FunctionRef<void()> work) const {
-  state.tracer.run(work, [&] {
+  // Ops and kernels have static names, so their addresses stand for them.
+  const std::array<std::int64_t, 5> key{
+      reinterpret_cast<std::intptr_t>(op.data()), reinterpret_cast<std::intptr_t>(kernel.data()),
+      tensor.shape.elements(), static_cast<int>(tensor.type), axis.value_or(-1)};
+  state.tracer.run(work, EventOrigin(key), [&] {
     return EventSubject{
         .key = fmt::format("{} N={} type={}{}", op, tensor.shape.elements(), to_string(tensor.type),
                            axis ? fmt::format(" axis={}", *axis) : std::string()),

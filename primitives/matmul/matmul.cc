@@ -4,9 +4,30 @@
 #include "primitives/matmul/matmul_shapes.h"
 #include "primitives/matmul/matmul_state.h"
 #include "primitives/matmul/matmul_weights.h"
+#include "primitives/product/weights/saved.h"
 
 namespace qfuse {
 namespace detail {
+namespace {
+
+MatMulOptions saved_matmul_options(const SavedOp& op) {
+  (void)op.number("taps", 1, 1);
+  MatMulOptions options{.activation = saved_activation(op),
+                        .transpose_input = op.flag("transpose_input"),
+                        .symmetric = op.flag("symmetric"),
+                        .name = op.name,
+                        .varying_rows = op.flag("varying_rows")};
+  // Input per block needs weights in blocks.
+  const Granularity finest =
+      op.number("block_bits", 0, 8) != 0 ? Granularity::kPerBlock : Granularity::kPerRow;
+  if (const std::int64_t granularity = op.number("input_granularity", -1, static_cast<int>(finest));
+      granularity >= 0) {
+    options.input_granularity = static_cast<Granularity>(granularity);
+  }
+  return options;
+}
+
+}  // namespace
 
 MatMulState::MatMulState(const Context& context, const Names& names, const ConstTensorView& weights,
                          const MatMulOptions& options, bool shifts_input)
@@ -20,9 +41,20 @@ MatMulState::MatMulState(const Context& context, const Names& names, PlainWeight
 MatMulState::MatMulState(const Context& context, const Names& names, Shape shape,
                          PlainWeights& weights, const MatMulOptions& options, bool shifts_input)
     : Product(context, names, std::move(weights),
-              {options.activation, options.symmetric, shifts_input, options.input_granularity}),
+              {options.activation, options.symmetric, shifts_input, options.input_granularity,
+               options.varying_rows},
+              options.name),
       weights_shape_(std::move(shape)),
       transpose_input_(options.transpose_input) {}
+
+MatMulState::MatMulState(const Context& context, const Names& names,
+                         const std::shared_ptr<const SavedOp>& op)
+    : MatMulState(context, names, saved_weights(op), saved_matmul_options(*op)) {}
+
+void MatMulState::save(std::vector<OpToSave>& ops) const {
+  OpToSave& op = ops.emplace_back(to_save(saved_kind(OpKind::kMatMul)));
+  op.numbers["transpose_input"] = transpose_input_;
+}
 
 Shape MatMulState::shape_problem(const Shape& input, Problem& problem) const {
   problem.kind = ProductKind::kMatMul;
@@ -38,7 +70,7 @@ constexpr detail::Names kMatMulNames{.op = "matmul"};
 template <typename CopyWeights>
 auto make_state(const Context& context, const MatMulOptions& options, const CopyWeights& copy) {
   return detail::guarded(kMatMulNames.op, [&] {
-    return std::make_shared<const detail::MatMulState>(context, kMatMulNames, copy(), options);
+    return detail::make_op<detail::MatMulState>(context, kMatMulNames, copy(), options);
   });
 }
 

@@ -11,6 +11,9 @@ class MatMulState final : public Product {
               const MatMulOptions& options, bool shifts_input = false);
   MatMulState(const Context& context, const Names& names, PlainWeights&& weights,
               const MatMulOptions& options, bool shifts_input = false);
+  MatMulState(const Context& context, const Names& names, const std::shared_ptr<const SavedOp>& op);
+
+  void save(std::vector<OpToSave>& ops) const override;
 
  private:
   MatMulState(const Context& context, const Names& names, Shape shape, PlainWeights& weights,

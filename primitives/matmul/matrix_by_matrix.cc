@@ -53,7 +53,8 @@ MatrixByMatrix::MatrixByMatrix(ContextState& context, const Problem& whole)
 }
 
 void MatrixByMatrix::run(const Operands& operands, const ConstTensorView& weights,
-                         const ChannelTerms& terms, std::span<std::byte> workspace) const {
+                         const ChannelTerms& terms, std::span<std::byte> workspace,
+                         std::string_view name) const {
   const bool borrows = workspace.size() < workspace_bytes();
   const ScratchPool::Loan loan(context_.scratch, borrows ? tasks_ * scratch_.bytes() : 0);
   std::byte* memory = borrows ? loan.data() : aligned_start(workspace);
@@ -76,6 +77,7 @@ void MatrixByMatrix::run(const Operands& operands, const ConstTensorView& weight
   };
   const std::int64_t count = operands.output.shape.elements() > 0 ? whole_.batch : 0;
   context_.tracer.run([&] { context_.executor.for_each_that_may_throw(tasks_, count, run_item); },
+                      EventOrigin(whole_, 0, name),
                       [&] { return describe_kernel(whole_, kernel(), workspace_bytes()); });
 }
 

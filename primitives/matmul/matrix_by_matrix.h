@@ -21,7 +21,7 @@ class MatrixByMatrix {
 
   /// Everything must have passed its checks. `terms` has the bias and the largest scale.
   void run(const Operands& operands, const ConstTensorView& weights, const ChannelTerms& terms,
-           std::span<std::byte> workspace) const;
+           std::span<std::byte> workspace, std::string_view name) const;
 
  private:
   void run_matrix(const Executor& executor, const Operands& operands,

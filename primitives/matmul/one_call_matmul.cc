@@ -93,7 +93,7 @@ void run(ContextState& context, const Operands& operands, const ConstTensorView&
                  Region(argument));
   if (differs || problem.has_row_scales()) {
     check_spares_quantization({kOneCallNames.output, operands.output}, argument);
-    return MatrixByMatrix(context, problem).run(operands, weights, terms, workspace);
+    return MatrixByMatrix(context, problem).run(operands, weights, terms, workspace, options.name);
   }
 
   const std::uint8_t flip = weights.type == DataType::kUInt8 ? kSignBit : 0;
@@ -104,10 +104,11 @@ void run(ContextState& context, const Operands& operands, const ConstTensorView&
                      matrices.at(weights, broadcast_index(matrices, output, index))};
   };
   const FunctionRef<BatchItem(std::int64_t)> items = item;
-  run_schedule(
-      context, Schedule(context, problem),
-      {.terms = terms, .weights = {.items = &items, .flip = flip, .zero_point = zero_point}},
-      operands, workspace);
+  run_schedule(context, Schedule(context, problem),
+               {.terms = terms,
+                .weights = {.items = &items, .flip = flip, .zero_point = zero_point},
+                .name = options.name},
+               operands, workspace);
 }
 
 struct Prepared {

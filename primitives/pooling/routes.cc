@@ -7,6 +7,8 @@
 #include <optional>
 
 #include "lib/onednn/bridge.h"
+#include "lib/runtime/key_words.h"
+#include "lib/runtime/warmup.h"
 #include "lib/support/cpu.h"
 #include "lib/support/integers.h"
 #include "primitives/pooling/kernels.h"
@@ -41,6 +43,15 @@ struct PoolKey {
         y.window, x.window, y.stride, x.stride, y.before, y.after, x.before, x.after, threads);
   }
 };
+
+PoolKey key_of(const PoolProblem& problem, std::int64_t threads) {
+  return {.kind = static_cast<std::int64_t>(problem.kind),
+          .type = static_cast<std::int64_t>(problem.input_type),
+          .batch = problem.batch,
+          .channels = problem.channels,
+          .geometry = problem.geometry,
+          .threads = threads};
+}
 
 // Without a primitive, it remembers that oneDNN has no vectorized kernel for the key.
 struct PoolEntry : CacheEntry {
@@ -153,6 +164,30 @@ void run_highway(const Executor& executor, int tasks, const PoolProblem& problem
 
 }  // namespace
 
+Warmed warm_pool(ContextState& context, std::string_view text) {
+  const KeyWords words(text);
+  const auto input = words.numbers<4>("input", 'x');
+  const auto size = words.numbers<2>("window", 'x');
+  const auto strides = words.numbers<2>("strides", 'x');
+  const auto padding = words.numbers<4>("padding", ',');
+  PoolProblem problem =
+      place_pool(words.op() == "max_pool" ? PoolKind::kMax : PoolKind::kAverage, Shape(input),
+                 {{size[0], size[1]},
+                  {strides[0], strides[1]},
+                  {padding[0], padding[1], padding[2], padding[3]}},
+                 "key");
+  problem.input_type = problem.output_type = words.type("type");
+  const PoolKey key = key_of(problem, words.number("threads"));
+  if (!is_byte_code(problem.input_type) || !suits_onednn(problem) || key.threads < 1 ||
+      key.describe() != text) {
+    return Warmed::kUnknown;
+  }
+  if (context.route == Route::kHighway || key.threads > context.executor.concurrency())
+    return Warmed::kForOtherOptions;
+  const bool has_room = context.cache.warm(key, [&] { return build_entry(context.executor, key); });
+  return has_room ? Warmed::kBuilt : Warmed::kNoRoom;
+}
+
 void run_pool(ContextState& state, const PoolProblem& problem, const void* input, void* output) {
   const auto& [y, x] = problem.geometry;
   const std::int64_t pixels = pixels_in_window(problem.geometry);
@@ -166,12 +201,7 @@ void run_pool(ContextState& state, const PoolProblem& problem, const void* input
   const std::int64_t taps =
       capped_product({problem.batch, y.output, line, pixels, averages ? 2 : 1});
   const int tasks = state.executor.tasks_for(taps, kTapsPerTask);
-  const PoolKey key{.kind = static_cast<std::int64_t>(problem.kind),
-                    .type = static_cast<std::int64_t>(problem.input_type),
-                    .batch = problem.batch,
-                    .channels = problem.channels,
-                    .geometry = problem.geometry,
-                    .threads = tasks};
+  const PoolKey key = key_of(problem, tasks);
   std::shared_ptr<const PoolEntry> entry;
   // Our maximum and our 16-bit sums measure faster than oneDNN's kernels on AVX2.
   const bool ours_is_faster = !averages || pixels <= kMostPixelsOfShortSum;
@@ -186,6 +216,7 @@ void run_pool(ContextState& state, const PoolProblem& problem, const void* input
         if (primitive != nullptr) return run_onednn(state, *entry, *primitive, input, output);
         run_highway(state.executor, tasks, problem, input, output);
       },
+      EventOrigin(key),
       [&] {
         return EventSubject{key.describe(), primitive != nullptr ? entry->implementation
                                                                  : highway_implementation()};

@@ -206,6 +206,7 @@ void complete_problem(const ContextState& context, const Names& names, const OpT
   }
   problem.set_activation(traits.activation);
   problem.symmetric = traits.symmetric;
+  problem.varying_rows = traits.varying_rows;
   problem.allows_saturation = context.allow_saturation;
   problem.reproducible = context.reproducible;
   check_accumulator_units(names, terms, problem);
@@ -293,6 +294,7 @@ void run_schedule(ContextState& context, const Schedule& schedule, const CallCon
   const ScratchPool::Loan loan(context.scratch, workspace.empty() ? schedule.scratch_bytes() : 0);
   std::byte* scratch = workspace.empty() ? loan.data() : aligned_start(workspace);
   context.tracer.run([&] { run_pieces(context.executor, schedule, constants, operands, scratch); },
+                     EventOrigin(schedule.problem, constants.op, constants.name),
                      [&] {
                        return describe_kernel(schedule.problem, schedule.main_kernel(),
                                               schedule.workspace_bytes());

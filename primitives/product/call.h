@@ -68,6 +68,7 @@ struct OpTraits {
   /// Whether calls may have an Operands::input_shift.
   bool shifts_input = false;
   std::optional<Granularity> granularity{};
+  bool varying_rows = false;
 };
 
 /// int32 values count steps of the input's scale times the weights', so those must be single ones.
@@ -89,6 +90,9 @@ struct CallConstants {
   const ChannelTerms& terms;
   WeightSource weights{};
   EpilogueMemo* memo = nullptr;
+  /// For the trace.
+  std::uint64_t op = 0;
+  std::string_view name{};
 };
 
 /// The first cache line of a host's workspace.

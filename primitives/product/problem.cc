@@ -136,6 +136,7 @@ std::string Problem::describe() const {
   add_if(transposed_weights, "weights_order", "transposed");
   add_if(per_channel_output, "dst_scales", "per_channel");
   add_if(symmetric, "zero_points", "none");
+  add_if(varying_rows, "rows", "varying");
   add_if(safe_pairs, "pairs", "safe");
   add_if(few_unsafe_pairs, "pairs", "mostly_safe");
   add_if(chain != 1, "chain", chain);

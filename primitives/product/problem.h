@@ -98,7 +98,9 @@ struct Problem {
   std::uint8_t exact_input_bits = 8;
   /// Set only if float32 holds every sum, since oneDNN's deconvolution passes them through it.
   Upsampling upsampling{};
-  std::array<std::uint8_t, 3> unused{};
+  /// See MatMulOptions.
+  bool varying_rows = false;
+  std::array<std::uint8_t, 2> unused{};
 
   [[nodiscard]] std::int64_t rows() const { return batch * y.output * x.output; }
   [[nodiscard]] std::int64_t output_columns() const {

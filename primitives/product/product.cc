@@ -1,5 +1,6 @@
 #include "primitives/product/product.h"
 
+#include <limits>
 #include <utility>
 
 #include "lib/support/fail.h"
@@ -31,20 +32,46 @@ void check_as_planned(std::string_view name, const SpecRef& given, const TensorS
 }  // namespace
 
 Product::Product(const Context& context, const Names& names, PlainWeights weights,
-                 const OpTraits& traits)
-    : Product(context, names, weights, weights.normalize_and_study(), traits) {}
+                 const OpTraits& traits, std::string_view name)
+    : Product(context, names, weights, weights.obtain(state_of(context)), traits, name) {}
 
 Product::Product(const Context& context, const Names& names, PlainWeights& weights,
-                 WeightStudy study, const OpTraits& traits)
+                 WeightStudy study, const OpTraits& traits, std::string_view name)
     : context_(Access::state(context)),
       names_(names),
       traits_{check_activation(traits.activation), traits.symmetric, traits.shifts_input,
-              traits.granularity},
-      blocks_(weights.blocks),
-      gated_(weights.gated),
+              traits.granularity, traits.varying_rows},
+      name_(name),
+      number_(++context_->ops_made),
+      form_{weights.taps, weights.channels, weights.columns, weights.blocks, weights.gated},
       terms_(weights.terms, std::move(study)),
       memo_(weights.columns),
-      weights_(std::move(weights.data)) {}
+      weights_(*context_, weights.source, weights.plain_bytes(), std::move(weights.data),
+               weights.saved) {
+  if (const SavedOp* op = weights.saved.op.get()) {
+    const auto part = [&](std::string_view field) {
+      return static_cast<std::uint32_t>(
+          op->number(field, 0, std::numeric_limits<std::uint32_t>::max()));
+    };
+    first_layout_ = {part("first_layout"), part("first_size")};
+  }
+}
+
+OpToSave Product::to_save(std::string_view kind) const {
+  const FirstLayout first = first_layout_.load(std::memory_order_relaxed);
+  OpToSave op{.kind = std::string(kind),
+              .name = name_,
+              .numbers = {{"symmetric", traits_.symmetric},
+                          {"input_granularity",
+                           traits_.granularity ? static_cast<int>(*traits_.granularity) : -1},
+                          {"varying_rows", traits_.varying_rows},
+                          {"first_layout", first.id},
+                          {"first_size", first.size}}};
+  save_activation(traits_.activation, op);
+  save_terms(form_, terms_.get(), op);
+  weights_.save(op);
+  return op;
+}
 
 Shape Product::output_shape(const Shape& input) const {
   Problem problem;
@@ -52,9 +79,9 @@ Shape Product::output_shape(const Shape& input) const {
 }
 
 Problem Product::problem_for(const CallSpecs& specs) const {
-  Problem problem{.gated = gated_, .blocks = blocks_};
+  Problem problem{.gated = form_.gated, .blocks = form_.blocks};
   const Shape output = shape_problem(specs.input.shape, problem);
-  if (gated_) problem.out_channels *= 2;
+  if (form_.gated) problem.out_channels *= 2;
   complete_problem(*context_, names_, traits_, terms_.get(), specs, output, problem);
   return problem;
 }
@@ -67,8 +94,8 @@ Schedule Product::prepare(Problem problem) const {
   for (Piece& piece : schedule.pieces()) {
     const Kernel& kernel = *piece.kernel;
     if (!kernel.layout) continue;
-    piece.packed_weights =
-        weights_.get(*context_, kernel.layout, [&] { return describe_kernel(problem, kernel, 0); });
+    piece.packed_weights = weights_.get(kernel.layout, EventOrigin(problem, number_, name_),
+                                        [&] { return describe_kernel(problem, kernel, 0); });
   }
   if (const std::uint32_t id = schedule.main_kernel().layout_id; first.id == 0 && id != 0) {
     first_layout_.compare_exchange_strong(first, {id, problem.hash_of_size()});
@@ -83,7 +110,9 @@ void Product::run_prepared(const Schedule& schedule, const Operands& operands,
                {.terms = terms,
                 .weights = {.column_sums = terms.column_sums.data(),
                             .largest_magnitudes = terms.facts.largest_magnitudes},
-                .memo = &memo_},
+                .memo = &memo_,
+                .op = number_,
+                .name = name_},
                operands, workspace);
 }
 

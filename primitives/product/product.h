@@ -6,23 +6,26 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
+#include <string_view>
 
 #include "lib/runtime/context_state.h"
 #include "lib/runtime/packed_weights.h"
 #include "lib/support/buffer.h"
 #include "primitives/product/call.h"
 #include "primitives/product/weights/plain.h"
+#include "primitives/product/weights/saved.h"
 #include "qfuse/plan.h"
 
 namespace qfuse::detail {
 
 /// A convolution or matmul with constant weights. It never changes but for packing them, so
 /// threads may share it. Its methods leave guarded() to their callers.
-class Product : public std::enable_shared_from_this<Product> {
+class Product : public SavableOp, public std::enable_shared_from_this<Product> {
  public:
   Product(const Product&) = delete;
   Product& operator=(const Product&) = delete;
-  virtual ~Product() = default;
+  ~Product() override = default;
 
   [[nodiscard]] const Names& names() const { return names_; }
   [[nodiscard]] Shape output_shape(const Shape& input) const;
@@ -35,14 +38,18 @@ class Product : public std::enable_shared_from_this<Product> {
                    std::span<std::byte> workspace) const;
 
  protected:
-  Product(const Context& context, const Names& names, PlainWeights weights, const OpTraits& traits);
+  Product(const Context& context, const Names& names, PlainWeights weights, const OpTraits& traits,
+          std::string_view name);
+
+  /// All that convolutions and matmuls both save.
+  [[nodiscard]] OpToSave to_save(std::string_view kind) const;
 
   /// Checks the input's shape, sets the kind and the shape of `problem`, and returns the output's.
   virtual Shape shape_problem(const Shape& input, Problem& problem) const = 0;
 
  private:
   Product(const Context& context, const Names& names, PlainWeights& weights, WeightStudy study,
-          const OpTraits& traits);
+          const OpTraits& traits, std::string_view name);
 
   [[nodiscard]] Problem problem_for(const CallSpecs& specs) const;
   /// Gets the kernels, and the weights in their layouts.
@@ -53,8 +60,9 @@ class Product : public std::enable_shared_from_this<Product> {
   std::shared_ptr<ContextState> context_;
   Names names_;
   OpTraits traits_;
-  BlockFormat blocks_;
-  bool gated_;
+  std::string name_;
+  std::uint64_t number_;
+  WeightForm form_;
   OwnedTerms terms_;
   mutable EpilogueMemo memo_;
   mutable PackedWeights weights_;

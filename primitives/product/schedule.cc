@@ -50,6 +50,15 @@ Schedule::Schedule(ContextState& context, const Problem& of_problem) : problem(o
   staging_offset_ = std::exchange(scratch_bytes_, scratch_bytes_ + staging.bytes());
 }
 
+bool Schedule::warm(ContextState& context, const Problem& key) {
+  // A size with a primitive of its own must count as one of its layer's first few. Otherwise the
+  // next size would take that place, and miss.
+  const bool is_piece =
+      std::min({key.input_stride, key.output_stride, key.residual_stride}) == Problem::kAnyGaps;
+  if (!is_piece) row_for_pieces(context, key);
+  return context.cache.warm(key, [&] { return build_kernel(context, key); });
+}
+
 void Schedule::add_pieces(ContextState& context, const Problem& part) {
   // Most calls end here, without the cost of choosing a row.
   std::shared_ptr<const Kernel> whole = context.cache.find<Kernel>(part);

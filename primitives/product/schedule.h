@@ -29,6 +29,9 @@ class Schedule {
   /// Takes the kernels from the cache, which builds those that it lacks.
   Schedule(ContextState& context, const Problem& of_problem);
 
+  /// Builds the kernel of one key ahead of its use. Returns whether the cache had room for it.
+  static bool warm(ContextState& context, const Problem& key);
+
   [[nodiscard]] std::span<Piece> pieces() { return {pieces_.data(), count_}; }
   [[nodiscard]] std::span<const Piece> pieces() const { return {pieces_.data(), count_}; }
   /// The kernel that does the most rows.

@@ -140,9 +140,9 @@ class ConvState {
         .groups = variant.depthwise ? shape[2] : 1,
         .symmetric = true};
     using Groups = ConvolutionState::Groups;
-    convolution = std::make_shared<ConvolutionState>(
-        context, names, filter, options,
-        variant.depthwise ? Groups::kFromOptions : Groups::kFromInput);
+    convolution =
+        make_op<ConvolutionState>(context, names, filter, options,
+                                  variant.depthwise ? Groups::kFromOptions : Groups::kFromInput);
   }
 
   [[nodiscard]] Range run(const ConvInputs& inputs, const ConvOutputs& outputs) const {

@@ -60,7 +60,7 @@ class RangedMatMul {
                       .output = "out",
                       .blamed_for_depth = "b",
                       .scales = {"max_a", "max_freezed_output"}};
-    matmul_ = std::make_shared<MatMulState>(
+    matmul_ = make_op<MatMulState>(
         context, names, with_scale(weights.b, weight_step_),
         MatMulOptions{.bias = weights.bias,
                       .activation = variant.relu ? Activation::relu() : Activation::none(),

@@ -1,5 +1,7 @@
 // Calls every C function with each argument spoiled in each way.
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -89,6 +91,7 @@ class BadInput : public testing::Test {
   void sweep_context();
   void sweep_convolution();
   void sweep_matmul();
+  void sweep_files();
   void sweep_ops();
   void sweep_tensorflow();
 
@@ -133,6 +136,43 @@ void BadInput::sweep_context() {
   std::int32_t previous = 0;
   SWEEP(qfuse_set_onednn_cache_capacity, s.spoil("primitives", "negative") ? -1 : 1024,
         s.optional("previous", &previous));
+}
+
+void BadInput::sweep_files() {
+  auto options = sized<qfuse_context_options>();
+  options.keep_totals = 1;
+  const OwnedContext counting(&options);
+  const auto with_totals = [&](Spoiler& s) { return s.pointer("context", counting.handle); };
+  const auto text = [](Spoiler& s, const char* name, const char* good) {
+    return s.spoil(name, "null") ? nullptr : good;
+  };
+  const std::string written = testing::TempDir() + "qfuse-c-sweep-" + std::to_string(getpid());
+  SWEEP(
+      qfuse_context_totals, with_totals(s),
+      s.spoil("visit", "null") ? nullptr : +[](void*, const qfuse_event_total*) {}, nullptr);
+  SWEEP(qfuse_context_write_totals, with_totals(s), text(s, "path", written.c_str()));
+  SWEEP(qfuse_context_save_weights, in(s), text(s, "path", written.c_str()), nullptr);
+  std::filesystem::remove(written);
+
+  const char* path = QFUSE_TESTS_DIR "/warm/version-1.weights";
+  const std::string whole = (std::ostringstream() << std::ifstream(path).rdbuf()).str();
+  Owner<qfuse_weight_file, qfuse_weight_file_destroy> file;
+  SWEEP(qfuse_weight_file_open_buffer, text(s, "buffer", whole.data()), whole.size(),
+        text(s, "model", "sample"), into(s, "file", file));
+  SWEEP(qfuse_weight_file_open, text(s, "path", path), text(s, "model", "sample"),
+        into(s, "file", file));
+  const auto from = [&](Spoiler& s) { return s.pointer("file", file.handle); };
+  SWEEP(
+      qfuse_weight_file_ops, from(s),
+      s.spoil("visit", "null") ? nullptr : +[](void*, const char*, qfuse_op_kind) {}, nullptr);
+  OwnedMatMul matmul;
+  OwnedConvolution convolution;
+  Owner<qfuse_transposed_convolution, qfuse_transposed_convolution_destroy> transposed;
+  SWEEP(qfuse_weight_file_matmul, from(s), in(s), text(s, "name", "matmul"), into(s, "op", matmul));
+  SWEEP(qfuse_weight_file_convolution, from(s), in(s), text(s, "name", "convolution"),
+        into(s, "op", convolution));
+  SWEEP(qfuse_weight_file_transposed_convolution, from(s), in(s), text(s, "name", "transposed"),
+        into(s, "op", transposed));
 }
 
 void BadInput::sweep_convolution() {
@@ -391,6 +431,7 @@ TEST_F(BadInput, EveryFunctionBlamesTheSpoiledArgumentAndWritesNothing) {
   sweep_context();
   sweep_convolution();
   sweep_matmul();
+  sweep_files();
   sweep_ops();
   sweep_tensorflow();
   EXPECT_EQ(swept, functions_that_return_a_status());

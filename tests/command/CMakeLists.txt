@@ -3,7 +3,7 @@ if(NOT Python3_FOUND)
 endif()
 
 # These run the programs as a user does, and read their output with another JSON parser.
-foreach(suite IN ITEMS case_format command tune)
+foreach(suite IN ITEMS case_format command profile_command tune)
   add_test(NAME ${suite}_test
            COMMAND Python3::Interpreter -B -m unittest ${suite}_test
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})

@@ -39,9 +39,10 @@ class Tune(ProgramTest):
             self.assertGreater(min(times.values()), 0)
             self.assertIn(f"\n{layer['chosen']} {layer['key']}\n", self.output.read_text())
             self.assertIn(layer["key"], done.stderr)
-        environment = os.environ | {"QFUSE_TUNING": str(self.output)}
+        environment = os.environ | {"QFUSE_TUNING": str(self.output), "QFUSE_WARMUP": "absent"}
         facts = strict_json(self.call("info", "--json", env=environment).stdout)
         self.assertEqual(facts["tuning"]["state"], "in_use")
+        self.assertIn("absent is not used", facts["warmup"])
 
     def test_without_a_trace_it_takes_common_layers(self):
         shown = self.tune("--seconds", "3").stdout

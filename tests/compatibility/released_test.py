@@ -11,7 +11,7 @@ RELEASED = Path(__file__).resolve().parent / "released"
 
 # The library reads or fills these whole, so their size is part of the symbols that take them.
 CXX_STRUCTS = """Activation AddOptions CacheEntryInfo ClipOptions ConstTensorView Context
-Convolution ConvolutionOptions Error MatMul Padding Plan PlanOptions
+Convolution Error MatMul Padding Plan PlanOptions
 Quantization Range RunOptions Shape Size2D SystemInfo TensorSpec tf::ConvAttributes tf::ConvInputs
 tf::ConvOutputs tf::ConvWeights tf::Floats tf::MatMulAttributes tf::MatMulInputs tf::MatMulWeights
 tf::PoolAttributes tf::QuantizeAttributes tf::UniformQuantization"""

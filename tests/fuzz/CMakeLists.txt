@@ -36,3 +36,8 @@ qfuse_add_fuzzer(tuning qfuse_tune qfuse_profile fmt::fmt)
 # The library does not export its parser.
 target_sources(tuning_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/lib/runtime/tuning.cc
                                      ${PROJECT_SOURCE_DIR}/lib/support/errors.cc)
+qfuse_add_fuzzer(warmup qfuse::qfuse)
+qfuse_add_fuzzer(weights qfuse::qfuse qfuse_header_dependencies)
+target_sources(weights_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/lib/support/hash.cc)
+target_compile_definitions(weights_fuzzer PRIVATE
+  QFUSE_SAMPLE_WEIGHTS="${PROJECT_SOURCE_DIR}/tests/warm/version-1.weights")

@@ -95,7 +95,7 @@ class Archive(PackageTest):
     def check_hosts_and_notices(self, prefix):
         """These hold with the dependencies that tools/dev installs."""
         notices = " ".join(path.parent.name for path in prefix.glob("share/licenses/qfuse/*/*"))
-        for library in ("dnn", "tbb", "hwy", "fmt", "simdjson", "cli11", "nlohmann"):
+        for library in ("dnn", "tbb", "hwy", "fmt", "simdjson", "cli11", "nlohmann", "xxhash"):
             self.assertIn(library, notices)
         runtime = run("c++", "-print-file-name=libstdc++.so.6").strip()
         load = "import ctypes, sys; [ctypes.CDLL(path) for path in sys.argv[1:]]"

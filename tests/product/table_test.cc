@@ -145,6 +145,13 @@ TEST(Choice, KeepsToTheLayoutOfAnOpsFirstShape) {
   EXPECT_EQ(after(12345, large), "onednn-convolution");
 }
 
+TEST(Choice, SparesVaryingRowsTheCodeOfOneDnnUnlessThatHasAmx) {
+  const Problem varying = with(matmul(20, 384, 384), &Problem::varying_rows, true);
+  EXPECT_EQ(choice(varying, kAvx512Vnni), "gemm-bytes");
+  EXPECT_EQ(choice(varying, kAmx), "onednn-matmul");
+  EXPECT_EQ(choice(varying, kAvx2), choice(matmul(20, 384, 384), kAvx2));
+}
+
 TEST(Choice, KeepsToTheRoute) {
   const auto on = [](Route route) { return with(matmul(128, 768, 768), &Problem::route, route); };
   EXPECT_EQ(choice(on(Route::kHighway), kAmx), "gemm-bytes");

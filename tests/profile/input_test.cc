@@ -1,6 +1,9 @@
 #include <cstdlib>
 #include <random>
 
+#include <filesystem>
+#include <map>
+
 #include "tests/profile/samples.h"
 #include "tools/profile/profile.h"
 #include "tools/profile/render/render.h"
@@ -121,7 +124,65 @@ TEST(Input, AFileWithBothSourcesIsReadAsTheFirst) {
   EXPECT_TRUE(contains(report.notes.at(0), "mixes"));
 }
 
-TEST(OneDnnInput, ReadsTheLinesOfEachRelease) {
+TEST(OneDnnInput, ReadsWhatEachReleaseWrote) {
+  int releases = 0;
+  for (const auto& file : std::filesystem::directory_iterator(data_path("releases"))) {
+    SCOPED_TRACE(file.path());
+    const std::string log = read_file(file.path());
+    const Report report = profile_memory(log);
+    EXPECT_EQ(report.skipped_lines, 0);
+    EXPECT_EQ(report.hits.count, 1);
+    EXPECT_EQ(report.misses.count, 2);
+    std::map<std::string, double> work;
+    for (const HotSpot& op : report.hottest_ops) work[op.name] = op.work.multiply_adds;
+    EXPECT_EQ(work["matmul"], 2 * 6 * 64 * 96);
+    EXPECT_EQ(work["convolution"], 8 * 8 * 32 * 16 * 9);
+    // Older releases do not log direct calls.
+    EXPECT_EQ(work["gemm_api"], contains(log, "gemm_api") ? 7 * 96 * 40 : 0);
+    ++releases;
+  }
+  EXPECT_EQ(releases, 9);
+}
+
+TEST(OneDnnInput, CountsTheRunsThatAreNoPrimitives) {
+  for (const auto& [line, key] : std::map<std::string, std::string>{
+           {"onednn_verbose,exec,cpu,gemm_api,,undef,src_u8::blocked:ab:f0 wei_s8::blocked:ab:f0 "
+            "dst_s32::blocked:ab:f0,,7x96:96x40,",
+            "gemm_api M=7 K=96 N=40 src=u8 wei=s8 dst=s32"},
+           {"onednn_verbose,v1,ukernel,exec,cpu,brgemm,,undef,src:u8::blocked:ab::f0 "
+            "wei:s8::blocked:ab::f0 dst:s32::blocked:ab::f0,,bs:2 beta:0,32x64:64x16,",
+            "brgemm M=32 K=64 N=16 src=u8 wei=s8 dst=s32 bs=2 beta=0"}}) {
+    for (const auto& [time, ms] : std::map<std::string, double>{{"9", 9}, {"9,5", 9.5}}) {
+      const Report report = profile_memory(line + time + "\n");
+      ASSERT_EQ(report.keys.size(), 1U);
+      EXPECT_EQ(report.keys[0].key, key);
+      EXPECT_EQ(report.runs.ms, ms);
+      EXPECT_FALSE(report.hit_rate);
+    }
+  }
+}
+
+TEST(OneDnnInput, AFusedPairIsAReferenceKernelOnlyIfOneOfThemIs) {
+  const auto references = [](const std::string& pair) {
+    return profile_memory(log_line("exec", "1x8:8x8", "ref_fused_convolution:any:" + pair))
+        .reference_runs.count;
+  };
+  EXPECT_EQ(references("jit_uni_int8_1x1:avx2:jit_uni_int8:avx2"), 0);
+  EXPECT_EQ(references("jit_uni_int8_1x1:avx2:ref_int8:any"), 1);
+}
+
+TEST(OneDnnInput, NamesTheOldestReleaseThatItReads) {
+  try {
+    profile_memory(
+        "mkldnn_verbose,exec,cpu,eltwise,jit:avx2,forward_training,data_f32::blocked:a:f0,alg:"
+        "eltwise_relu,16,0.1\n");
+    ADD_FAILURE() << "the log was read";
+  } catch (const InputError& error) {
+    EXPECT_TRUE(contains(error.what(), "from before oneDNN 1.1"));
+  }
+}
+
+TEST(OneDnnInput, TakesAnyPrefixAndAnySpellingOfTheTime) {
   for (const char* prefix :
        {"mkldnn_verbose,", "dnnl_verbose,", "dnnl_verbose,1607393146348.667969,", "onednn_verbose,",
         "onednn_verbose,primitive,", "onednn_verbose,1693533460193.346924,primitive,",
@@ -216,7 +277,7 @@ TEST(Refusal, NamesTheCause) {
   EXPECT_TRUE(contains(refusal(trace_header()), "ran no op"));
   EXPECT_TRUE(contains(refusal("onednn_verbose,info,cpu,isa:AVX2\n"), "no creation or execution"));
   EXPECT_TRUE(contains(refusal("mkldnn_verbose,exec,reorder,jit,undef,in:f32,num:1,2x3,0.1\n"),
-                       "before oneDNN 1.0"));
+                       "before oneDNN 1.1"));
   EXPECT_TRUE(contains(refusal(R"({"format":"qfuse-trace","version":2})"), "format version 2"));
 }
 

@@ -184,4 +184,6 @@ def test_a_saved_model_agrees_with_float(tmp_path):
     assert np.abs(logits - expected).max() < 0.02 * np.abs(expected).max()
     assert len(events.of("run")) >= 10
     command = [Path(sys.executable).with_name("qfuse"), "profile", "--json", TRACE]
-    assert json.loads(subprocess.check_output(command))["misses"] >= 4
+    report = json.loads(subprocess.check_output(command))
+    assert report["misses"] >= 4
+    assert not any("=" in row["layer"] for row in report["hottest_layers"]), "a node has no name"

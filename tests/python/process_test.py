@@ -79,7 +79,8 @@ def test_bundled_libraries_have_names_of_their_own():
 
 def test_notices():
     folders = " ".join(path.parent.name for path in PACKAGE.glob("licenses/*/*"))
-    for library in ("dnn", "tbb", "hwy", "fmt", "simdjson", "cli11", "nlohmann", "nanobind"):
+    compiled_in = ("simdjson", "cli11", "nlohmann", "xxhash", "nanobind")
+    for library in ("dnn", "tbb", "hwy", "fmt", *compiled_in):
         assert library in folders
 
 
@@ -112,8 +113,11 @@ def test_everything_public_is_documented_and_typed():
             assert set(item.__annotations__) == {*inspect.signature(item).parameters, "return"}
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/tensorflow-plugin.md"])
-def test_the_documented_examples_run(page):
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/tensorflow-plugin.md", "docs/warm-start.md"]
+)
+def test_the_documented_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     if "tensorflow" in page:
         need("tensorflow")
     blocks = re.findall(r"```python\n(.*?)```", (HERE.parents[1] / page).read_text(), re.DOTALL)

@@ -106,20 +106,22 @@ int info_command(const InfoArguments& arguments, std::ostream& out) {
     }
     // In the order of TuningState.
     constexpr std::array kStates = {"none", "in_use", "unreadable", "damaged", "stale", "foreign"};
-    out << fmt::format(R"(}},"kernels":["{}"],"tuning":{{"state":"{}","report":{}}}}})",
+    out << fmt::format(R"(}},"kernels":["{}"],"tuning":{{"state":"{}","report":{}}},"warmup":{}}})",
                        fmt::join(kernels(), R"(",")"),
                        kStates.at(static_cast<std::size_t>(runner.context().cache_stats().tuning)),
-                       json_string(tuning))
+                       json_string(tuning), json_string(runner.context().warmup_report()))
         << '\n';
     return kSuccess;
   }
   out << fmt::format(
       "qfuse    {}\nCPU      {} ({} VNNI or AMX)\noneDNN   {}, {} runtime, up to {}\n"
-      "Highway  {}\nTBB      {}\nThreads  {}\nKernels  {}\nTuning   {}\n\nRoutes of typical "
+      "Highway  {}\nTBB      {}\nThreads  {}\nKernels  {}\nTuning   {}\nWarm-up  {}\n\nRoutes of "
+      "typical "
       "calls\n",
       version(), cpu_name(), system.dot_products ? "with" : "without", system.onednn_version,
       system.onednn_runtime, system.onednn_isa, system.highway_target, system.tbb_version, threads,
-      fmt::join(kernels(), ", "), profile::printable_path(tuning));
+      fmt::join(kernels(), ", "), profile::printable_path(tuning),
+      profile::printable_path(runner.context().warmup_report()));
   for (const auto& [family, route] : routes) out << fmt::format("  {:<13} {}\n", family, route);
   return kSuccess;
 }

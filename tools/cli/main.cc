@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <charconv>
 #include <exception>
 #include <iostream>
 #include <map>
@@ -14,6 +15,20 @@
 
 namespace qfuse::cli {
 namespace {
+
+// CLI11's own conversion drops commas, and would read 0,9 as 9.
+template <typename Number>
+void add_number(CLI::App& command, const std::string& flag, Number& target, const char* help) {
+  const auto read = [flag, &target](const std::string& text) {
+    double value = 0;
+    const char* end = text.data() + text.size();
+    const auto [stop, error] = std::from_chars(text.data() + text.starts_with('+'), end, value);
+    if (error != std::errc() || stop != end)
+      throw std::runtime_error(flag + " is " + text + ", expected a number such as 0.9");
+    target = value;
+  };
+  command.add_option_function<std::string>(flag, read, help)->type_name("NUMBER");
+}
 
 void add_context_options(CLI::App& command, ContextOptions& options) {
   static const std::map<std::string, Route> routes = {{"auto", Route::kAuto},
@@ -70,11 +85,17 @@ void add_profile(CLI::App& app, profile::Options& options) {
       ->allow_extra_args(false)
       ->type_name("N,N,...");
   command->add_flag("--json", options.json, "Print one JSON object");
-  command->add_option("--html", options.html, "Also write a self-contained page")
-      ->type_name("FILE");
-  command->add_option_function<double>(
-      "--min-hit-rate", [&options](double rate) { options.min_hit_rate = rate; },
-      "Exit with 1 below this hit rate, from 0 to 1");
+  const auto add_file = [&](const char* flag, std::string& path, const char* help) {
+    command->add_option(flag, path, help)->type_name("FILE");
+  };
+  add_file("--html", options.html, "Also write a self-contained page; - is standard output");
+  add_file("--timeline", options.timeline, "Write the events for Perfetto, in Chrome's format");
+  add_file("--warmup", options.warmup, "Write the keys that a context should build ahead");
+  add_file("--baseline", options.baseline, "Compare with another trace or log, key by key");
+  add_number(*command, "--max-slowdown", options.max_slowdown,
+             "Exit with 1 if calls take more than this many times the baseline's time");
+  add_number(*command, "--min-hit-rate", options.min_hit_rate,
+             "Exit with 1 below this hit rate, from 0 to 1");
   command->add_flag("--fail-on-reference", options.fail_on_reference,
                     "Exit with 1 if a reference kernel ran");
 }
@@ -87,7 +108,7 @@ CLI::App* add_tune(CLI::App& app, tune::Options& options) {
   command->add_option("--output", options.output, "The tuning file to write")
       ->required()
       ->type_name("FILE");
-  command->add_option("--seconds", options.seconds, "The most time to take; 60 by default");
+  add_number(*command, "--seconds", options.seconds, "The most time to take; 60 by default");
   command->add_flag("--json", options.json, "Print one JSON object");
   return command;
 }

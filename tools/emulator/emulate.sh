@@ -79,7 +79,7 @@ emulate() {
     done
     build "${tests[@]%%:*}"
     script=$(script_for_tests "${tests[@]}")
-    paths=("$root/tests/conformance/data" "$root/include/qfuse/c")
+    paths=("$root/tests/conformance/data" "$root/tests/warm" "$root/include/qfuse/c")
     for file in "${tests[@]%%:*}"; do paths+=("$build_dir/bin/$file"); done
   fi
   for model in "${models[@]}"; do

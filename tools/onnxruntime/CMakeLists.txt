@@ -29,7 +29,7 @@ if(NOT ONNXRUNTIME_INCLUDE_DIR)
 endif()
 
 add_library(qfuse_onnxruntime MODULE host.cc kernels.cc operators.cc
-  provider/entry_points.cc provider/pool_size.cc provider/session.cc
+  provider/entry_points.cc provider/pool_size.cc provider/session.cc provider/settings.cc
   provider/graph/graph.cc provider/graph/match.cc provider/graph/partition.cc
   provider/run/frame.cc provider/run/program.cc provider/run/reals.cc provider/run/transpose.cc
   provider/units/activations.cc provider/units/block_matmul.cc provider/units/convolution.cc

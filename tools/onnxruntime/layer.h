@@ -12,8 +12,8 @@ namespace qfuse::ort {
 class Layer {
  public:
   template <typename Op>
-  static Layer of(Op op) {
-    return Layer(std::make_shared<const Holder<Op>>(std::move(op)));
+  static Layer of(const Op& op) {
+    return Layer(std::make_shared<const Holder<Op>>(op));
   }
 
   [[nodiscard]] Shape output_shape(const Shape& input) const { return op_->output_shape(input); }
@@ -39,7 +39,7 @@ class Layer {
 
   template <typename Op>
   struct Holder final : AnyOp {
-    explicit Holder(Op held) : op(std::move(held)) {}
+    explicit Holder(const Op& held) : op(held) {}
     [[nodiscard]] Shape output_shape(const Shape& input) const override {
       return op.output_shape(input);
     }

@@ -1,8 +1,10 @@
 add_library(qfuse_profile STATIC
-  analyse/analysis.cc analyse/churn.cc analyse/onednn_key.cc analyse/report.cc analyse/reuse.cc
+  analyse/analysis.cc analyse/churn.cc analyse/comparison.cc analyse/hot_spots.cc
+  analyse/key_facts.cc analyse/onednn_key.cc analyse/report.cc analyse/reuse.cc
   read/byte_source.cc read/line_reader.cc read/onednn_parser.cc read/progress.cc read/trace_parser.cc
-  render/charts.cc render/html.cc render/json.cc render/phrases.cc render/summary.cc
-  command.cc profile.cc text.cc)
+  render/charts.cc render/chrome_trace.cc render/html.cc render/json.cc render/phrases.cc
+  render/summary.cc render/warmup.cc
+  command.cc output_file.cc profile.cc text.cc)
 qfuse_compile_together(qfuse_profile)
 target_include_directories(qfuse_profile PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(qfuse_profile
@@ -22,4 +24,6 @@ target_link_libraries(qfuse-profile-example PRIVATE qfuse::qfuse qfuse_warnings)
 if(QFUSE_BUILD_BENCHMARKS)
   add_executable(qfuse-profile-bench benchmark.cc)
   target_link_libraries(qfuse-profile-bench PRIVATE qfuse_profile fmt::fmt qfuse_warnings)
+  add_executable(qfuse-trace-bench overhead.cc)
+  target_link_libraries(qfuse-trace-bench PRIVATE qfuse::qfuse fmt::fmt qfuse_warnings)
 endif()

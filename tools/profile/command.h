@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/profile/analyse/report.h"
+#include "tools/profile/profile.h"
 
 namespace qfuse::profile {
 
@@ -18,6 +18,10 @@ struct Options {
   std::string html;                      ///< Where to write the page; empty for none.
   std::optional<double> min_hit_rate;    ///< Fail below this hit rate, from 0 to 1.
   bool fail_on_reference = false;        ///< Fail if a reference kernel ran.
+  std::string warmup;                    ///< Where to write a warm-up file.
+  std::string timeline;                  ///< Where to write the events in Chrome's trace format.
+  std::string baseline;                  ///< Another trace or log, to compare with.
+  std::optional<double> max_slowdown;    ///< Fail above this ratio of time to the baseline's.
 };
 
 /// Runs `qfuse profile`. Returns 0 for success, 1 when a requested check failed, and 2 for a bad
@@ -26,6 +30,6 @@ int run_command(const Options& options, std::ostream& out, std::ostream& err);
 
 /// Reads a file, or for "-" standard input, and shows its progress on a terminal. Throws InputError
 /// for what is in it, and another std::runtime_error if it cannot be read.
-Report read_report(const std::string& path, std::ostream& err);
+Report read_report(const std::string& path, std::ostream& err, const Listener& listener = {});
 
 }  // namespace qfuse::profile

@@ -18,8 +18,8 @@ namespace {
 /// Hands each line to the right parser, and accounts for the lines that are not events.
 class Reading {
  public:
-  Reading(ByteSource bytes, const Limits& limits)
-      : limits_(limits), lines_(as_utf8(std::move(bytes)), limits) {}
+  Reading(ByteSource bytes, const Limits& limits, const Listener& listener)
+      : limits_(limits), listener_(listener), lines_(as_utf8(std::move(bytes)), limits) {}
 
   Report read() {
     while (const std::optional<std::string_view> line = lines_.next()) add_line(*line);
@@ -64,6 +64,7 @@ class Reading {
         if (!analysis_) analysis_.emplace(source, limits_);
         if (source == analysis_->source()) {
           analysis_->add(event_);
+          if (listener_) listener_(source, event_);
         } else {
           ++other_source_;
         }
@@ -84,7 +85,7 @@ class Reading {
   [[nodiscard]] std::string why_no_events() const {
     if (damaged_ > 0) {
       return fmt::format(
-          "no events: line {} looks like one, but is cut off, garbled or from before oneDNN 1.0",
+          "no events: line {} looks like one, but is cut off, garbled or from before oneDNN 1.1",
           first_damaged_);
     }
     if (analysis_ && analysis_->source() == Source::kTrace) {
@@ -104,6 +105,7 @@ class Reading {
   }
 
   Limits limits_;
+  const Listener& listener_;
   LineReader lines_;
   TraceParser trace_;
   Event event_;
@@ -119,8 +121,8 @@ class Reading {
 
 }  // namespace
 
-Report profile(ByteSource bytes, const Limits& limits) {
-  return Reading(std::move(bytes), limits).read();
+Report profile(ByteSource bytes, const Limits& limits, const Listener& listener) {
+  return Reading(std::move(bytes), limits, listener).read();
 }
 
 Report profile_memory(std::string_view bytes, const Limits& limits) {

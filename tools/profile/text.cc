@@ -1,6 +1,7 @@
 #include "tools/profile/text.h"
 
 #include <fmt/format.h>
+#include <simdjson.h>
 
 #include <charconv>
 
@@ -36,21 +37,23 @@ std::optional<Number> parse(std::string_view text) {
   return value;
 }
 
-std::string three_digits(double value, std::string_view unit) {
-  int decimals = 0;
-  if (value < 99.95) decimals = value < 9.995 ? 2 : 1;
-  return fmt::format("{:.{}f} {}", value, decimals, unit);
-}
-
 }  // namespace
 
 std::string printable(std::string_view text) { return escape(text, false); }
 
 std::string printable_path(std::string_view path) { return escape(path, true); }
 
+std::string printable_name(std::string_view name) {
+  // These start the blocks of Unicode that have marks of direction, and line separators.
+  const bool steers = name.find("\xe2\x80") != name.npos || name.find("\xe2\x81") != name.npos;
+  return escape(name, !steers && simdjson::validate_utf8(name));
+}
+
 std::string shorten(std::string_view text, std::size_t width) {
   if (text.size() <= width) return std::string(text);
-  return std::string(text.substr(0, width > 3 ? width - 3 : 0)) + "...";
+  std::size_t end = width > 3 ? width - 3 : 0;
+  while (end > 0 && (text[end] & 0xc0) == 0x80) --end;
+  return std::string(text.substr(0, end)) + "...";
 }
 
 std::vector<std::string_view> split(std::string_view text, char separator) {
@@ -71,6 +74,12 @@ std::optional<double> parse_number(std::string_view text) { return parse<double>
 std::string counted(std::int64_t count, std::string_view noun) {
   if (count == 1) return fmt::format("1 {}", noun);
   return fmt::format("{} {}{}", count, noun, noun.ends_with('s') ? "es" : "s");
+}
+
+std::string three_digits(double value, std::string_view unit) {
+  int decimals = 0;
+  if (value < 99.95) decimals = value < 9.995 ? 2 : 1;
+  return fmt::format("{:.{}f} {}", value, decimals, unit);
 }
 
 std::string format_time(double milliseconds) {

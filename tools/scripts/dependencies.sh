@@ -8,7 +8,7 @@ source "$root/tools/scripts/system_runtime.sh"
 
 apt_packages=(g++ git cmake ninja-build ccache pkg-config libtbb-dev libfmt-dev libhwy-dev
   libgtest-dev libgmock-dev libbenchmark-dev libcli11-dev nlohmann-json3-dev libsimdjson-dev
-  python3-dev python3-venv)
+  libxxhash-dev python3-dev python3-venv)
 oldest_onednn=3.2
 # oneDNN 3.2 on TBB, and the runtime of the compiler that Intel built it with.
 onednn_wheels=({onednn-devel-cpu-tbb,onednn-cpu-tbb,intel-cmplr-lib-rt}==2023.2.0)

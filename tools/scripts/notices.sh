@@ -5,7 +5,7 @@ notices=$deps/notices
 
 collect_conda_notices() {
   local package source
-  for package in onednn tbb libhwy fmt simdjson cli11 nlohmann_json; do
+  for package in onednn tbb libhwy fmt simdjson cli11 nlohmann_json xxhash; do
     # conda leaves them in its cache.
     source=$(sed -n 's/.*"extracted_package_dir": "\(.*\)".*/\1/p' "$1/conda-meta/$package"-[0-9]*.json)
     if [[ -d $source/info/licenses ]]; then
@@ -20,7 +20,7 @@ collect_conda_notices() {
 collect_system_notices() {
   local package file
   for package in libdnnl-dev libtbb-dev libhwy-dev libfmt-dev libsimdjson-dev libcli11-dev \
-    nlohmann-json3-dev; do
+    nlohmann-json3-dev libxxhash-dev; do
     file=/usr/share/doc/$package/copyright
     if [[ -f $file ]]; then install -CD -m 644 "$file" "$notices/${package%-dev}/copyright"; fi
   done

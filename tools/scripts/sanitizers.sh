@@ -48,7 +48,7 @@ sanitize() {
   if (($#)); then
     test_sanitized address "$@"
   else
-    test_sanitized address concurrency_test host_test
+    test_sanitized address concurrency_test host_test warm_test
     # oneDNN's own cache passes objects between threads by means that the sanitizer cannot see.
     ONEDNN_PRIMITIVE_CACHE_CAPACITY=0 test_sanitized thread concurrency_test
   fi
@@ -76,10 +76,10 @@ fuzz() {
   else
     rm -rf "$build_dir"/address/fuzz/*/corpus
   fi
-  ((${#names[@]})) || names=(op blocks case trace log tuning)
+  ((${#names[@]})) || names=(op blocks case trace log tuning warmup weights)
   for name in "${names[@]}"; do
     [[ -d $root/tests/fuzz/corpus/$name ]] ||
-      { say "there is no fuzzer $name, only op, blocks, case, trace, log and tuning" && exit 2; }
+      { say "there is no fuzzer $name, see tests/fuzz/corpus" && exit 2; }
   done
   build_sanitized address "${names[@]/%/_fuzzer}"
   for name in "${names[@]}"; do

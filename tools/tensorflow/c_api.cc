@@ -56,6 +56,7 @@ const Api& api() {
                          .set_priority = Symbol("TF_KernelBuilder_Priority"),
                          .set_label = Symbol("TF_KernelBuilder_Label"),
                          .register_builder = Symbol("TF_RegisterKernelBuilder"),
+                         .node_name = Symbol("TF_OpKernelConstruction_GetName"),
                          .has_attribute = Symbol("TF_OpKernelConstruction_HasAttr"),
                          .attribute_size = Symbol("TF_OpKernelConstruction_GetAttrSize"),
                          .integer = Symbol("TF_OpKernelConstruction_GetAttrInt64"),

@@ -15,6 +15,11 @@ struct KernelBuilder;
 struct KernelConstruction;
 struct KernelContext;
 
+struct StringView {
+  const char* data;
+  std::size_t size;
+};
+
 // NOLINTBEGIN(performance-enum-size): they are C's enums.
 enum class Type : int {
   kInvalid = 0,
@@ -51,6 +56,7 @@ struct Api {
   void (*set_label)(KernelBuilder*, const char*);
   void (*register_builder)(const char* kernel, KernelBuilder*, Status*);
 
+  StringView (*node_name)(KernelConstruction*);
   bool (*has_attribute)(KernelConstruction*, const char* name, Status*);
   GetAttribute<std::int32_t*, std::int32_t*> attribute_size;
   GetAttribute<std::int64_t*> integer;

@@ -133,10 +133,12 @@ class Kernel {
  public:
   Kernel(const Signature& signature, bool is_rewritten, KernelConstruction* node)
       : signature_(signature),
+        name_(api().node_name(node).data, api().node_name(node).size),
         attributes_(read_attributes(signature, node)),
         weights_(signature, attributes_, is_rewritten && has_constant_weights(node)) {}
 
   void run(KernelContext* host) {
+    const LayerScope layer(name_);
     KernelCall call(signature_, attributes_, host);
     const tf_ops::Op& op = *signature_.op;
     op.prepare != nullptr ? (*weights_.prepared_for(call))(call) : op.run(call);
@@ -144,6 +146,7 @@ class Kernel {
 
  private:
   const Signature& signature_;
+  const std::string name_;
   const tf_ops::Attributes attributes_;
   NodeWeights weights_;
 };

@@ -4,11 +4,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cmath>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <ostream>
@@ -19,6 +17,7 @@
 
 #include "qfuse/error.h"
 #include "qfuse/info.h"
+#include "tools/profile/output_file.h"
 #include "tools/profile/read/event.h"
 #include "tools/profile/text.h"
 #include "tools/tune/choice.h"
@@ -32,26 +31,7 @@ using Seconds = std::chrono::duration<double>;
 constexpr double kMostSeconds = 1e6;
 constexpr double kLargestLayerBytes = 1 << 30;
 
-/// Replaces the file at once, so that a server never reads half of it.
-void write_atomically(const std::string& path, const std::string& text, bool only_try) {
-  std::error_code error;
-  const std::filesystem::file_status status = std::filesystem::status(path, error);
-  if (std::filesystem::exists(status) && !std::filesystem::is_regular_file(status)) {
-    throw std::runtime_error("--output is " + path + ", expected a regular file");
-  }
-  const std::string target = std::filesystem::weakly_canonical(path);
-  const std::string temporary = fmt::format("{}.{}.tmp", target, getpid());
-  std::ofstream file(temporary, std::ios::binary);
-  file << text;
-  file.close();
-  error = file ? std::error_code() : std::error_code(errno, std::generic_category());
-  if (!error && !only_try) std::filesystem::rename(temporary, target, error);
-  std::error_code ignored;
-  std::filesystem::remove(temporary, ignored);
-  if (error) throw std::system_error(error, "cannot write " + path);
-}
-
-void validate(const Options& options) {
+void validate(const Options& options, std::ostream& out) {
   if (!(options.seconds > 0 && options.seconds <= kMostSeconds)) {
     throw std::runtime_error(fmt::format("--seconds is {}, expected above 0 and at most {}",
                                          options.seconds, kMostSeconds));
@@ -60,11 +40,14 @@ void validate(const Options& options) {
     throw std::runtime_error("--output is \"" + options.output + "\", expected the name of a file");
   }
   std::error_code missing;
-  if (std::filesystem::equivalent(options.trace == "-" ? "/dev/stdin" : options.trace,
-                                  options.output, missing)) {
+  if (const auto status = std::filesystem::status(options.output, missing);
+      exists(status) && !is_regular_file(status)) {
+    throw std::runtime_error("--output is " + options.output + ", expected a regular file");
+  }
+  if (profile::is_same_file(options.trace, options.output)) {
     throw std::runtime_error("--output is " + options.output + ", which would overwrite the trace");
   }
-  write_atomically(options.output, "", true);
+  const profile::OutputFile trial(options.output, out);
 }
 
 // About the least that a race takes: each kernel is packed and run once.
@@ -186,12 +169,13 @@ std::string table_text(const std::vector<Result>& results) {
 }  // namespace
 
 int run_command(const Options& options, std::ostream& out, std::ostream& err) {
-  validate(options);
+  validate(options, out);
   const Clock::time_point deadline =
       Clock::now() + std::chrono::duration_cast<Clock::duration>(Seconds(options.seconds));
   // The default must be the untuned one, and the trace must not grow by the races.
   unsetenv("QFUSE_TUNING");
   unsetenv("QFUSE_TRACE");
+  unsetenv("QFUSE_WARMUP");
   const int threads = Context().threads();
   std::vector<Job> jobs;
   try {
@@ -204,7 +188,9 @@ int run_command(const Options& options, std::ostream& out, std::ostream& err) {
   if (results.empty())
     throw std::runtime_error("nothing was timed, so " + options.output + " was not written");
   choose_kernels(results);
-  write_atomically(options.output, file_text(results), false);
+  profile::OutputFile file(options.output, out);
+  file.stream() << file_text(results);
+  file.commit();
   out << (options.json ? json_text(results) : table_text(results));
   if (!options.json)
     out << "To use it, set QFUSE_TUNING to " << profile::printable_path(options.output) << '\n';

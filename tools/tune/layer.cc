@@ -121,6 +121,7 @@ void read_matmul(Fields& fields, Layer& layer) {
   MatMulOptions& options = layer.matmul;
   // The first release's traces say transposed_rows.
   options.transpose_input = fields.has("src_order") || fields.has("transposed_rows");
+  options.varying_rows = fields.has("rows");
   options.transpose_weights = fields.has("weights_order");
   layer.input.shape =
       options.transpose_input ? Shape{batch, depth, rows} : Shape{batch, rows, depth};

@@ -127,6 +127,21 @@ MatMul Workload::make_matmul(const Context& context, const ConstTensorView& weig
                       : MatMul(context, weights, options);
 }
 
+Plan Workload::plan_matmul(const MatMul& op, const PlanOptions& options) const {
+  // oneDNN gets a primitive of its own only for a layer's first few sizes. Where rows vary, most
+  // calls come later and run in pieces, so others take those places here.
+  for (std::int64_t rows = 65; rows <= 68 && layer_.matmul.varying_rows; ++rows) {
+    TensorSpec input = layer_.input;
+    TensorSpec output = layer_.output;
+    PlanOptions other = options;
+    if (layer_.matmul.transpose_input) input.row_stride = 0;
+    input.shape[layer_.matmul.transpose_input ? 2 : 1] = output.shape[1] = rows;
+    if (other.residual) other.residual->shape = output.shape;
+    (void)op.plan(input, output, other);
+  }
+  return op.plan(layer_.input, layer_.output, options);
+}
+
 Workload::Call Workload::prepare(const Context& context) {
   const auto view_of = [&](const TensorSpec& spec, void* data, float scale) {
     const int zero_point = layer_.matmul.symmetric ? 0 : 3;
@@ -152,7 +167,7 @@ Workload::Call Workload::prepare(const Context& context) {
             [=] { matmul(context, input, weights, output, options, run); }};
   }
   const Plan plan = layer_.kind == Layer::Kind::kMatMul
-                        ? make_matmul(context, weights).plan(layer_.input, layer_.output, planned)
+                        ? plan_matmul(make_matmul(context, weights), planned)
                         : Convolution(context, weights, layer_.convolution)
                               .plan(layer_.input, layer_.output, planned);
   return {plan.kernel(), [=] { plan.run(input, output, run); }};

@@ -34,6 +34,7 @@ class Workload {
  private:
   void make_blocks(BlockWeights& blocks, std::minstd_rand& random);
   [[nodiscard]] MatMul make_matmul(const Context& context, const ConstTensorView& weights) const;
+  [[nodiscard]] Plan plan_matmul(const MatMul& op, const PlanOptions& options) const;
 
   Layer layer_;
   std::vector<std::byte> input_;

@@ -42,7 +42,8 @@ enum {
   QFUSE_EVENT_REPACK = 4,
   QFUSE_EVENT_RUN = 5,
   QFUSE_EVENT_CLEAR = 6,
-  QFUSE_EVENT_RESIZE = 7
+  QFUSE_EVENT_RESIZE = 7,
+  QFUSE_EVENT_WARM = 8
 };
 
 /// Valid only during the observer's call. Its strings do not end in a NUL.
@@ -60,6 +61,11 @@ typedef struct qfuse_event {
   uint64_t thread;
   const char* post_ops;
   size_t post_ops_length;
+  uint64_t op;
+  const char* layer;
+  size_t layer_length;
+  int32_t repeated;
+  int32_t reserved;
 } qfuse_event;
 
 /// Called on the threads that call qfuse, possibly on several at once.
@@ -90,6 +96,10 @@ typedef struct qfuse_context_options {
   int32_t reserved;
   /// Gets `parallel_for_user`.
   int (*pool_size)(void* user);
+  size_t trace_bytes;
+  const char* warmup_file;
+  const char* weight_file;
+  int64_t keep_totals;
 } qfuse_context_options;
 
 /// Later releases may add reasons.
@@ -120,6 +130,10 @@ typedef struct qfuse_cache_stats {
   const char* tuning_report;  ///< Valid while the context is.
   qfuse_tuning_state tuning;
   int32_t reserved;
+  uint64_t warmed;
+  uint64_t loads;
+  const char* warmup_report;  ///< Valid while the context is, as is the next.
+  const char* weight_file_report;
 } qfuse_cache_stats;
 
 /// Valid only during the visitor's call.
@@ -133,6 +147,21 @@ typedef struct qfuse_cache_entry {
 } qfuse_cache_entry;
 
 typedef void (*qfuse_cache_visitor)(void* user, const qfuse_cache_entry* entry);
+
+/// Valid only during the visitor's call.
+typedef struct qfuse_event_total {
+  size_t struct_size;
+  qfuse_event_kind kind;
+  int16_t reference;
+  int16_t repeated;
+  const char* key;
+  const char* layer;
+  const char* implementation;
+  uint64_t count;
+  double seconds;
+} qfuse_event_total;
+
+typedef void (*qfuse_total_visitor)(void* user, const qfuse_event_total* total);
 
 QFUSE_API qfuse_status qfuse_context_create(const qfuse_context_options* options,
                                             qfuse_context** context, qfuse_error* error);
@@ -149,6 +178,16 @@ QFUSE_API qfuse_status qfuse_context_clear_cache(const qfuse_context* context, q
 /// Sets both bounds. Here 0 turns the cache off.
 QFUSE_API qfuse_status qfuse_context_resize_cache(const qfuse_context* context, size_t capacity,
                                                   size_t bytes, qfuse_error* error);
+/// Visits a copy of the totals, the one with the most time first.
+QFUSE_API qfuse_status qfuse_context_totals(const qfuse_context* context, qfuse_total_visitor visit,
+                                            void* user, qfuse_error* error);
+QFUSE_API qfuse_status qfuse_context_write_totals(const qfuse_context* context, const char* path,
+                                                  qfuse_error* error);
+/// `model` may be NULL.
+QFUSE_API qfuse_status qfuse_context_save_weights(const qfuse_context* context, const char* path,
+                                                  const char* model, qfuse_error* error);
+/// NULL ends the layer.
+QFUSE_API void qfuse_set_layer_name(const char* name);
 /// `previous` may be NULL.
 QFUSE_API qfuse_status qfuse_set_onednn_cache_capacity(int32_t primitives, int32_t* previous,
                                                        qfuse_error* error);

@@ -49,6 +49,7 @@ typedef struct qfuse_convolution_options {
   int64_t groups;  ///< 0 means 1.
   int32_t symmetric;
   int32_t reserved;
+  const char* name;
 } qfuse_convolution_options;
 
 QFUSE_API qfuse_status qfuse_convolution_create(const qfuse_context* context,
@@ -90,6 +91,7 @@ typedef struct qfuse_transposed_convolution_options {
   int64_t groups;  ///< 0 means 1.
   int64_t output_padding_height;
   int64_t output_padding_width;
+  const char* name;
 } qfuse_transposed_convolution_options;
 
 QFUSE_API qfuse_status
@@ -127,6 +129,8 @@ typedef struct qfuse_matmul_options {
   const qfuse_tensor* gate_bias;
   qfuse_granularity input_granularity;
   int32_t reserved;
+  const char* name;
+  int64_t varying_rows;
 } qfuse_matmul_options;
 
 typedef int32_t qfuse_block_format;

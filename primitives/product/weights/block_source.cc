@@ -1,12 +1,15 @@
 #include "primitives/product/weights/block_source.h"
 
+#include <array>
 #include <bit>
 #include <cstring>
 #include <string>
 
 #include "lib/runtime/packed_weights.h"
 #include "lib/support/fail.h"
+#include "lib/support/hash.h"
 #include "lib/tensor/checks.h"
+#include "primitives/product/weights/plain.h"
 #include "qfuse/limits.h"
 
 namespace qfuse::detail {
@@ -142,6 +145,14 @@ BlockSource::BlockSource(std::string_view name, const BlockWeights& weights)
   using enum DataType;
   check_per_block({field(name, "zero_points"), *weights.zero_points}, "zero point",
                   {kUInt8, kFloat32, kBFloat16, kFloat16}, panels_);
+}
+
+std::uint64_t BlockSource::hash(std::uint64_t seed) const {
+  const std::array<std::int64_t, 5> sizes{static_cast<int>(weights_.format), panels_.format.bits,
+                                          panels_.format.size(), panels_.depth, panels_.columns};
+  seed = hash_values(weights_.data, hash_values(sizes, seed));
+  if (weights_.format == Format::kMatMulNBits) seed = hash_of_tensor({"", weights_.scales}, seed);
+  return weights_.zero_points ? hash_of_tensor({"", *weights_.zero_points}, seed) : seed;
 }
 
 void BlockSource::copy_to(const BlockPanels& layout, std::int64_t first, std::int64_t step,

@@ -19,6 +19,9 @@ class BlockSource {
   /// The layout that holds these alone.
   [[nodiscard]] const BlockPanels& panels() const { return panels_; }
 
+  /// A hash of all that copy_to() reads.
+  [[nodiscard]] std::uint64_t hash(std::uint64_t seed) const;
+
   /// Writes column i to the column `first + i * step` of `layout`, which has the same format.
   void copy_to(const BlockPanels& layout, std::int64_t first, std::int64_t step,
                std::byte* data) const;

@@ -1,5 +1,7 @@
 #include "primitives/product/weights/panel_layout.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -18,6 +20,12 @@ std::shared_ptr<const WeightLayout> panels_for(const Problem& p) {
 bool PanelLayout::same_as(const WeightLayout& other) const {
   const auto* panels = dynamic_cast<const PanelLayout*>(&other);
   return panels != nullptr && panels->sizes_ == sizes_;
+}
+
+std::string PanelLayout::description() const {
+  const Sizes& s = sizes_;
+  return fmt::format("pairs {} {} {} {} {}", s.groups, s.columns, s.runs, s.run_length,
+                     s.padded_run_length);
 }
 
 std::size_t PanelLayout::bytes() const {

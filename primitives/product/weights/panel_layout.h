@@ -32,6 +32,7 @@ class PanelLayout final : public WeightLayout {
   explicit PanelLayout(const Sizes& sizes) : sizes_(sizes) {}
 
   [[nodiscard]] bool same_as(const WeightLayout& other) const override;
+  [[nodiscard]] std::string description() const override;
   [[nodiscard]] std::size_t bytes() const override;
   void pack(const Executor& executor, const std::int8_t* plain, std::byte* packed) const override;
   void unpack(const std::byte* packed, std::int8_t* plain) const override;

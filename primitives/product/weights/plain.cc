@@ -6,9 +6,12 @@
 #include <span>
 #include <utility>
 
+#include "lib/runtime/weight_archive.h"
 #include "lib/support/fail.h"
+#include "lib/support/hash.h"
 #include "primitives/product/weights/block_source.h"
 #include "primitives/product/weights/byte_matrix.h"
+#include "primitives/product/weights/saved.h"
 #include "qfuse/limits.h"
 
 namespace qfuse::detail {
@@ -38,6 +41,20 @@ bool all_fit_int8(const std::int8_t* plain, std::int64_t depth,
 }
 
 }  // namespace
+
+std::uint64_t hash_of_tensor(const TensorArgument& tensor, std::uint64_t seed) {
+  seed = hash_values(std::span(tensor.shape.begin(), tensor.shape.end()),
+                     seed + static_cast<int>(tensor.type));
+  if (is_code(tensor.type)) {
+    seed = hash_values(tensor.quantization.zero_points, seed + tensor.quantization.zero_point);
+  }
+  const Region rows(tensor);
+  for (std::uintptr_t row = 0; row < rows.count; ++row) {
+    seed = hash_bytes(static_cast<const std::byte*>(tensor.data) + row * rows.stride, rows.length,
+                      seed);
+  }
+  return seed;
+}
 
 void check_bias(std::string_view name, const std::optional<ConstTensorView>& bias,
                 std::int64_t channels, ChannelTerms& terms) {
@@ -87,15 +104,36 @@ PlainWeights::PlainWeights(const TensorArgument& weights, int channel_axis,
     }
   }
   channels = depth / taps;
-  data = Buffer(depth * columns);
 }
 
-PlainWeights::PlainWeights(const BlockPanels& layout, Buffer panels)
+PlainWeights::PlainWeights(const BlockPanels& layout)
     : terms{.largest_scale = 1},
       channels(layout.depth),
       columns(layout.columns),
-      blocks(layout.format),
-      data(std::move(panels)) {}
+      blocks(layout.format) {}
+
+std::size_t PlainWeights::plain_bytes() const {
+  return blocks ? BlockPanels{blocks, channels, columns}.bytes() : taps * channels * columns;
+}
+
+WeightStudy PlainWeights::obtain(const ContextState& context) {
+  std::optional<WeightStudy> study;
+  if (made_from) {
+    study = take_packed(made_from, context.executor, *this);
+  } else if (context.weight_file) {
+    for (const std::shared_ptr<const SavedOp>& op : context.weight_file->with_source(source)) {
+      try {
+        if (study) saved.add(op, context.executor);
+        if (!study) study = take_packed(op, context.executor, *this);
+      } catch (const Error&) {
+        continue;  // It is damaged, and the host's weights are at hand.
+      }
+    }
+  }
+  if (study) return std::move(*study);
+  fill(*this);
+  return normalize_and_study();
+}
 
 void PlainWeights::normalize() {
   if (const std::uint8_t bit = std::exchange(flip, 0); bit != 0) {

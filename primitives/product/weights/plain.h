@@ -1,10 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string_view>
 #include <vector>
 
+#include "lib/runtime/packed_weights.h"
 #include "lib/support/buffer.h"
 #include "lib/tensor/checks.h"
 #include "primitives/product/epilogue/scaling.h"
@@ -17,26 +20,42 @@ namespace qfuse::detail {
 void check_bias(std::string_view name, const std::optional<ConstTensorView>& bias,
                 std::int64_t channels, ChannelTerms& terms);
 
-/// Checked constant weights, copied into the one plain order `[taps, channels, columns]`, or into
-/// BlockPanels.
+/// A hash of a checked tensor's shape, type, values and zero points.
+std::uint64_t hash_of_tensor(const TensorArgument& tensor, std::uint64_t seed);
+
+/// Checked constant weights. Unless a weight file has them, they are copied into the one plain
+/// order
+/// `[taps, channels, columns]`, or into BlockPanels.
 struct PlainWeights {
-  /// Checks all but the shape's meaning, and makes room. The caller fills in `data`.
+  /// Checks all but the shape's meaning. The caller sets `source` and `fill`.
   PlainWeights(const TensorArgument& weights, int channel_axis, std::int64_t window_taps,
                const std::optional<ConstTensorView>& bias);
-  PlainWeights(const BlockPanels& layout, Buffer panels);
+  explicit PlainWeights(const BlockPanels& layout);
+
+  [[nodiscard]] std::size_t plain_bytes() const;
+  /// Finds the weights in a file, or else fills in `data`, and studies them.
+  WeightStudy obtain(const ContextState& context);
 
   /// Once `data` is filled in: turns it into int8 values, and takes the zero points off if it can.
   void normalize();
   /// Normalizes a matrix, and puts it in blocks.
   void cut_into_blocks();
-  /// Normalizes the weights, and refuses sums that could overflow.
-  WeightStudy normalize_and_study();
+
+  /// A hash of all that the plain weights follow from.
+  std::uint64_t source = 0;
+  /// Sets `data`. It borrows from the host.
+  std::function<void(PlainWeights&)> fill;
+  /// For an op that is made from a weight file alone.
+  std::shared_ptr<const SavedOp> made_from;
+  /// In place of `data`.
+  SavedWeights saved;
 
   std::string_view name;
-  /// They borrow from the host, or from the two vectors below.
+  /// They borrow from the host, or from the three vectors below.
   ChannelTerms terms;
   std::vector<float> own_scales;
   std::vector<float> own_bias;
+  std::vector<std::int32_t> own_code_bias;
   /// For each column, as those of int8 values. Empty if all are 0.
   std::vector<std::int32_t> zero_points;
   std::int64_t taps = 1;
@@ -47,6 +66,10 @@ struct PlainWeights {
   BlockFormat blocks;
   bool gated = false;
   Buffer data;
+
+ private:
+  /// Normalizes the weights, and refuses sums that could overflow.
+  WeightStudy normalize_and_study();
 };
 
 /// An op's own copy of its terms.

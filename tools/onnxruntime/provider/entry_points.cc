@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 #include "qfuse/export.h"
 #include "qfuse/info.h"
@@ -20,8 +21,10 @@ struct ProviderFactory : OrtEpFactory {
     GetSupportedDevices = offer_cpu;
     CreateEp = [](OrtEpFactory* factory, const OrtHardwareDevice* const*,
                   const OrtKeyValuePairs* const*, std::size_t, const OrtSessionOptions* options,
-                  const OrtLogger*, OrtEp** ep) noexcept {
-      return to_status(api_of(factory), [&] { *ep = new Session(api_of(factory), options); });
+                  const OrtLogger* logger, OrtEp** ep) noexcept {
+      return to_status(api_of(factory), [&] {
+        *ep = std::make_unique<Session>(api_of(factory), options, logger).release();
+      });
     };
     ReleaseEp = [](OrtEpFactory*, OrtEp* ep) noexcept { delete static_cast<Session*>(ep); };
 

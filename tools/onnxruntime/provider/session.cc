@@ -7,6 +7,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -24,6 +25,28 @@ void trim_heap() {
 #if defined(__GLIBC__)
   ::malloc_trim(0);
 #endif
+}
+
+// ONNX Runtime lends no pool while a session is made, so the warm-up has threads of its own.
+void run_on_new_threads(int count, void (*task)(void*, int), void* data) {
+  std::vector<std::jthread> threads;
+  for (int index = 1; index < count; ++index) threads.emplace_back(task, data, index);
+  task(data, 0);
+}
+
+Context make_context(ContextOptions options, const PoolSize& pool) {
+  const auto is_warming = std::make_shared<bool>(true);
+  options.threads = limits::kMaxThreads;
+  options.threading = Threading::kHostCallback;
+  options.parallel_for = [is_warming](int count, void (*task)(void*, int), void* data) {
+    (*is_warming ? run_on_new_threads : Call::parallel_for)(count, task, data);
+  };
+  options.pool_size = [&pool] {
+    return Call::current() ? Call::current()->threads : pool.last_known();
+  };
+  const Context context(options);
+  *is_warming = false;
+  return context;
 }
 
 void append_to_report(const std::string& path, const Claims& claims,
@@ -50,8 +73,7 @@ struct Session::FusedNode : OrtNodeComputeInfo {
       : OrtNodeComputeInfo{}, session(of_session), program(std::move(of_program)) {
     ort_version_supported = kApiVersion;
     CreateState = [](OrtNodeComputeInfo* info, OrtNodeComputeContext*, void** state) -> OrtStatus* {
-      // By now ONNX Runtime has freed its copy of the weights.
-      if (!std::exchange(static_cast<FusedNode*>(info)->session.has_trimmed_, true)) trim_heap();
+      static_cast<FusedNode*>(info)->session.finish_opening();
       *state = nullptr;
       return nullptr;
     };
@@ -66,43 +88,20 @@ struct Session::FusedNode : OrtNodeComputeInfo {
   Program program;
 };
 
-Session::Settings::Settings(const OrtApi& api, const OrtSessionOptions* options) {
-  OrtKeyValuePairs* entries = nullptr;
-  check(api, api.GetSessionOptionsConfigEntries(options, &entries));
-  const std::unique_ptr<OrtKeyValuePairs, decltype(api.ReleaseKeyValuePairs)> owner(
-      entries, api.ReleaseKeyValuePairs);
-  const auto entry = [&](const char* name, const char* absent) {
-    const char* value = api.GetKeyValue(entries, name);
-    return std::string(value != nullptr ? value : absent);
-  };
-  threads = parse_threads("qfuse.threads", entry("qfuse.threads", "0"));
-  expected_threads = parse_threads("qfuse.expected_threads", entry("qfuse.expected_threads", "0"));
-  if (entry("session.qdq_matmulnbits_accuracy_level", "4") != "4") accuracy_level = 0;
-  const std::string lowers = entry("qfuse.int8_input_for_blocks", "0");
-  if (lowers != "0" && lowers != "1")
-    throw std::invalid_argument("qfuse.int8_input_for_blocks is '" + lowers + "', expected 0 or 1");
-  int8_input_for_blocks = lowers == "1";
-  trace_file = entry("qfuse.trace_file", "");
-  report_file = entry("qfuse.report_file", "");
-  if (!report_file.empty() && !std::ofstream(report_file, std::ios::app)) {
-    throw std::invalid_argument("qfuse.report_file is '" + report_file +
-                                "', expected a file that can be written");
-  }
-}
-
-Session::Session(const OrtApi& api, const OrtSessionOptions* options)
+Session::Session(const OrtApi& api, const OrtSessionOptions* options, const OrtLogger* logger)
     : OrtEp{},
       api_(api),
+      logger_(logger),
       settings_(api, options),
       pool_size_(settings_.threads > 0 ? settings_.threads : settings_.expected_threads,
                  settings_.threads > 0),
-      context_({.threads = limits::kMaxThreads,
-                .threading = Threading::kHostCallback,
-                .parallel_for = &Call::parallel_for,
-                .trace_file = settings_.trace_file,
-                .pool_size = [this] {
-                  return Call::current() ? Call::current()->threads : pool_size_.last_known();
-                }}) {
+      context_(make_context(settings_.context, pool_size_)) {
+  // The first session has no weight file yet.
+  const bool expects_weights = std::ifstream(settings_.context.weight_file).is_open();
+  for (const std::string& report : {context_.tuning_report(), context_.warmup_report(),
+                                    expects_weights ? context_.weight_file_report() : ""}) {
+    if (report.find(" is not used: ") != std::string::npos) warn(report);
+  }
   OrtMemoryInfo* memory = nullptr;
   check(api, api.CreateCpuMemoryInfo(OrtArenaAllocator, OrtMemTypeDefault, &memory));
   memory_.reset(memory, api.ReleaseMemoryInfo);
@@ -123,6 +122,30 @@ Session::Session(const OrtApi& api, const OrtSessionOptions* options)
   ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo** infos, std::size_t count) noexcept {
     for (std::size_t i = 0; i < count; ++i) delete static_cast<FusedNode*>(infos[i]);
   };
+}
+
+Session::~Session() {
+  try {
+    if (!settings_.totals_file.empty()) context_.write_totals(settings_.totals_file);
+  } catch (const Error&) {
+    return;  // The path was tried when the session was made, and its logger is gone by now.
+  }
+}
+
+void Session::finish_opening() noexcept {
+  if (std::exchange(is_open_, true)) return;
+  try {
+    const std::string& path = settings_.context.weight_file;
+    if (!path.empty() && context_.cache_stats().packs > 0) context_.save_weights(path);
+  } catch (const Error& error) {
+    warn(error.what());
+  }
+  trim_heap();
+}
+
+void Session::warn(const std::string& message) const {
+  api_.ReleaseStatus(api_.Logger_LogMessage(logger_, ORT_LOGGING_LEVEL_WARNING, message.c_str(),
+                                            "qfuse", 0, "session"));
 }
 
 void Session::claim(const OrtGraph* offered, OrtEpGraphSupportInfo* claimed) {

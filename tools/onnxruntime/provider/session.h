@@ -9,6 +9,7 @@
 #include "tools/onnxruntime/host.h"
 #include "tools/onnxruntime/provider/pool_size.h"
 #include "tools/onnxruntime/provider/run/program.h"
+#include "tools/onnxruntime/provider/settings.h"
 
 namespace qfuse::ort {
 
@@ -17,26 +18,21 @@ inline constexpr const char* kProviderName = "QfuseExecutionProvider";
 /// The provider of one session.
 class Session : public OrtEp {
  public:
-  Session(const OrtApi& api, const OrtSessionOptions* options);
+  Session(const OrtApi& api, const OrtSessionOptions* options, const OrtLogger* logger);
+  ~Session();
 
  private:
   struct FusedNode;
-  struct Settings {
-    Settings(const OrtApi& api, const OrtSessionOptions* options);
-
-    int threads = 0;
-    int expected_threads = 0;
-    std::int64_t accuracy_level = 4;
-    bool int8_input_for_blocks = false;
-    std::string trace_file;
-    std::string report_file;
-  };
 
   void claim(const OrtGraph* offered, OrtEpGraphSupportInfo* claimed);
   OrtNodeComputeInfo* compile(const OrtGraph* part, const OrtNode* fused_node);
   void run(const Program& program, OrtKernelContext* kernel_context);
+  /// Once all graphs are compiled, and ONNX Runtime has freed its copy of the weights.
+  void finish_opening() noexcept;
+  void warn(const std::string& message) const;
 
   const OrtApi& api_;
+  const OrtLogger* logger_;
   const Settings settings_;
   PoolSize pool_size_;
   Context context_;
@@ -44,7 +40,7 @@ class Session : public OrtEp {
   /// What the last graph's fused nodes will run, by the least id among the nodes of each. It is
   /// built while claiming, so that any failure leaves the nodes to ONNX Runtime.
   std::map<std::size_t, Program> claimed_;
-  bool has_trimmed_ = false;
+  bool is_open_ = false;
 };
 
 }  // namespace qfuse::ort

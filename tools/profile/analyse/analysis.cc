@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "tools/profile/analyse/churn.h"
+#include "tools/profile/analyse/hot_spots.h"
 #include "tools/profile/analyse/onednn_key.h"
 #include "tools/profile/text.h"
 
@@ -35,6 +36,10 @@ Analysis::Analysis(Source source, const Limits& limits) : limits_(limits) {
 }
 
 void Analysis::add(const Event& event) {
+  if (event.kind == EventKind::kFull) {
+    is_full_ = true;
+    return;
+  }
   Cache& cache = find_cache(event.context);
   // A miss and the evictions that it causes are one step, so the peak is read between steps.
   if (event.kind != EventKind::kEvict) {
@@ -131,51 +136,58 @@ void Analysis::add_keyed(const Event& event, Cache& cache) {
     key.stats.implementation = shorten(event.implementation, kShownImplementationBytes);
   }
   Entry& entry = find_entry(cache, key);
+  report_.has_totals = report_.has_totals || event.is_total;
+  // A trace shows each look-up. A log may show only the runs of a primitive.
+  const bool is_lookup = event.kind == EventKind::kHit || event.kind == EventKind::kMiss;
+  key.stats.cacheable =
+      key.stats.cacheable || (source() == Source::kTrace ? is_lookup : event.cacheable);
   switch (event.kind) {
     case EventKind::kHit:
-      key.stats.hits.add(event.duration_ms);
-      report_.hits.add(event.duration_ms);
+      key.stats.hits.add(event);
+      report_.hits.add(event);
       lookup_distances_.add(cache.lookups.use(entry.item), creation_cost(key));
       // A log may start after the miss. In a trace, the hit of a thread that waited for a build
       // may come before that build's miss.
       if (source() == Source::kOneDnn) entry.generation = cache.generation;
       break;
     case EventKind::kMiss:
-      key.stats.misses.add(event.duration_ms);
-      report_.misses.add(event.duration_ms);
+      key.stats.misses.add(event);
+      report_.misses.add(event);
       lookup_distances_.add(cache.lookups.use(entry.item), creation_cost(key));
       add_miss(event, cache, entry);
+      insert(event, cache, entry);
+      break;
+    case EventKind::kWarm:
+      report_.warms.add(event);
+      insert(event, cache, entry);
       break;
     case EventKind::kEvict:
       if (entry.resident && entry.generation == cache.generation) {
         cache.resident_bytes -= entry.bytes;
       }
+      // A forked child evicts what its parent built.
+      if (entry.generation < 0 && !event.is_total) entry.generation = cache.generation;
       entry.resident = false;
       break;
     case EventKind::kPack:
     case EventKind::kRepack:
-      report_.packs.add(event.duration_ms);
-      memory_.packed_weights += static_cast<double>(event.bytes);
-      if (event.kind == EventKind::kRepack) {
-        key.stats.repeated_reorders.add(event.duration_ms);
-      } else if (std::exchange(entry.used, true)) {
-        key.later_uses.add(event.duration_ms);
-      }
+      add_pack(event, key, entry);
       break;
     default:
       add_run(event, cache, key, entry);
   }
 }
 
-void Analysis::add_miss(const Event& event, Cache& cache, Entry& entry) {
+void Analysis::add_miss(const Event& event, const Cache& cache, const Entry& entry) {
   const bool first_use = entry.generation < 0;
-  if (first_use) {
-    ++report_.first_use_misses;
-  } else {
-    ++(entry.generation == cache.generation ? report_.evicted_misses : report_.cleared_misses);
-  }
+  std::int64_t& again = first_use || entry.generation == cache.generation ? report_.evicted_misses
+                                                                          : report_.cleared_misses;
+  report_.first_use_misses += first_use;
+  again = std::min(again + event.count - first_use, Tally::kMostCount);
   mark(logged_misses_, first_use ? &Timeline::Interval::first_use : &Timeline::Interval::repeated);
+}
 
+void Analysis::insert(const Event& event, Cache& cache, Entry& entry) {
   const auto bytes = static_cast<double>(event.bytes);
   if (entry.resident && entry.generation == cache.generation) cache.resident_bytes -= entry.bytes;
   cache.all_bytes += bytes - entry.bytes;
@@ -187,18 +199,37 @@ void Analysis::add_miss(const Event& event, Cache& cache, Entry& entry) {
   if (cache.all_bytes > cache.byte_limit) byte_limit_binds_ = true;
 }
 
+void Analysis::add_pack(const Event& event, Key& key, Entry& entry) {
+  report_.packs.add(event);
+  memory_.packed_weights += static_cast<double>(event.bytes);
+  if (event.kind == EventKind::kRepack || event.repeated == true) {
+    key.stats.repeated_reorders.add(event);
+  } else if (!event.repeated && std::exchange(entry.used, true)) {
+    key.later_uses.add(event);
+  }
+}
+
 void Analysis::add_run(const Event& event, Cache& cache, Key& key, Entry& entry) {
-  key.stats.runs.add(event.duration_ms);
-  report_.runs.add(event.duration_ms);
+  key.stats.runs.add(event);
+  report_.runs.add(event);
+  if (!event.layer.empty()) {
+    auto named = key.runs_by_layer.find(event.layer);
+    if (named == key.runs_by_layer.end()) {
+      constexpr std::size_t kNodeBytes = 256;
+      reserve_text(event.layer.size() + kNodeBytes);
+      named = key.runs_by_layer.emplace(event.layer, Tally()).first;
+    }
+    named->second.add(event);
+  }
   if (event.reference) {
-    key.stats.reference_runs.add(event.duration_ms);
-    report_.reference_runs.add(event.duration_ms);
+    key.stats.reference_runs.add(event);
+    report_.reference_runs.add(event);
   }
   memory_.peak_workspace = std::max(memory_.peak_workspace, static_cast<double>(event.bytes));
   if (source() != Source::kOneDnn || !event.cacheable) return;
 
   if (std::exchange(entry.used, true)) {
-    key.later_uses.add(event.duration_ms);
+    key.later_uses.add(event);
   } else {
     mark(first_runs_, &Timeline::Interval::first_use);
   }
@@ -256,6 +287,14 @@ void Analysis::finish_curve() {
         "from a replay of them. Record with ONEDNN_VERBOSE=2 to see creations and their time.",
         kOneDnnDefaultCapacity));
   }
+  if (report_.has_totals) {
+    report_.curve = ReuseHistogram().curve();
+    report_.memory.reset();
+    report_.notes.emplace_back(
+        "The file has totals, which tell nothing of memory or of other capacities.");
+  }
+  if (is_full_)
+    report_.notes.emplace_back("The trace reached its bound on size, so later events are missing.");
   if (byte_limit_binds_) {
     report_.notes.emplace_back(
         "All keys together exceed the cache's byte limit. The curve counts entries only, so raise "
@@ -269,28 +308,51 @@ void Analysis::finish_curve() {
   report_.timeline.at(report_.timeline_in_ms ? elapsed_ms_ : static_cast<double>(events_ - 1));
 }
 
+// For traces whose packs do not say. Layers of one shape share a key, and each rightly packs once.
+// They run far more often than that, if not at the size that they were packed for.
+void Analysis::guess_repeated_packs(const std::vector<Tally>& later_uses) {
+  std::vector<KeyStats>& keys = report_.keys;
+  if (std::ranges::all_of(later_uses, [](const Tally& uses) { return uses.count == 0; })) return;
+  std::unordered_map<std::string, std::int64_t> surplus_runs;
+  const auto surplus = [&](std::size_t i) {
+    return keys[i].runs.count - (later_uses[i].count + 1) * 2;
+  };
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    std::int64_t& total = surplus_runs[layer_of(keys[i].key)];
+    total = std::min(total + surplus(i), Tally::kMostCount);
+  }
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    if (surplus(i) <= 0 && surplus_runs[layer_of(keys[i].key)] <= 0)
+      keys[i].repeated_reorders += later_uses[i];
+  }
+}
+
 void Analysis::finish_keys() {
   keys_by_text_ = {};
   std::vector<KeyStats>& stats = report_.keys;
   std::vector<Tally> later_uses;
+  std::vector<NamedRuns> named;
   stats.reserve(keys_.size());
   for (; !keys_.empty(); keys_.pop_front()) {
     stats.push_back(std::move(keys_.front().stats));
     later_uses.push_back(keys_.front().later_uses);
+    for (const auto& [layer, runs] : keys_.front().runs_by_layer)
+      named.push_back({&stats.back(), shorten(printable_name(layer), kShownKeyBytes), runs});
   }
 
   const bool from_log = source() == Source::kOneDnn;
   const std::vector<bool> reorders = from_log ? find_weight_reorders(stats) : std::vector<bool>();
+  if (!from_log) guess_repeated_packs(later_uses);
   for (std::size_t i = 0; i < stats.size(); ++i) {
     KeyStats& key = stats[i];
-    // Layers of one shape share a key, and each rightly packs once. They run far more than that.
-    if (from_log ? reorders[i] : (later_uses[i].count + 1) * 2 >= key.runs.count) {
-      key.repeated_reorders += later_uses[i];
-    }
+    if (from_log && reorders[i]) key.repeated_reorders += later_uses[i];
     report_.repeated_reorders += key.repeated_reorders;
+    const double multiply_adds = from_log ? convolution_multiply_adds(key.key) : 0;
     key.key = shorten(printable(from_log ? readable_onednn_key(key.key) : key.key), kShownKeyBytes);
+    key.work = multiply_adds > 0 ? Work{multiply_adds} : work_of(key.key);
     key.implementation = shorten(printable(key.implementation), kShownImplementationBytes);
   }
+  find_hot_spots(named, report_);
   std::sort(stats.begin(), stats.end(), [](const KeyStats& a, const KeyStats& b) {
     return std::tie(b.misses.ms, b.runs.ms, a.key) < std::tie(a.misses.ms, a.runs.ms, b.key);
   });

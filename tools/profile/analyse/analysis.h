@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -35,6 +36,7 @@ class Analysis {
     std::int64_t cache_serial = -1;
     KeyStats stats;
     Tally later_uses;  // A trace's packs, or a log's runs, after the first in each context.
+    std::map<std::string, Tally, std::less<>> runs_by_layer;
   };
 
   /// A key within one context.
@@ -73,7 +75,9 @@ class Analysis {
   void restart(Cache& cache);
   void set_limits(Cache& cache, const Event& event);
   void add_keyed(const Event& event, Cache& cache);
-  void add_miss(const Event& event, Cache& cache, Entry& entry);
+  void add_miss(const Event& event, const Cache& cache, const Entry& entry);
+  void insert(const Event& event, Cache& cache, Entry& entry);
+  void add_pack(const Event& event, Key& key, Entry& entry);
   void add_run(const Event& event, Cache& cache, Key& key, Entry& entry);
   void advance(const Event& event);
   void mark(Timelines& timelines, std::int64_t Timeline::Interval::* series) const;
@@ -81,6 +85,7 @@ class Analysis {
 
   void finish_curve();
   void finish_keys();
+  void guess_repeated_packs(const std::vector<Tally>& later_uses);
 
   Limits limits_;
   Report report_;
@@ -107,6 +112,7 @@ class Analysis {
   bool all_timed_ = true;
   bool capacity_varied_ = false;
   bool byte_limit_binds_ = false;
+  bool is_full_ = false;
 };
 
 }  // namespace qfuse::profile

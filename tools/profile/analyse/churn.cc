@@ -151,6 +151,7 @@ std::optional<Churn> claim_group(std::span<const Member> members, const std::vec
 std::vector<Churn> find_churn(const std::vector<KeyStats>& keys) {
   std::vector<Member> members;
   for (std::uint32_t i = 0; i < keys.size(); ++i) {
+    if (!keys[i].cacheable) continue;
     const ParsedKey key(keys[i].key);
     for (std::size_t axis = 0; axis < key.axes().size(); ++axis) {
       members.push_back({std::hash<std::string>{}(key.pattern(key.axes()[axis])), i,

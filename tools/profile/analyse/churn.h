@@ -6,8 +6,8 @@
 
 namespace qfuse::profile {
 
-/// Groups readable keys that differ in one dimension, the costliest group first. A key joins one
-/// group at most.
+/// Groups the readable keys of a cache that differ in one dimension, the costliest group first. A
+/// key joins one group at most.
 std::vector<Churn> find_churn(const std::vector<KeyStats>& keys);
 
 }  // namespace qfuse::profile

@@ -49,6 +49,7 @@ Tensor parse_tensor(std::string_view text) {
 
 Key parse_key(std::string_view text) {
   Words fields = split(text, ',');
+  if (fields.size() == 7) fields.insert(fields.begin() + 5, std::string_view());  // GEMM in 2.7.
   fields.resize(std::max<std::size_t>(fields.size(), 8));
   Key key{.engine = fields[0],
           .kind = fields[1],
@@ -171,7 +172,7 @@ std::string describe_problem(const Key& key) {
     return fmt::format(" problem={}", key.problem);
   }
   const Words operands = split(key.problem, ':');
-  if (key.kind == "matmul" || key.kind == "gemm_api") {
+  if (key.kind == "matmul" || key.kind == "gemm_api" || key.kind == "brgemm") {
     if (const std::optional<std::string> text = describe_matmul(operands)) return *text;
   }
   return describe_operands(operands);
@@ -229,6 +230,18 @@ std::string readable_onednn_key(std::string_view text) {
   if (key.propagation.starts_with("backward")) result += fmt::format(" pass={}", key.propagation);
   if (key.engine != "cpu") result += fmt::format(" engine={}", key.engine);
   return result + describe_settings(key.auxiliary) + describe_settings(key.attributes);
+}
+
+double convolution_multiply_adds(std::string_view text) {
+  const Key key = parse_key(text);
+  if (!key.kind.ends_with("convolution")) return 0;
+  const NamedSizes sizes = parse_named_sizes(key.problem);
+  double count = weight_count(key) * static_cast<double>(size_or(sizes, "mb", 1));
+  for (const char axis : {'d', 'h', 'w'}) {
+    count *= static_cast<double>(
+        size_or(sizes, std::string{key.kind == "convolution" ? 'o' : 'i', axis}, 1));
+  }
+  return count;
 }
 
 std::vector<bool> find_weight_reorders(const std::vector<KeyStats>& keys) {

@@ -5,6 +5,31 @@
 
 namespace qfuse::profile {
 
+namespace {
+
+std::optional<double> billions_a_second(double work, double ms) {
+  constexpr double kNanosecond = 1e-6;
+  return work > 0 && ms >= kNanosecond ? std::optional(work / ms / 1e6) : std::nullopt;
+}
+
+}  // namespace
+
+void HotSpot::add(const Work& of_one_run, const Tally& more) {
+  runs += more;
+  work.multiply_adds += of_one_run.multiply_adds * static_cast<double>(more.count);
+  work.bytes += of_one_run.bytes * static_cast<double>(more.count);
+  if (of_one_run.multiply_adds > 0) multiplying_ms += more.ms;
+  if (of_one_run.bytes > 0) streaming_ms += more.ms;
+}
+
+std::optional<double> HotSpot::gmacs() const {
+  return billions_a_second(work.multiply_adds, multiplying_ms);
+}
+
+std::optional<double> HotSpot::gigabytes() const {
+  return billions_a_second(work.bytes, streaming_ms);
+}
+
 double Report::share(double ms) const {
   const double total = creation_ms() + runs.ms + packs.ms;
   return total > 0 ? ms / total : 0;

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "tools/profile/analyse/key_facts.h"
 #include "tools/profile/analyse/reuse.h"
 #include "tools/profile/analyse/timeline.h"
 #include "tools/profile/read/event.h"
@@ -13,15 +15,16 @@ namespace qfuse::profile {
 
 /// How often something happened, and the time it took.
 struct Tally {
+  /// Totals may hold any counts, and sums of a few of these cannot overflow.
+  static constexpr std::int64_t kMostCount = std::int64_t{1} << 60;
+
   std::int64_t count = 0;
   double ms = 0;
 
-  void add(double duration_ms) {
-    ++count;
-    ms += duration_ms;
-  }
+  [[nodiscard]] double mean_ms() const { return ms / static_cast<double>(count); }
+  void add(const Event& event) { *this += {event.count, event.duration_ms}; }
   Tally& operator+=(const Tally& other) {
-    count += other.count;
+    count = std::min(count + other.count, kMostCount);
     ms += other.ms;
     return *this;
   }
@@ -36,6 +39,59 @@ struct KeyStats {
   Tally runs;
   Tally reference_runs;
   Tally repeated_reorders;  ///< Packing or reordering of weights, after the first.
+  Work work;                ///< Of one run.
+  bool cacheable = false;   ///< Whether it has an entry in a cache.
+
+  [[nodiscard]] std::int64_t lookups() const { return hits.count + misses.count; }
+};
+
+/// The runs of one op, layer or key.
+struct HotSpot {
+  void add(const Work& of_one_run, const Tally& more);
+  /// In billions a second. Absent if the keys do not tell the work.
+  [[nodiscard]] std::optional<double> gmacs() const;
+  [[nodiscard]] std::optional<double> gigabytes() const;
+
+  /// A layer has the host's name for it, or else its keys' common words.
+  std::string name;
+  /// Of the key that took the most time.
+  std::string key;
+  std::string implementation;
+  Tally runs{};
+  Work work{};
+  /// The time of the runs that count in each of the two parts of `work`.
+  double multiplying_ms = 0;
+  double streaming_ms = 0;
+};
+
+inline constexpr std::size_t kMostHotSpots = 1000;
+
+/// A key that ran in both the run and its baseline.
+struct KeyChange {
+  [[nodiscard]] double ratio() const { return now.mean_ms() / before.mean_ms(); }
+  /// How much longer the run's calls took than they would have in the baseline.
+  [[nodiscard]] double added_ms() const {
+    return now.ms - before.mean_ms() * static_cast<double>(now.count);
+  }
+
+  std::string key;
+  Tally now;
+  Tally before;
+};
+
+struct Comparison {
+  /// The baseline's name and figures.
+  std::string name;
+  std::int64_t misses = 0;
+  double creation_ms = 0;
+  double packing_ms = 0;
+  /// The run's calls of the common keys: what they took, and would have taken in the baseline.
+  double now_ms = 0;
+  double before_ms = 0;
+  std::int64_t only_now = 0;
+  std::int64_t only_before = 0;
+  /// The largest change in time comes first.
+  std::vector<KeyChange> keys{};
 };
 
 /// Keys that differ in one dimension only, or in an image's height and width.
@@ -67,6 +123,7 @@ struct Report {
   Tally misses;
   Tally runs;
   Tally packs;
+  Tally warms;
   Tally reference_runs;
   Tally repeated_reorders;
   std::int64_t first_use_misses = 0;
@@ -75,18 +132,28 @@ struct Report {
   std::optional<double> hit_rate;  ///< Absent if nothing used the cache.
   std::optional<Memory> memory;
 
-  bool estimated = false;  ///< The curve and the hit rate come from executions, not look-ups.
+  bool has_totals = false;  ///< Then the order of look-ups is lost, and with it the curve.
+  bool estimated = false;   ///< The curve and the hit rate come from executions, not look-ups.
   std::optional<std::int64_t> recorded_capacity;  ///< Absent if unknown, or if it varied.
   MissCurve curve;
   Timeline timeline;
   bool timeline_in_ms = false;  ///< Otherwise its axis counts events.
 
-  std::vector<KeyStats> keys;  ///< By creation time, the costliest first.
-  std::vector<Churn> churn;    ///< Likewise.
+  std::vector<KeyStats> keys;        ///< By creation time, the costliest first.
+  std::vector<Churn> churn;          ///< Likewise.
+  std::vector<HotSpot> hottest_ops;  ///< These three by running time.
+  std::vector<HotSpot> hottest_layers;
+  std::vector<HotSpot> hottest_keys;
+  std::optional<Comparison> baseline;
   std::vector<std::string> notes;
 
   /// oneDNN times its hits too, and they are part of what creation costs.
-  [[nodiscard]] double creation_ms() const { return misses.ms + hits.ms; }
+  [[nodiscard]] double creation_ms() const { return misses.ms + hits.ms + warms.ms; }
+
+  /// Without reference kernels, and without the repeated reorders that a log has among its runs.
+  [[nodiscard]] double ordinary_running_ms() const {
+    return runs.ms - reference_runs.ms - (source == Source::kOneDnn ? repeated_reorders.ms : 0);
+  }
 
   /// The fraction of all recorded time.
   [[nodiscard]] double share(double ms) const;

@@ -25,6 +25,8 @@ enum class EventKind : std::uint8_t {
   kRun,
   kClear,
   kResize,
+  kWarm,
+  kFull,  ///< The trace reached its bound.
 };
 
 /// One line of either source. The views last until the next line is parsed.
@@ -40,6 +42,15 @@ struct Event {
   std::optional<std::int64_t> byte_limit;  ///< Likewise.
   bool reference = false;
   bool cacheable = true;  ///< False for a oneDNN call that has no primitive.
+  /// A total stands for `count` events, and `duration_ms` is that of all.
+  bool is_total = false;
+  std::int64_t count = 1;
+  std::string_view layer;
+  std::int64_t thread = 0;
+  /// For kPack: whether the weights had been packed before. The first release's traces do not say.
+  std::optional<bool> repeated;
+  std::optional<std::int64_t> process;  ///< For kStart.
+  std::optional<double> start_us;       ///< Likewise: the context's time 0, on the machine's clock.
 };
 
 /// What a parser made of a line.

@@ -70,7 +70,10 @@ Parsed parse_fields(std::string_view fields, Event& event) {
   // More fields than usual: a second record ran into one that was cut off.
   if (!rest.empty() && after_marker(fields)) return Parsed::kDamaged;
 
-  std::string_view time = field.back();
+  // Release 2.7 prints a direct call of GEMM with one field fewer, so its sizes come earlier.
+  const bool is_short = field[1] == "gemm_api" && starts_with_digit(field[kFields - 3]);
+  std::string_view time = field[is_short ? kFields - 2 : kFields - 1];
+  if (is_short) rest = field.back();
   std::optional<double> duration = parse_number(time);
   if (!duration) duration = parse_number(without_suffix(time));
   if (duration && starts_with_digit(rest)) {
@@ -87,7 +90,7 @@ Parsed parse_fields(std::string_view fields, Event& event) {
   event.implementation = field[2];
   event.duration_ms = *duration;
   event.reference = is_onednn_reference(field[2]);
-  event.cacheable = field[1] != "gemm_api";
+  event.cacheable = event.cacheable && field[1] != "gemm_api";
   return Parsed::kEvent;
 }
 
@@ -101,10 +104,13 @@ Parsed parse_record(std::string_view record, Event& event) {
                                             : parse_number(field);
     field = take_field(rest);
   }
-  if (field == "primitive") field = take_field(rest);
+  event.cacheable = field != "ukernel";
+  if (field == "primitive" || field == "ukernel") field = take_field(rest);
   if (rest.empty()) return Parsed::kDamaged;
 
   if (const std::optional<EventKind> kind = kind_of(field)) {
+    // Making a microkernel is no look-up in any cache.
+    if (!event.cacheable && *kind != EventKind::kRun) return Parsed::kNoEvent;
     event.kind = *kind;
     return parse_fields(rest, event);
   }

@@ -19,7 +19,7 @@ namespace {
 constexpr std::int64_t kVersion = 1;
 constexpr std::size_t kNotFound = std::string_view::npos;
 
-constexpr std::array<std::pair<std::string_view, EventKind>, 8> kKinds{{
+constexpr std::array<std::pair<std::string_view, EventKind>, 10> kKinds{{
     {"run", EventKind::kRun},
     {"hit", EventKind::kHit},
     {"miss", EventKind::kMiss},
@@ -28,25 +28,36 @@ constexpr std::array<std::pair<std::string_view, EventKind>, 8> kKinds{{
     {"repack", EventKind::kRepack},
     {"clear", EventKind::kClear},
     {"resize", EventKind::kResize},
+    {"warm", EventKind::kWarm},
+    {"full", EventKind::kFull},
 }};
 
 /// The text of each known field, empty where a line lacks it.
 struct Fields {
   std::string_view event, context, time_us, duration_us, bytes, reference, key, implementation;
-  std::string_view format, version, cache_capacity, cache_bytes;
+  std::string_view format, version, cache_capacity, cache_bytes, process, start_us;
+  std::string_view thread, op, layer, repeated, of, count;
 };
 
 void store(Fields& fields, std::string_view name, std::string_view value) {
   using TextField = std::pair<std::string_view, std::string_view Fields::*>;
-  static constexpr std::array<TextField, 12> kMembers{{
+  static constexpr std::array<TextField, 20> kMembers{{
       {"event", &Fields::event},
       {"context", &Fields::context},
       {"time_us", &Fields::time_us},
       {"duration_us", &Fields::duration_us},
+      {"thread", &Fields::thread},
       {"bytes", &Fields::bytes},
       {"reference", &Fields::reference},
       {"key", &Fields::key},
       {"implementation", &Fields::implementation},
+      {"op", &Fields::op},
+      {"layer", &Fields::layer},
+      {"repeated", &Fields::repeated},
+      {"of", &Fields::of},
+      {"count", &Fields::count},
+      {"process", &Fields::process},
+      {"start_us", &Fields::start_us},
       {"format", &Fields::format},
       {"version", &Fields::version},
       {"cache_capacity", &Fields::cache_capacity},
@@ -78,6 +89,8 @@ Parsed read_header(const Fields& fields, Event& event) {
   event.kind = EventKind::kStart;
   event.capacity = parse_whole(fields.cache_capacity);
   event.byte_limit = parse_whole(fields.cache_bytes);
+  event.process = parse_whole(fields.process);
+  event.start_us = parse_number(fields.start_us);
   return Parsed::kEvent;
 }
 
@@ -85,23 +98,33 @@ Parsed read_event(const Fields& fields, Event& event) {
   if (fields.event.empty() || fields.context.empty() || fields.time_us.empty()) {
     return Parsed::kForeign;
   }
+  event.is_total = fields.event == "total";
+  const std::string_view name = event.is_total ? fields.of : fields.event;
   const auto* kind = std::find_if(kKinds.begin(), kKinds.end(),
-                                  [&](const auto& each) { return each.first == fields.event; });
+                                  [&](const auto& each) { return each.first == name; });
   if (kind == kKinds.end()) return Parsed::kNoEvent;
+  event.kind = kind->second;
+  if (event.kind == EventKind::kFull) return Parsed::kEvent;
 
   const std::optional<double> time = parse_number(fields.time_us);
   const std::optional<double> duration = parse_number(fields.duration_us);
   const std::optional<std::int64_t> bytes = parse_whole(fields.bytes);
   const bool lacks_key = fields.key.empty() && kind->second != EventKind::kClear;
   if (!time || !duration || !bytes || lacks_key) return Parsed::kDamaged;
+  if (event.is_total) {
+    event.count = parse_whole(fields.count).value_or(0);
+    if (event.count == 0) return Parsed::kDamaged;
+  }
 
-  event.kind = kind->second;
   event.key = fields.key;
   event.implementation = fields.implementation;
   event.time_ms = *time / 1000;
   event.duration_ms = *duration / 1000;
   event.bytes = *bytes;
   event.reference = fields.reference == "true";
+  event.layer = fields.layer;
+  event.thread = parse_count(fields.thread).value_or(0);
+  if (event.is_total || !fields.op.empty()) event.repeated = fields.repeated == "true";
   if (event.kind == EventKind::kResize) {
     for (const std::string_view word : split(fields.key, ' ')) {
       const std::optional<std::int64_t> value = parse_count(word.substr(word.find('=') + 1));

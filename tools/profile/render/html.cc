@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <utility>
 
 #include "tools/profile/render/charts.h"
 #include "tools/profile/render/phrases.h"
@@ -33,7 +34,7 @@ h2 { margin: 26px 0 2px; font-size: 16px; }
 p { margin: 2px 0 8px; color: var(--soft); }
 .note { padding: 6px 12px; border-left: 3px solid var(--orange); color: var(--ink); }
 .cards, .charts { display: grid; gap: 12px; }
-.cards { margin: 16px 0 10px; grid-template-columns: repeat(auto-fit, minmax(200px, 1fr)); }
+.cards { margin: 16px 0 10px; grid-template-columns: repeat(auto-fit, minmax(170px, 1fr)); }
 .charts { grid-template-columns: repeat(auto-fit, minmax(min(420px, 100%), 1fr)); }
 .card { padding: 10px 14px; border-radius: 6px; background: var(--panel); }
 .card b { display: block; font-size: 24px; }
@@ -164,17 +165,23 @@ std::string slow_card(const Report& report, std::string_view title, const Tally&
 
 std::string cards(const Report& report) {
   std::string html = "<div class=\"cards\">\n";
-  html += slow_card(report, "Reference kernels", report.reference_runs, "run");
-  html += slow_card(report, "Repeated weight reorders", report.repeated_reorders, "reorder");
+  const auto time_card = [&](std::string_view title, double ms, std::string_view detail) {
+    return std::pair(
+        ms, card(title, format_time(ms),
+                 fmt::format("{} of all time<br>{}", format_percent(report.share(ms)), detail)));
+  };
+  std::vector times{time_card("Running", report.runs.ms, counted(report.runs.count, "execution")),
+                    time_card("Creating", report.creation_ms(),
+                              counted(report.misses.count + report.warms.count, "build"))};
+  if (report.packs.count > 0)
+    times.push_back(time_card("Packing", report.packs.ms, counted(report.packs.count, "pack")));
+  html += costliest_first(times);
   html += card(report.estimated ? "Hit rate (estimate)" : "Hit rate",
                report.hit_rate ? format_percent(*report.hit_rate) : "no look-ups",
                fmt::format("{}, {}<br>{}", counted(report.hits.count, "hit"),
                            counted(report.misses.count, "miss"), describe_misses(report)));
-  html += card("Creating", format_time(report.creation_ms()),
-               format_percent(report.share(report.creation_ms())) + " of all time");
-  std::string running = counted(report.runs.count, "execution");
-  if (report.packs.count > 0) running += "<br>and " + format_time(report.packs.ms) + " packing";
-  html += card("Running", format_time(report.runs.ms), running);
+  html += slow_card(report, "Reference kernels", report.reference_runs, "run");
+  html += slow_card(report, "Repeated weight reorders", report.repeated_reorders, "reorder");
   html += "</div>\n";
   if (report.memory) html += fmt::format("<p>Memory: {}.</p>\n", describe_memory(*report.memory));
   return html;
@@ -192,7 +199,34 @@ std::string slow_path(const Report& report, Tally KeyStats::* tally, std::string
   return table.section(title, advice);
 }
 
+std::string hot_spots(const Report& report, const std::vector<HotSpot>& spots,
+                      std::string_view what, std::string_view title) {
+  Table table;
+  for (const HotSpot& spot : spots) {
+    table.add({code_cell(what, spot.name), code_cell("Implementation", spot.implementation),
+               count_cell("Runs", spot.runs.count), time_cell("Running", spot.runs.ms),
+               number_cell("Share", spot.runs.ms, format_percent(report.share(spot.runs.ms))),
+               number_cell("Rate", spot.gmacs().value_or(spot.gigabytes().value_or(0)),
+                           describe_rate(spot))});
+  }
+  return table.section(title, "Click a heading to sort.");
+}
+
+std::string against_baseline(const Report& report, const Comparison& baseline) {
+  Table table;
+  for (std::size_t i = 0; i < std::min(baseline.keys.size(), kRows); ++i) {
+    const KeyChange& change = baseline.keys[i];
+    table.add({code_cell("Key", change.key), count_cell("Runs", change.now.count),
+               time_cell("Each", change.now.mean_ms()),
+               time_cell("Baseline", change.before.mean_ms()),
+               number_cell("Ratio", change.ratio(), fmt::format("{:.2f}", change.ratio()))});
+  }
+  return table.section("Against the baseline",
+                       fmt::format("{}: {}", baseline.name, describe_comparison(report, baseline)));
+}
+
 std::string charts(const Report& report) {
+  if (report.has_totals) return {};
   return fmt::format(
       "<div class=\"charts\">\n<section><h2>Miss curve</h2><p>{}</p>{}</section>\n"
       "<section><h2>Timeline of misses</h2><p><span class=\"first\">&#9632;</span> first use "
@@ -231,6 +265,7 @@ std::string keys(const Report& report) {
 }
 
 std::string by_capacity(const Report& report, const std::vector<std::int64_t>& capacities) {
+  if (report.has_totals) return {};
   Table table;
   for (const std::int64_t capacity : capacities) {
     const CurvePoint point = report.curve.at(capacity);
@@ -251,12 +286,18 @@ std::string render_html(const Report& report, std::string_view name,
   for (const std::string& note : report.notes) {
     html += fmt::format("<p class=\"note\">{}</p>\n", escape(note));
   }
-  html += slow_path(report, &KeyStats::reference_runs, "Reference kernels",
-                    "No optimized kernel took these. ONEDNN_VERBOSE=dispatch says why.");
-  html += slow_path(report, &KeyStats::repeated_reorders, "Repeated weight reorders",
-                    "If these weights are constant, pack them once and keep the result.");
-  html += charts(report);
-  html += churn(report);
+  if (report.baseline) html += against_baseline(report, *report.baseline);
+  html += costliest_first(
+      {{report.reference_runs.ms,
+        slow_path(report, &KeyStats::reference_runs, "Reference kernels",
+                  "No optimized kernel took these. ONEDNN_VERBOSE=dispatch says why.")},
+       {report.repeated_reorders.ms,
+        slow_path(report, &KeyStats::repeated_reorders, "Repeated weight reorders",
+                  "If these weights are constant, pack them once and keep the result.")},
+       {report.ordinary_running_ms(),
+        hot_spots(report, report.hottest_ops, "Op", "Running, by op") +
+            hot_spots(report, report.hottest_layers, "Layer", "Running, by layer")},
+       {report.creation_ms(), charts(report) + churn(report)}});
   html += keys(report);
   html += by_capacity(report, capacities.empty() ? report.default_capacities() : capacities);
   html += kScript;

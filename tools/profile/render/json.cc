@@ -41,6 +41,7 @@ Json memory(const std::optional<Memory>& memory) {
 
 Json misses_at(const Report& report, const std::vector<std::int64_t>& capacities) {
   Json misses = Json::object();
+  if (report.has_totals) return misses;
   for (const std::int64_t capacity : capacities) {
     misses[std::to_string(capacity)] = report.curve.at(capacity).misses;
   }
@@ -70,6 +71,44 @@ Json costliest_json(const Report& report) {
                     {"execution_ms", tidy(key.runs.ms)}});
   }
   return rows;
+}
+
+Json hot_json(const Report& report, const std::vector<HotSpot>& spots, const char* name) {
+  Json rows = Json::array();
+  for (std::size_t i = 0; i < std::min(spots.size(), kJsonRows); ++i) {
+    const HotSpot& spot = spots[i];
+    Json& row = rows.emplace_back(Json::object());
+    row[name] = spot.name;
+    row.update({{"key", spot.key},
+                {"implementation", spot.implementation},
+                {"executions", spot.runs.count},
+                {"execution_ms", tidy(spot.runs.ms)},
+                {"share", report.share(spot.runs.ms)},
+                {"gmac_per_s", or_null(spot.gmacs())},
+                {"gb_per_s", or_null(spot.gigabytes())}});
+  }
+  return rows;
+}
+
+Json baseline_json(const std::optional<Comparison>& baseline) {
+  if (!baseline) return {};
+  Json rows = Json::array();
+  for (std::size_t i = 0; i < std::min(baseline->keys.size(), kJsonRows); ++i) {
+    const KeyChange& change = baseline->keys[i];
+    rows.push_back({{"key", change.key},
+                    {"executions", change.now.count},
+                    {"mean_ms", tidy(change.now.mean_ms())},
+                    {"baseline_mean_ms", tidy(change.before.mean_ms())},
+                    {"ratio", tidy(change.ratio())}});
+  }
+  return {{"ratio", rows.empty() ? Json() : Json(baseline->now_ms / baseline->before_ms)},
+          {"common_keys", baseline->keys.size()},
+          {"new_keys", baseline->only_now},
+          {"missing_keys", baseline->only_before},
+          {"misses", baseline->misses},
+          {"creation_ms", tidy(baseline->creation_ms)},
+          {"packing_ms", tidy(baseline->packing_ms)},
+          {"keys", rows}};
 }
 
 Json churn_json(const Report& report) {
@@ -112,7 +151,8 @@ std::string render_json(const Report& report, const std::vector<std::int64_t>& c
   json["repeated_reorder_ms"] = tidy(report.repeated_reorders.ms);
   json["memory"] = memory(report.memory);
   json["recorded_capacity"] = or_null(report.recorded_capacity);
-  json["recommended_capacity"] = report.curve.recommended_capacity();
+  json["recommended_capacity"] =
+      report.has_totals ? Json() : Json(report.curve.recommended_capacity());
   json["misses_at_capacity"] =
       misses_at(report, capacities.empty() ? report.default_capacities() : capacities);
   json["notes"] = report.notes;
@@ -120,7 +160,12 @@ std::string render_json(const Report& report, const std::vector<std::int64_t>& c
   json["reordered_keys"] = slow_path(report, &KeyStats::repeated_reorders);
   json["churn"] = churn_json(report);
   json["costliest_keys"] = costliest_json(report);
-  json["miss_curve"] = curve(report);
+  json["miss_curve"] = report.has_totals ? Json::array() : curve(report);
+  json["warmed"] = report.warms.count;
+  json["hottest_ops"] = hot_json(report, report.hottest_ops, "op");
+  json["hottest_layers"] = hot_json(report, report.hottest_layers, "layer");
+  json["hottest_keys"] = hot_json(report, report.hottest_keys, "key");
+  json["baseline"] = baseline_json(report.baseline);
   return json.dump() + '\n';
 }
 

@@ -19,6 +19,9 @@ std::string render_text(const Report& report, std::string_view name,
 /// One object on one line.
 std::string render_json(const Report& report, const std::vector<std::int64_t>& capacities);
 
+/// A warm-up file with the keys that a trace looked up.
+std::string render_warmup(const Report& report);
+
 /// A page that needs no other file.
 std::string render_html(const Report& report, std::string_view name,
                         const std::vector<std::int64_t>& capacities);

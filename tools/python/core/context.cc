@@ -31,14 +31,18 @@ ContextOptions to_options(const nb::dict& given) {
           .scratch_bytes = read(to_count, "scratch_bytes"),
           .reproducible = read(to_flag, "reproducible"),
           .tuning_file = read(to_text, "tuning_file"),
-          .kernel = read(to_text, "kernel")};
+          .kernel = read(to_text, "kernel"),
+          .trace_bytes = read(to_count, "trace_bytes"),
+          .keep_totals = read(to_flag, "keep_totals"),
+          .warmup_file = read(to_text, "warmup_file"),
+          .weight_file = read(to_text, "weight_file")};
 }
 
 nb::tuple cache_stats(const Context& context) {
   const CacheStats s = context.cache_stats();
   return nb::make_tuple(s.hits, s.misses, s.evictions, s.build_seconds, s.entries, s.bytes,
                         s.capacity, s.byte_capacity, s.packs, s.repacks, s.lost_events,
-                        s.scratch_bytes, static_cast<int>(s.tuning));
+                        s.scratch_bytes, static_cast<int>(s.tuning), s.warmed, s.loads);
 }
 
 nb::list cache_entries(const Context& context) {
@@ -47,6 +51,34 @@ nb::list cache_entries(const Context& context) {
     entries.append(nb::make_tuple(e.key, e.implementation, e.bytes, e.hits, e.build_seconds));
   }
   return entries;
+}
+
+nb::bytes as_bytes(std::string_view text) { return nb::bytes(text.data(), text.size()); }
+
+nb::list totals(const Context& context) {
+  nb::list rows;
+  for (const EventTotal& t : without_gil([&] { return context.totals(); })) {
+    rows.append(nb::make_tuple(static_cast<int>(t.kind), t.key, as_bytes(t.layer), t.implementation,
+                               t.reference, t.repeated, t.count, t.seconds));
+  }
+  return rows;
+}
+
+void write_totals(const Context& context, handle path) {
+  const std::string name = to_text("path", path);
+  without_gil([&] { context.write_totals(name); });
+}
+
+void save_weights(const Context& context, handle path, handle model) {
+  const std::string name = to_text("path", path);
+  const std::string label = to_text("model", model);
+  without_gil([&] { context.save_weights(name, label); });
+}
+
+nb::bytes swap_layer_name(handle name) {
+  nb::bytes outer = as_bytes(layer_name());
+  set_layer_name(to_text("name", name));
+  return outer;
 }
 
 void resize_cache(const Context& context, handle capacity, handle bytes) {
@@ -76,17 +108,24 @@ void bind_context(nb::module_& module) {
   nb::class_<Context> context(module, "Context");
   context
       .def("__init__",
-           [](Context* self, const nb::dict& options) { new (self) Context(to_options(options)); })
+           [](Context* self, const nb::dict& options) {
+             const ContextOptions given = to_options(options);
+             without_gil([&] { new (self) Context(given); });
+           })
       .def("__init__", [](Context* self) { new (self) Context(to_context(nb::none())); })
       .def("_threads", &Context::threads)
       .def("_cache_stats", cache_stats)
       .def("_cache_entries", cache_entries)
-      .def("_tuning_report",
-           [](const Context& self) {
-             return nb::bytes(self.tuning_report().data(), self.tuning_report().size());
-           })
+      .def("_tuning_report", [](const Context& self) { return as_bytes(self.tuning_report()); })
+      .def("_warmup_report", [](const Context& self) { return as_bytes(self.warmup_report()); })
+      .def("_weight_file_report",
+           [](const Context& self) { return as_bytes(self.weight_file_report()); })
+      .def("_totals", totals)
       .def("_clear_cache", &Context::clear_cache);
   define(context, "_resize_cache", resize_cache);
+  define(context, "_write_totals", write_totals);
+  define(context, "_save_weights", save_weights);
+  define(module, "swap_layer_name", swap_layer_name);
 
   // The parent's context is left alone, since a thread that is gone may hold its locks.
   module.def("forget_default_context", [] {

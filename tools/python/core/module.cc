@@ -10,6 +10,7 @@ NB_MODULE(_core, module) {
   bind_quantization(module);
   bind_context(module);
   bind_products(module);
+  bind_weight_file(module);
   bind_elementwise(module);
   bind_tf(module);
 }

@@ -133,13 +133,16 @@ MatMulOptions matmul_options(const OptionalArray& bias, handle activation, handl
 void make_matmul(MatMul* self, handle context, handle weights, handle quantization, handle bias,
                  handle activation, handle transpose_input, handle transpose_weights,
                  handle symmetric, handle input_granularity, handle gate, handle gate_quantization,
-                 handle gate_bias) {
+                 handle gate_bias, handle name, handle varying_rows) {
+  const std::string label = to_text("name", name);
   const Context owner = to_context(context);
   const OptionalArray offsets("bias", bias);
   const OptionalArray gate_offsets("gate_bias", gate_bias);
   MatMulOptions options = matmul_options(offsets, activation, transpose_input, transpose_weights,
                                          symmetric, input_granularity);
   options.gate_bias = gate_offsets.view();
+  options.name = label;
+  options.varying_rows = to_flag("varying_rows", varying_rows);
   const auto make = [&](const auto& up, const auto* gates) {
     without_gil([&] {
       new (self)
@@ -173,7 +176,8 @@ void make_matmul(MatMul* self, handle context, handle weights, handle quantizati
 template <typename Op, typename Options>
 void make_convolution(Op* self, handle context, handle weights, handle quantization, handle bias,
                       handle activation, handle strides, handle dilations, handle padding,
-                      handle groups, handle layout, handle last) {
+                      handle groups, handle layout, handle name, handle last) {
+  const std::string label = to_text("name", name);
   const Context owner = to_context(context);
   const Array filter("weights", weights, quantization);
   const OptionalArray offsets("bias", bias);
@@ -184,7 +188,8 @@ void make_convolution(Op* self, handle context, handle weights, handle quantizat
       .dilations = to_size("dilations", dilations),
       .padding = to_padding(padding),
       .groups = to_integer("groups", groups),
-      .layout = static_cast<FilterLayout>(to_index("layout", layout, {"HWIO", "OIHW", "OHWI"}))};
+      .layout = static_cast<FilterLayout>(to_index("layout", layout, {"HWIO", "OIHW", "OHWI"})),
+      .name = label};
   if constexpr (std::is_same_v<Op, Convolution>) {
     options.symmetric = to_flag("symmetric", last);
   } else {

@@ -16,9 +16,11 @@ from qfuse._context import (
     CacheEntry,
     CacheStats,
     Context,
+    EventTotal,
     SystemInfo,
     default_context,
     kernels,
+    layer_name,
     set_onednn_cache_capacity,
     system_info,
 )
@@ -52,6 +54,7 @@ from qfuse._quantization import (
     requantize,
     value_range,
 )
+from qfuse._weight_file import WeightFile
 
 __version__ = _core.version()
 
@@ -65,6 +68,7 @@ __all__ = [
     "Context",
     "Convolution",
     "Error",
+    "EventTotal",
     "InvalidArgumentError",
     "MatMul",
     "OutOfMemoryError",
@@ -73,6 +77,7 @@ __all__ = [
     "SystemInfo",
     "TransposedConvolution",
     "UnsupportedError",
+    "WeightFile",
     "add",
     "average_pool",
     "clip",
@@ -81,6 +86,7 @@ __all__ = [
     "dequantize",
     "global_average_pool",
     "kernels",
+    "layer_name",
     "lookup",
     "matmul",
     "max_pool",

@@ -1,12 +1,15 @@
 """The context, and what the process runs on."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from qfuse import _core
 from qfuse._arguments import wrong_type
 
 _TUNING_STATES = ("none", "in_use", "unreadable", "damaged", "stale", "foreign")
+_EVENT_KINDS = ("hit", "miss", "evict", "pack", "repack", "run", "clear", "resize", "warm")
 
 
 class CacheStats(NamedTuple):
@@ -30,6 +33,25 @@ class CacheStats(NamedTuple):
     scratch_bytes: int
     tuning: str
     """What became of the tuning file: none, in_use, unreadable, damaged, stale or foreign."""
+    warmed: int = 0
+    """Entries built from the warm-up file. They are no misses."""
+    loads: int = 0
+    """Times that packed weights were taken from a weight file. They are no packs."""
+
+
+class EventTotal(NamedTuple):
+    """All events of one kind, key and layer."""
+
+    kind: str
+    """hit, miss, evict, pack, repack, run or warm."""
+    key: str
+    layer: str
+    implementation: str
+    reference: bool
+    repeated: bool
+    """For packs: an op that is gone had packed the same weights."""
+    events: int
+    seconds: float
 
 
 class CacheEntry(NamedTuple):
@@ -55,7 +77,7 @@ class SystemInfo(NamedTuple):
     tbb_version: str
 
 
-def _path(name: str, path: str | os.PathLike[str] | None) -> bytes:
+def encode_path(name: str, path: str | os.PathLike[str] | None) -> bytes:
     try:
         return os.fsencode("" if path is None else path)
     except TypeError:
@@ -81,6 +103,11 @@ class Context(_core.Context):
         allow_saturation: INEXACT. Without VNNI, lets pairs of products saturate at 16 bits.
         trace_file: A file to append a trace to. The default is QFUSE_TRACE.
         tuning_file: A file that `qfuse tune` wrote. The default is QFUSE_TUNING.
+        trace_bytes: The size at which the trace file stops growing. 0 means QFUSE_TRACE_BYTES.
+        keep_totals: Keeps counts and times per key in memory, for totals().
+        warmup_file: A file that `qfuse profile --warmup` wrote. The default is QFUSE_WARMUP.
+        weight_file: A file that save_weights() wrote. An op whose weights are in it, byte for
+            byte, uses the file's packed copy.
     """
 
     def __init__(
@@ -98,6 +125,10 @@ class Context(_core.Context):
         allow_saturation: bool = False,
         trace_file: str | os.PathLike[str] | None = None,
         tuning_file: str | os.PathLike[str] | None = None,
+        trace_bytes: int = 0,
+        keep_totals: bool = False,
+        warmup_file: str | os.PathLike[str] | None = None,
+        weight_file: str | os.PathLike[str] | None = None,
     ) -> None:
         super().__init__(
             {
@@ -111,8 +142,12 @@ class Context(_core.Context):
                 "reproducible": reproducible,
                 "strict": strict,
                 "allow_saturation": allow_saturation,
-                "trace_file": _path("trace_file", trace_file),
-                "tuning_file": _path("tuning_file", tuning_file),
+                "trace_file": encode_path("trace_file", trace_file),
+                "tuning_file": encode_path("tuning_file", tuning_file),
+                "trace_bytes": trace_bytes,
+                "keep_totals": keep_totals,
+                "warmup_file": encode_path("warmup_file", warmup_file),
+                "weight_file": encode_path("weight_file", weight_file),
             }
         )
 
@@ -123,8 +158,8 @@ class Context(_core.Context):
 
     def cache_stats(self) -> CacheStats:
         """The cache's counts and sizes."""
-        *numbers, tuning = self._cache_stats()
-        return CacheStats._make([*numbers, _TUNING_STATES[tuning]])
+        *numbers, tuning, warmed, loads = self._cache_stats()
+        return CacheStats._make([*numbers, _TUNING_STATES[tuning], warmed, loads])
 
     def cache_entries(self) -> list[CacheEntry]:
         """The kernels in the cache. The most recently used comes first."""
@@ -133,6 +168,33 @@ class Context(_core.Context):
     def tuning_report(self) -> str:
         """One sentence on the tuning file: that it is in use, or why not."""
         return self._tuning_report().decode(errors="replace")
+
+    def warmup_report(self) -> str:
+        """One sentence on the warm-up file: how many of its keys were built, or why none was."""
+        return self._warmup_report().decode(errors="replace")
+
+    def weight_file_report(self) -> str:
+        """One sentence on the weight file: that it is in use, or why not."""
+        return self._weight_file_report().decode(errors="replace")
+
+    def totals(self) -> list[EventTotal]:
+        """Needs `keep_totals`. The total with the most time comes first."""
+        return [
+            EventTotal(_EVENT_KINDS[kind], key, layer.decode(errors="replace"), *rest)
+            for kind, key, layer, *rest in self._totals()
+        ]
+
+    def write_totals(self, path: str | os.PathLike[str]) -> None:
+        """Replaces the file, all at once, with the totals as `qfuse profile` reads them."""
+        self._write_totals(encode_path("path", path))
+
+    def save_weights(self, path: str | os.PathLike[str], model: str = "") -> None:
+        """Replaces the file, all at once, with every op of this context that is alive.
+
+        Ops are packed by their first call or plan, so do that first. WeightFile asks for the same
+        `model`.
+        """
+        self._save_weights(encode_path("path", path), model)
 
     def clear_cache(self) -> None:
         """Drops every entry, and idle scratch memory. Running calls and plans are unaffected."""
@@ -148,6 +210,16 @@ def default_context() -> Context:
     context = Context.__new__(Context)
     _core.Context.__init__(context)
     return context
+
+
+@contextlib.contextmanager
+def layer_name(name: str) -> Iterator[None]:
+    """Names the layer that this thread's calls belong to, in traces and totals."""
+    outer = _core.swap_layer_name(name)
+    try:
+        yield
+    finally:
+        _core.swap_layer_name(outer)
 
 
 def system_info() -> SystemInfo:

@@ -122,6 +122,9 @@ class MatMul(_Product):
             plan of such input per row.
         gate: A second matrix like `weights`, as in SwiGLU. A call then gives
             `activation(input * gate + gate_bias) * (input * weights + bias) + residual`.
+        name: The op's name in traces and weight files.
+        varying_rows: A hint that M changes from call to call. A kernel that generates no code for
+            a new M is then preferred, where it is about as fast.
     """
 
     def __init__(
@@ -139,6 +142,8 @@ class MatMul(_Product):
         gate_quantization: Quantization | None = None,
         gate_bias: Array | None = None,
         context: Context | None = None,
+        name: str = "",
+        varying_rows: bool = False,
     ) -> None:
         super().__init__(
             _core.MatMul(
@@ -154,6 +159,8 @@ class MatMul(_Product):
                 gate,
                 gate_quantization,
                 gate_bias,
+                name,
+                varying_rows,
             )
         )
 
@@ -171,6 +178,7 @@ class Convolution(_Product):
         groups: For a depthwise convolution, the number of input channels.
         layout: The order of the weights' axes, where I counts the channels of one group.
         symmetric: A promise that the input's and the output's zero points are always 0.
+        name: The op's name in traces and weight files.
     """
 
     def __init__(
@@ -187,6 +195,7 @@ class Convolution(_Product):
         layout: Literal["HWIO", "OIHW", "OHWI"] = "HWIO",
         symmetric: bool = False,
         context: Context | None = None,
+        name: str = "",
     ) -> None:
         super().__init__(
             _core.Convolution(
@@ -200,6 +209,7 @@ class Convolution(_Product):
                 padding,
                 groups,
                 layout,
+                name,
                 symmetric,
             )
         )
@@ -216,6 +226,7 @@ class TransposedConvolution(_Layer):
         quantization: The weights' scale and zero point: one, or one per index of the axis I.
         padding: What is cut off the output. With "same" it is `input * stride` pixels long.
         output_padding: Further pixels at the bottom and the right.
+        name: The op's name in traces and weight files.
     """
 
     def __init__(
@@ -232,8 +243,9 @@ class TransposedConvolution(_Layer):
         groups: int = 1,
         layout: Literal["HWIO", "OIHW", "OHWI"] = "HWIO",
         context: Context | None = None,
+        name: str = "",
     ) -> None:
-        window = (strides, dilations, padding, groups, layout, output_padding)
+        window = (strides, dilations, padding, groups, layout, name, output_padding)
         super().__init__(
             _core.TransposedConvolution(context, weights, quantization, bias, activation, *window)
         )

@@ -59,6 +59,10 @@ BlocksBlocking::BlocksBlocking(const Problem& problem)
   tasks = static_cast<int>(std::min<std::int64_t>(tasks, items));
   finished_columns = std::min(item_columns, round_up(kFinishedSums / item_rows, column_step));
 
+  // From the second-level cache, side by side is always faster, since the panels share the inputs.
+  constexpr std::int64_t kCachedBytes = 1 << 20;
+  in_streams = panels.bytes() <= kCachedBytes || !reads_one_stream_fastest();
+
   inputs = scratch.add<std::byte>(item_rows * steps * sizeof(Step<std::int16_t>));
   widened = scratch.add<std::byte>(widened_panel.bytes());
   sums = scratch.add<float>(item_rows * finished_columns);

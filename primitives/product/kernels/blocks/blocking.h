@@ -40,6 +40,8 @@ struct BlocksBlocking {
   std::int64_t pass_blocks = 0;
   /// The columns whose sums are finished at once.
   std::int64_t finished_columns = 0;
+  /// Whether a few rows read several stretches of panels side by side.
+  bool in_streams = true;
 
   /// The scratch memory of one task.
   ScratchLayout scratch;

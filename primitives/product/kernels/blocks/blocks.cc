@@ -38,9 +38,8 @@ class BlocksTask {
     float* sums = b_.sums.in(scratch_);
     for (std::int64_t column = first; column < end; column += b_.finished_columns) {
       const std::int64_t columns = std::min(b_.finished_columns, end - column);
-      // A few rows read several stretches of panels side by side.
       const std::int64_t stretch =
-          rows_ <= kTileRows ? columns / kChunk / kMostStreams * kChunk : 0;
+          rows_ <= kTileRows && b_.in_streams ? columns / kChunk / kMostStreams * kChunk : 0;
       for (std::int64_t i = 0; i < stretch; i += kChunk)
         multiply_panels(column + i, stretch, sums + i);
       for (std::int64_t i = kMostStreams * stretch; i < columns; i += kChunk)

@@ -13,6 +13,7 @@ class PlainBlockLayout final : public WeightLayout {
   explicit PlainBlockLayout(const BlockPanels& panels) : bytes_(panels.bytes()) {}
 
   [[nodiscard]] bool same_as(const WeightLayout& other) const override { return other.is_plain(); }
+  [[nodiscard]] std::string description() const override { return "blocks"; }
   [[nodiscard]] std::size_t bytes() const override { return bytes_; }
   [[nodiscard]] bool is_plain() const override { return true; }
   void pack(const Executor& /*executor*/, const std::int8_t* plain,

@@ -30,7 +30,7 @@ enum class StepMethod : std::uint8_t {
 template <StepMethod kMethod>
 using StepFor = Step<std::conditional_t<kMethod == StepMethod::kWords, std::int16_t, std::int8_t>>;
 
-/// One core reads main memory faster in several places at once than in one.
+/// Most cores read main memory faster in several places at once than in one.
 constexpr std::int64_t kMostStreams = 4;
 constexpr std::int64_t kStreamLead = 1024;
 

@@ -158,12 +158,12 @@ bool bytes_is_able(const Problem& p, const Cpu& cpu) {
 }
 
 // Its loop is as fast as oneDNN's. Its epilogue is faster for a clip, which decides where sums are
-// short and many.
+// short and many. So does the code that oneDNN generates for each number of rows.
 float cost_with_vnni(const Problem& p) {
   if (p.group_out_channels() <= 12) return 0.85F;
   const bool short_sums = p.depth() <= 96 && p.group_out_channels() >= 64 && !p.is_depthwise() &&
                           p.activation_kind == Activation::Kind::kClip;
-  return kCostWithVnni * (short_sums ? 0.8F : 1.05F);
+  return kCostWithVnni * (short_sums || p.varying_rows ? 0.8F : 1.05F);
 }
 
 float bytes_cost(const Problem& p, const Cpu& cpu) {

@@ -154,6 +154,7 @@ class ColumnLayout final : public WeightLayout {
   [[nodiscard]] bool same_as(const WeightLayout& other) const override {
     return dynamic_cast<const ColumnLayout*>(&other) != nullptr;
   }
+  [[nodiscard]] std::string description() const override { return "columns"; }
   [[nodiscard]] std::size_t bytes() const override { return depth_ * columns_ + kSlack; }
   void pack(const Executor& /*executor*/, const std::int8_t* plain,
             std::byte* packed) const override {

@@ -1,5 +1,7 @@
 #include "primitives/product/kernels/gemm/quad_layout.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <span>
@@ -26,6 +28,11 @@ void visit_excesses(const QuadLayout::Sizes& s, const std::int8_t* plain,
 bool QuadLayout::same_as(const WeightLayout& other) const {
   const auto* quads = dynamic_cast<const QuadLayout*>(&other);
   return quads != nullptr && quads->sizes_ == sizes_;
+}
+
+std::string QuadLayout::description() const {
+  const Sizes& s = sizes_;
+  return fmt::format("quads {} {} {} {} {}", s.groups, s.columns, s.depth, s.padded_depth, s.chain);
 }
 
 std::size_t QuadLayout::bytes_for(const std::int8_t* plain) const {

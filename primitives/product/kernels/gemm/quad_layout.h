@@ -58,6 +58,7 @@ class QuadLayout final : public WeightLayout {
   explicit QuadLayout(const Sizes& sizes) : sizes_(sizes) {}
 
   [[nodiscard]] bool same_as(const WeightLayout& other) const override;
+  [[nodiscard]] std::string description() const override;
   [[nodiscard]] std::size_t bytes() const override { return sizes_.remainders_offset(); }
   [[nodiscard]] std::size_t bytes_for(const std::int8_t* plain) const override;
   void pack(const Executor& executor, const std::int8_t* plain, std::byte* packed) const override;

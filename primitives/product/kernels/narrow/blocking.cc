@@ -85,9 +85,9 @@ NarrowBlocking::NarrowBlocking(const Problem& problem, Method of_method, int lan
 
 void NarrowBlocking::cut_into_items(const Problem& p) {
   constexpr std::int64_t kCopyBytes = 64 << 10;
-  constexpr std::int64_t kStripSums = 2048;
-  constexpr std::int64_t kItemsPerTask = 4;
-  const std::int64_t wanted = tasks == 1 ? 1 : tasks * kItemsPerTask;
+  constexpr std::int64_t kSumsOfStrip = 2048;
+  constexpr std::int64_t kItemsOfTask = 4;
+  const std::int64_t wanted = tasks == 1 ? 1 : tasks * kItemsOfTask;
   const std::int64_t folds = divide_up(x.output, fold_pixels);
   const std::int64_t fold_bytes = fold_pixels * x.stride * p.channels;
   // Several rows of windows fit the copy, so that few input rows are copied twice.
@@ -96,7 +96,7 @@ void NarrowBlocking::cut_into_items(const Problem& p) {
       std::min(kCopyBytes / least_rows / fold_bytes, divide_up(folds * y.output * p.batch, wanted));
   stretch_folds = std::min(folds, balanced(folds, std::max<std::int64_t>(most_folds, 4), 4));
   stretches = divide_up(folds, stretch_folds);
-  strip_folds = std::min(stretch_folds, round_up(divide_up(kStripSums, fold_columns), 4));
+  strip_folds = std::min(stretch_folds, round_up(divide_up(kSumsOfStrip, fold_columns), 4));
   copy_width = (stretch_folds * fold_pixels - 1) * x.stride + x.span();
 
   const std::int64_t spare_rows = 2 * kCopyBytes / (copy_width * p.channels) - y.span();

@@ -29,6 +29,9 @@ class FoldLayout final : public WeightLayout {
   [[nodiscard]] bool same_as(const WeightLayout& other) const override {
     return dynamic_cast<const FoldLayout*>(&other) != nullptr;
   }
+  [[nodiscard]] std::string description() const override {
+    return "folds " + std::to_string(pixels_) + " " + panels_.description();
+  }
   [[nodiscard]] std::size_t bytes() const override { return panels_.bytes(); }
 
   void pack(const Executor& executor, const std::int8_t* plain, std::byte* packed) const override {
@@ -65,6 +68,7 @@ class RunLayout final : public WeightLayout {
   [[nodiscard]] bool same_as(const WeightLayout& other) const override {
     return dynamic_cast<const RunLayout*>(&other) != nullptr;
   }
+  [[nodiscard]] std::string description() const override { return "runs " + std::to_string(run_); }
   [[nodiscard]] std::size_t bytes() const override { return place_of(0, columns_); }
 
   void pack(const Executor& /*executor*/, const std::int8_t* plain,

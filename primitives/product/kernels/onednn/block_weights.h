@@ -26,6 +26,7 @@ class DnnlBlockLayout final : public WeightLayout {
   [[nodiscard]] bool same_as(const WeightLayout& other) const override {
     return dynamic_cast<const DnnlBlockLayout*>(&other) != nullptr;
   }
+  [[nodiscard]] std::string description() const override { return "onednn-blocks"; }
   [[nodiscard]] std::size_t bytes() const override;
   void pack(const Executor& executor, const std::int8_t* plain, std::byte* packed) const override;
   void unpack(const std::byte* packed, std::int8_t* plain) const override;

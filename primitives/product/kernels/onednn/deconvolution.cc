@@ -9,6 +9,7 @@
 #include "lib/onednn/bridge.h"
 #include "lib/support/integers.h"
 #include "primitives/product/kernel_table.h"
+#include "primitives/product/kernels/onednn/weights.h"
 
 namespace qfuse::detail {
 namespace {
@@ -76,6 +77,9 @@ class DeconvolutionLayout final : public WeightLayout {
   [[nodiscard]] bool same_as(const WeightLayout& other) const override {
     const auto* layout = dynamic_cast<const DeconvolutionLayout*>(&other);
     return layout != nullptr && layout->packed_ == packed_;
+  }
+  [[nodiscard]] std::string description() const override {
+    return "deconvolution " + describe_memory(packed_);
   }
   [[nodiscard]] std::size_t bytes() const override { return packed_.get_size(); }
 

@@ -1,5 +1,7 @@
 #include "primitives/product/kernels/onednn/weights.h"
 
+#include <fmt/ranges.h>
+
 #include <array>
 #include <cstring>
 #include <vector>
@@ -58,6 +60,12 @@ std::uint32_t layout_id(const Solution& solution) {
   return static_cast<std::uint32_t>(hash >> 40) + 1;
 }
 
+std::string describe_memory(const dnnl::memory::desc& layout) {
+  return fmt::format("{} {} {} {} {} {}", layout.get_dims(), layout.get_padded_dims(),
+                     layout.get_strides(), layout.get_inner_blks(), layout.get_inner_idxs(),
+                     layout.get_size());
+}
+
 DnnlWeightLayout::DnnlWeightLayout(const Solution& solution)
     : plan_(solution.statement.channels),
       taps_(solution.statement.problem.y.window * solution.statement.problem.x.window),
@@ -65,7 +73,20 @@ DnnlWeightLayout::DnnlWeightLayout(const Solution& solution)
       columns_(solution.statement.problem.out_channels / plan_.groups),
       by_columns_(solution.statement.stays_transposed()),
       rearranged_(solution.statement.plain_weights),
-      packed_(solution.choice.descriptor().weights_desc(0)) {}
+      packed_(solution.choice.descriptor().weights_desc(0)) {
+  std::size_t weights = 1;
+  for (const std::int64_t size : packed_.get_padded_dims()) weights *= size;
+  if (packed_.get_size() == weights) return;
+  sums_for_ =
+      fmt::format(" sums for {} of type {}", solution.choice.name(),
+                  static_cast<int>(solution.choice.descriptor().src_desc(0).get_data_type()));
+}
+
+std::string DnnlWeightLayout::description() const {
+  return fmt::format("onednn {} {} {} {} {} {}{}", plan_.split_weights, plan_.repeats, plan_.groups,
+                     plan_.group_channels, plan_.group_out_channels, describe_memory(packed_),
+                     sums_for_);
+}
 
 bool DnnlWeightLayout::same_as(const WeightLayout& other) const {
   const auto* layout = dynamic_cast<const DnnlWeightLayout*>(&other);

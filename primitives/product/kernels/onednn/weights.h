@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <oneapi/dnnl/dnnl.hpp>
+#include <string>
 
 #include "lib/onednn/bridge.h"
 #include "lib/runtime/packed_weights.h"
@@ -14,12 +15,16 @@ namespace qfuse::detail {
 /// The Kernel::layout_id of a solution.
 std::uint32_t layout_id(const Solution& solution);
 
+/// All that oneDNN tells of a blocked layout.
+std::string describe_memory(const dnnl::memory::desc& layout);
+
 /// Weights rearranged by a ChannelPlan, then reordered by oneDNN into the layout it asked for.
 class DnnlWeightLayout final : public WeightLayout {
  public:
   explicit DnnlWeightLayout(const Solution& solution);
 
   [[nodiscard]] bool same_as(const WeightLayout& other) const override;
+  [[nodiscard]] std::string description() const override;
   [[nodiscard]] std::size_t bytes() const override { return packed_.get_size(); }
   void pack(const Executor& executor, const std::int8_t* plain, std::byte* packed) const override;
   void unpack(const std::byte* packed, std::int8_t* plain) const override;
@@ -45,6 +50,8 @@ class DnnlWeightLayout final : public WeightLayout {
   bool by_columns_;
   dnnl::memory::desc rearranged_;
   dnnl::memory::desc packed_;
+  /// oneDNN does not tell which sums follow the weights, but this decides it. Empty without any.
+  std::string sums_for_;
 };
 
 }  // namespace qfuse::detail

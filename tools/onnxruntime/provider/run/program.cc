@@ -41,6 +41,7 @@ void Program::run(const Call& call, OrtAllocator* allocator) const {
     const Unit& unit = units_[index];
     for (const Unit::KeptConstant& kept : unit.constants)
       frame.borrow(kept.value, {kept.bytes.data(), kept.type, kept.shape});
+    const LayerScope layer(unit.name);
     unit.run(frame);
     frame.end_unit(unit.writes, dead_[index]);
   }

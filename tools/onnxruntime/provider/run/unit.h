@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <string>
 #include <vector>
 
 #include "tools/onnxruntime/provider/graph/graph.h"
@@ -24,6 +25,8 @@ struct Unit {
     std::vector<std::byte> bytes;
   };
 
+  /// That of the node which does the most work, for traces.
+  std::string name;
   /// Positions in the graph, in order. The last node gives all that the unit writes.
   std::vector<std::size_t> nodes;
   std::vector<ValueId> reads;

@@ -27,7 +27,7 @@ Unit match_convolution(Match& match) {
   const int axis = weights.axis.value_or(0);
   const ConstTensorView filter =
       weights.view({shape[0], shape[1], window.size.height, window.size.width}, axis);
-  const auto options_like = [&]<typename Options>(Options /*kind*/) {
+  const auto options_like = [&]<typename Options>(const Options& /*kind*/) {
     return Options{
         product.bias(), product.ending.activation, window.strides, window.dilations, padding,
         groups,         FilterLayout::kOIHW};

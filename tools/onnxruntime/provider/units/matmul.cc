@@ -27,6 +27,7 @@ Unit match_matmul(Match& match) {
   options.bias = product.bias();
   options.activation = product.ending.activation;
   options.symmetric = product.is_symmetric();
+  options.varying_rows = !input.is_static();
   const Layer layer = product.share({options.transpose_input, options.transpose_weights}, [&] {
     return Layer::of(MatMul(match.claims.context,
                             weights.view(weights.shape, weights.axis.value_or(axis)), options));

@@ -80,7 +80,7 @@ class LayerStep {
     const Shape image = layer_.output_shape(for_layer(input).shape);
     const Shape shape = rank_ > 0 ? from_image(image, rank_) : image;
     if (residual_ && in_layout(frame.shape(residual_->value), layout()) != shape)
-      return run_and_broadcast(frame, input, shape);
+      return run_and_broadcast(frame, input, *residual_, shape);
     TensorView output = frame.write(output_.value, output_.type, shape, layout());
     output.quantization = output_.quantization;
     RunOptions options;
@@ -107,13 +107,14 @@ class LayerStep {
   }
 
   // The model did not say that the residual has another shape. The layer has no activation then.
-  void run_and_broadcast(Frame& frame, const ConstTensorView& input, const Shape& shape) const {
+  void run_and_broadcast(Frame& frame, const ConstTensorView& input, const Codes& residual,
+                         const Shape& shape) const {
     const TensorView product = frame.temporary(DataType::kFloat32, shape);
     run_layer(input, product, {});
     const ConstTensorView own = frame.in_onnx_layout(product, layout());
-    ConstTensorView added = frame.read(residual_->value);
+    ConstTensorView added = frame.read(residual.value);
     if (added.type != DataType::kFloat32) {
-      added.quantization = residual_->quantization;
+      added.quantization = residual.quantization;
       const TensorView reals = frame.temporary(DataType::kFloat32, added.shape);
       dequantize(context_, added, reals);
       added = reals;
@@ -333,8 +334,7 @@ Layer Product::share(const Integers& attributes, const std::function<Layer()>& m
   append(code_bias_);
   std::map<std::string, Layer>& layers = match_.claims.layers;
   const auto known = layers.find(key);
-  return known != layers.end() ? known->second
-                               : layers.emplace(std::move(key), make()).first->second;
+  return known != layers.end() ? known->second : layers.emplace(key, make()).first->second;
 }
 
 Unit Product::finish_with_two_factors() {

@@ -71,7 +71,11 @@ Choice choose_units(Claims& claims) {
     }
     // Whatever is wrong with a node, ONNX Runtime either runs it or refuses the model in its words.
     try {
-      choice.units.push_back(rule(match));
+      const std::string& name = node.name.empty() && node.output() != kNoValue
+                                    ? graph.value(node.output()).name
+                                    : node.name;
+      const LayerScope layer(name);
+      choice.units.emplace_back(rule(match)).name = name;
     } catch (const std::exception& refusal) {
       reason = refusal.what();
     }

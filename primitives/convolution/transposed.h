@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "lib/runtime/weight_archive.h"
+#include "qfuse/transposed_convolution.h"
+
+namespace qfuse::detail {
+
+/// `op` is one of the archive's.
+std::shared_ptr<const TransposedConvolutionState> load_transposed(const Context& context,
+                                                                  const WeightArchive& archive,
+                                                                  const SavedOp& op);
+
+}  // namespace qfuse::detail

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+// What a readable key, `op name=value ...`, tells.
+
+namespace qfuse::profile {
+
+/// Of one run or of many. One of the two is 0, and both are if the key does not tell.
+struct Work {
+  double multiply_adds = 0;
+  /// Of the largest tensor, for an op without weights.
+  double bytes = 0;
+};
+
+Work work_of(std::string_view key);
+
+inline std::string_view op_of(std::string_view key) { return key.substr(0, key.find(' ')); }
+
+/// The key without the words of these names.
+std::string without_words(std::string_view key, std::initializer_list<std::string_view> names);
+
+/// What all calls of one layer share, whatever the size of their input.
+std::string layer_of(std::string_view key);
+
+}  // namespace qfuse::profile
