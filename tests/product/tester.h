@@ -76,6 +76,8 @@ class Tester {
 
   [[nodiscard]] ConvolutionOptions convolution_options() const;
   [[nodiscard]] MatMulOptions matmul_options() const;
+  [[nodiscard]] TensorSpec output_spec() const;
+  [[nodiscard]] PlanOptions plan_options() const;
 
   /// Works out the expected result again, after a test has changed the data or the quantization.
   void update();
@@ -103,8 +105,6 @@ class Tester {
 
  private:
   [[nodiscard]] GuardedTensor make(DataType type, const Shape& shape, std::int64_t gap) const;
-  [[nodiscard]] TensorSpec output_spec() const;
-  [[nodiscard]] PlanOptions plan_options() const;
   void choose_quantization(GuardedTensor& tensor, double scale);
 
   std::uint64_t seed_;

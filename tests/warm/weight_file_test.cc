@@ -15,9 +15,8 @@ class Weights : public WithFiles {
  protected:
   /// The op lives as long as the plan.
   static Plan named_plan(const Tester& t, const Context& context, std::string_view name) {
-    const TensorSpec output{t.spec.output_type, t.output_shape};
-    PlanOptions planned{.per_channel_output = t.spec.per_channel_output};
-    if (t.residual) planned.residual = t.residual->view.spec();
+    const TensorSpec output = t.output_spec();
+    const PlanOptions planned = t.plan_options();
     if (t.spec.form == Form::kMatMul) {
       MatMulOptions options = t.matmul_options();
       options.name = name;
@@ -61,10 +60,8 @@ TEST_F(Weights, AnyOpComesBackWithoutPackingAndOnAnyOtherRoute) {
         const Context loader({.threads = 1, .route = route, .weight_file = path_});
         ASSERT_TRUE(loads_right(t, file, loader, "op"));
         ASSERT_TRUE(t.check(loader));
-        if (t.spec.output_gap == 0) {
-          EXPECT_EQ(loader.cache_stats().packs, 0U);
-          EXPECT_EQ(loader.cache_stats().loads, 2 * saver.cache_stats().packs);
-        }
+        EXPECT_EQ(loader.cache_stats().packs, 0U);
+        EXPECT_EQ(loader.cache_stats().loads, 2 * saver.cache_stats().packs);
         ASSERT_TRUE(loads_right(t, file, Context({.route = Route::kHighway}), "op"));
       }
     });
