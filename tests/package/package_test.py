@@ -133,7 +133,7 @@ class Subproject(PackageTest):
             if Path(entry["file"]).parent == self.source:
                 self.assertNotRegex(entry["command"], r" -(W|f|O|m)")
             else:
-                self.assertRegex(entry["file"], r"qfuse-src/(lib|primitives)/")
+                self.assertRegex(entry["file"], r"qfuse-(src|build)/(lib|primitives)/")
 
         prefix = self.folder / "installed"
         run(CMAKE, "--install", build, "--prefix", prefix)
