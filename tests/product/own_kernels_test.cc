@@ -76,11 +76,11 @@ TEST(Winograd, TransformsTheExtremesWithinSixteenBits) {
 TEST(Remainders, MakeUpForEveryPairOfWeightsThatCouldSaturate) {
   const std::vector<int> values = {-128, -127, -65, -64, -1, 0, 1, 2, 64, 65, 126, 127};
   const std::int64_t count = std::ssize(values);
-  for (const std::int64_t rows : {1, 7}) {
+  for (const auto& [rows, depth] : {std::pair{1, 6}, {7, 6}, {21, 18}}) {
     // Each column has its pair in both halves of a quad, and at the very end of the depth.
     Tester tester({.form = Form::kMatMul,
-                   .input = {rows, 6},
-                   .weights = {6, count * count},
+                   .input = {rows, depth},
+                   .weights = {depth, count * count},
                    .output_type = kInt32},
                   0);
     for (std::int64_t i = 0; i < tester.weights.size(); ++i) {
@@ -98,7 +98,7 @@ TEST(Remainders, MakeUpForEveryChainThatCouldOverflow) {
   constexpr std::int64_t kDepth = 1001;
   constexpr std::int64_t kColumns = 117;
   for (const auto& [reach, chain] : {std::pair{30, 2}, {16, 4}, {8, 8}}) {
-    for (const std::int64_t rows : {1, 11}) {
+    for (const std::int64_t rows : {1, 11, 35}) {
       Tester tester({.form = Form::kMatMul,
                      .input = {rows, kDepth},
                      .weights = {kDepth, kColumns},
@@ -121,6 +121,26 @@ TEST(Remainders, MakeUpForEveryChainThatCouldOverflow) {
       EXPECT_NE(key.find("chain=" + std::to_string(chain)), std::string::npos) << key;
     }
   }
+}
+
+// From 16 rows on, whole bands of rows are turned for them, and the last rows are not.
+TEST(Remainders, AreRightInBandsOfRows) {
+  const auto generate = [](Random& random) {
+    const auto rows = random.pick<std::int64_t>({16, 17, 32, 47, 100, 300});
+    const std::int64_t depth = random.integer(13, 150);
+    const auto columns = random.pick<std::int64_t>({5, 16, 24, 43, 144, 200});
+    Case layer{.form = Form::kMatMul, .input = {rows, depth}, .weights = {depth, columns}};
+    if (random.one_in(3)) {
+      layer = {
+          .input = {1, 2, rows, 2 * depth}, .weights = {2, 1, depth, 2 * columns}, .groups = 2};
+    }
+    layer.input_type = random.pick({kUInt8, kInt8});
+    layer.output_type = random.pick({kUInt8, kInt32});
+    layer.bell_shaped_weights = !random.one_in(4);
+    return layer;
+  };
+  for_each_highway_target(
+      [&] { check_random_cases(generate, 40, {Context({.threads = 2, .kernel = "gemm-bytes"})}); });
 }
 
 TEST(WeightBytes, HardlyGrowForWinogradOrRemainders) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lib/support/cpu.h"
 #include "lib/support/integers.h"
 #include "primitives/product/kernel.h"
 #include "primitives/product/weights/panel_layout.h"
@@ -41,6 +42,9 @@ GemmBlocking::GemmBlocking(const Problem& problem, Method of_method)
       matrices(problem.matrices()),
       matrix_rows(problem.rows() / matrices),
       input_stride(round_up(depth, kRowAlignment) + kRowSlack) {
+  turns_bands = method == Method::kBytes && (!problem.safe_pairs || problem.chain > 1) &&
+                highway_vector_bytes() == 32 && !highway_has_dot_products() &&
+                matrix_rows >= kBandRows && depth >= kLeastBandDepth;
   cut_into_items(problem);
   cut_into_passes(problem);
   if (problem.transposed_input) turned_rows = scratch.add<std::uint8_t>(block_rows * depth);
@@ -58,6 +62,10 @@ GemmBlocking::GemmBlocking(const Problem& problem, Method of_method)
   }
   column_terms = scratch.add<std::int32_t>(pass_columns);
   sums = scratch.add<std::int32_t>(strip_rows * pass_columns);
+  if (turns_bands) {
+    band_quads = scratch.add<std::int32_t>(block_rows * depth / 4);
+    band_sums = scratch.add<std::int32_t>(pass_columns * kBandRows);
+  }
 }
 
 void GemmBlocking::cut_into_items(const Problem& problem) {
@@ -73,7 +81,8 @@ void GemmBlocking::cut_into_items(const Problem& problem) {
   if (share * 4 >= kLeastBlockRows || columns <= 4 * kChunk) {
     most_rows = std::min(most_rows, std::max(share, kLeastBlockRows));
   }
-  block_rows = std::min(matrix_rows, balanced(matrix_rows, most_rows, kRowStep));
+  block_rows =
+      std::min(matrix_rows, balanced(matrix_rows, most_rows, turns_bands ? kBandRows : kRowStep));
   row_blocks = divide_up(matrix_rows, block_rows);
 
   const std::int64_t ranges = divide_up(wanted_items, products * row_blocks);
@@ -118,7 +127,8 @@ void GemmBlocking::cut_into_passes(const Problem& problem) {
     pass_columns = balanced(item_columns, std::min(fitting, kWidestPass), kChunk);
   }
   // Whole tiles of 4 rows and of 6.
-  strip_rows = round_up(kStripSums / pass_columns, method == Method::kBytes ? 12 : kRowStep);
+  const std::int64_t tiles = method == Method::kBytes ? 12 : kRowStep;
+  strip_rows = round_up(kStripSums / pass_columns, turns_bands ? kBandRows : tiles);
 }
 
 }  // namespace qfuse::detail

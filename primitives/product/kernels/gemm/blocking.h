@@ -18,6 +18,10 @@ struct GemmBlocking {
     kColumns,    ///< Has the depth across the lanes, for a few rows or a few columns.
   };
 
+  /// The rows that remainders-inl.h turns together, and the bytes of each that it loads at once.
+  static constexpr std::int64_t kBandRows = 16;
+  static constexpr std::int64_t kLeastBandDepth = 16;
+
   GemmBlocking(const Problem& problem, Method of_method);
 
   /// The problem as its rows are gathered.
@@ -30,6 +34,9 @@ struct GemmBlocking {
   std::int64_t depth = 0;
   std::int64_t matrices = 1;
   std::int64_t matrix_rows = 0;
+
+  /// Whether there is room to turn bands of rows for the weights' remainders.
+  bool turns_bands = false;
 
   std::int64_t block_rows = 0;
   std::int64_t row_blocks = 0;
@@ -52,6 +59,8 @@ struct GemmBlocking {
   ScratchPart<std::int16_t> weights;
   ScratchPart<std::int32_t> column_terms;
   ScratchPart<std::int32_t> sums;
+  ScratchPart<std::int32_t> band_quads;
+  ScratchPart<std::int32_t> band_sums;
 
  private:
   void cut_into_items(const Problem& problem);

@@ -20,6 +20,7 @@
 #include "primitives/product/epilogue/finisher-inl.h"
 #include "primitives/product/kernels/chunk-inl.h"
 #include "primitives/product/kernels/gemm/quad_layout.h"
+#include "primitives/product/kernels/gemm/remainders-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
@@ -45,6 +46,10 @@ struct ByteProduct {
   /// Those of QuadLayout, the index from the first of these panels on.
   const std::uint32_t* index;
   const Remainder* remainders;
+  /// So many of the first rows are turned in bands. The sums of one band start as zeros.
+  std::int64_t banded_rows;
+  const std::int32_t* band_quads;
+  std::int32_t* band_sums;
   /// Added to the sums. The second may be null.
   const std::int32_t* column_terms;
   const std::int32_t* row_terms;
@@ -231,6 +236,10 @@ HWY_INLINE void multiply_byte_tile(const ByteProduct& p, const ByteFinisher& fin
       tile.for_each([&](int r, int /*vector*/, Accumulator& sum)
                         QFUSE_INLINE { sum.add(hn::Set(kSums, p.row_terms[row + r])); });
     }
+  } else if (kMayTurnBands && kRows == 4 && row < p.banded_rows) {
+    if constexpr (kRows == 4) {
+      take_band_sums(p.band_sums + column * kBandRows + row % kBandRows, tile);
+    }
   } else if (p.index != nullptr) {
     const std::int8_t* upcoming = p.panels + (column + kWidth * kLanes) * p.depth;
     unrolled<kWidth>([&](int v) QFUSE_INLINE {
@@ -260,6 +269,11 @@ HWY_NOINLINE void multiply_byte_tiles(const ByteProduct& product, std::int64_t f
   for_each_halving<kMostRows>(p.rows, [&]<int kRows>(std::int64_t row) QFUSE_INLINE {
     for (std::int64_t i = 0; !kIsWide && i < p.upcoming_lines; ++i, upcoming += kCacheLine) {
       __builtin_prefetch(upcoming, 0, 2);
+    }
+    if (!kDots && kMayTurnBands && row < p.banded_rows && row % kBandRows == 0) {
+      multiply_band(p.index + first / kChunk * QuadLayout::kLists, p.remainders,
+                    divide_up(end - first, kChunk), p.band_quads + row * p.depth / 4,
+                    p.band_sums + first * kBandRows);
     }
     for (std::int64_t column = first; column < end; column += kWidth * kLanes) {
       const QuadSteps steps{p.code_stride, p.depth, upcoming, p.upcoming_step * kWidth / 4};

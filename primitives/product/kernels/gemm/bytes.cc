@@ -42,6 +42,7 @@ class ByteTask : public GemmTask<ByteTask<kDots>> {
       codes_ = this->template gather<std::uint8_t>(input, first_row);
       code_stride_ = blocking_.input_stride;
     }
+    if constexpr (!kDots && kMayTurnBands) turn_bands();
     const std::int32_t zero_point = call_.weights.zero_point;
     if (zero_point == 0 && !problem_.weight_zero_points) return;
     const std::int64_t depth = problem_.depth();
@@ -63,6 +64,26 @@ class ByteTask : public GemmTask<ByteTask<kDots>> {
   }
 
  private:
+  void turn_bands() {
+    const GemmBlocking& b = blocking_;
+    banded_rows_ = 0;
+    if (!b.turns_bands) return;
+    const std::uint32_t* lists = lists_of(this->group_ * layout_.group_panels);
+    const std::int64_t remainders = lists[layout_.group_panels * QuadLayout::kLists] - lists[0];
+    // Turning the codes costs by the depth, and turning the sums back by the columns.
+    if (16 * remainders < b.depth + 4 * this->columns_) return;
+    for (; banded_rows_ + kBandRows <= rows_; banded_rows_ += kBandRows) {
+      turn_band(codes_ + banded_rows_ * code_stride_, code_stride_, b.depth,
+                b.band_quads.in(scratch_) + banded_rows_ * b.depth / 4);
+    }
+    std::fill_n(b.band_sums.in(scratch_), b.pass_columns * kBandRows, 0);
+  }
+
+  [[nodiscard]] const std::uint32_t* lists_of(std::int64_t panel) const {
+    return reinterpret_cast<const std::uint32_t*>(call_.weights.packed + layout_.index_offset()) +
+           panel * QuadLayout::kLists;
+  }
+
   void run_panels(std::int64_t column, std::int64_t columns, bool in_registers) const {
     const GemmBlocking& b = blocking_;
     const std::int64_t output_column = this->group_ * this->columns_ + column;
@@ -75,6 +96,7 @@ class ByteTask : public GemmTask<ByteTask<kDots>> {
     p.finisher = in_registers ? &finisher : nullptr;
     p.sums = b.sums.in(scratch_);
     p.sum_stride = b.pass_columns;
+    p.band_sums = b.band_sums.in(scratch_);
     call_.weights.packed != nullptr ? find_panels(column, columns, p)
                                     : pack_panels(column, columns, p);
 
@@ -82,6 +104,8 @@ class ByteTask : public GemmTask<ByteTask<kDots>> {
     for (std::int64_t row = 0; row < rows_; row += strip_rows) {
       p.rows = std::min(strip_rows, rows_ - row);
       p.codes = codes_ + row * code_stride_;
+      p.banded_rows = p.index != nullptr ? banded_rows_ - row : 0;
+      if (p.banded_rows > 0) p.band_quads = b.band_quads.in(scratch_) + row * b.depth / 4;
       if (call_.weights.zero_point != 0) p.row_terms = b.row_terms.in(scratch_) + row;
       // The next pass's weights follow this one's, and are fetched while it computes.
       p.upcoming = p.panels + columns * b.depth;
@@ -98,9 +122,7 @@ class ByteTask : public GemmTask<ByteTask<kDots>> {
     const std::int64_t panel = this->group_ * layout_.group_panels + column / kChunk;
     p.panels = reinterpret_cast<const std::int8_t*>(packed) + panel * layout_.panel_bytes();
     p.remainders = reinterpret_cast<const Remainder*>(packed + layout_.remainders_offset());
-    const std::uint32_t* index =
-        reinterpret_cast<const std::uint32_t*>(packed + layout_.index_offset()) +
-        panel * QuadLayout::kLists;
+    const std::uint32_t* index = lists_of(panel);
     if (index[0] != index[divide_up(columns, kChunk) * QuadLayout::kLists]) p.index = index;
     const std::int32_t* sums = call_.weights.column_sums + this->group_ * this->columns_ + column;
     for (std::int64_t i = 0; i < round_up(columns, kChunk); i += kLanes) {
@@ -134,6 +156,7 @@ class ByteTask : public GemmTask<ByteTask<kDots>> {
   const QuadLayout::Sizes layout_{problem_, !kDots};
   const std::uint8_t* codes_ = nullptr;
   std::int64_t code_stride_ = 0;
+  std::int64_t banded_rows_ = 0;
 };
 
 TaskRunner<GemmBlocking> byte_runner(bool dots) {
