@@ -98,7 +98,7 @@ TEST(Remainders, MakeUpForEveryChainThatCouldOverflow) {
   constexpr std::int64_t kDepth = 1001;
   constexpr std::int64_t kColumns = 117;
   for (const auto& [reach, chain] : {std::pair{30, 2}, {16, 4}, {8, 8}}) {
-    for (const std::int64_t rows : {1, 11, 35}) {
+    for (const std::int64_t rows : {1, 11}) {
       Tester tester({.form = Form::kMatMul,
                      .input = {rows, kDepth},
                      .weights = {kDepth, kColumns},
@@ -141,6 +141,22 @@ TEST(Remainders, AreRightInBandsOfRows) {
   };
   for_each_highway_target(
       [&] { check_random_cases(generate, 40, {Context({.threads = 2, .kernel = "gemm-bytes"})}); });
+}
+
+// These weights overflow a chain of two so often that turning the bands pays.
+TEST(Remainders, OfChainsAreRightInBandsOfRows) {
+  Tester tester(
+      {.form = Form::kMatMul, .input = {35, 1001}, .weights = {1001, 200}, .output_type = kInt32},
+      0);
+  for (std::int64_t i = 0; i < tester.weights.size(); ++i) {
+    tester.weights.set(i, static_cast<double>(tester.random.integer(-42, 42)));
+  }
+  tester.input.fill(tester.random, 200, 255);
+  tester.update();
+  check_on("gemm-bytes", tester);
+  const Context context({.threads = 2, .kernel = "gemm-bytes"});
+  EXPECT_TRUE(tester.check_in_own_workspace(context));
+  EXPECT_NE(context.cache_entries().at(0).key.find("chain=2"), std::string::npos);
 }
 
 TEST(WeightBytes, HardlyGrowForWinogradOrRemainders) {
