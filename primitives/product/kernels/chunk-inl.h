@@ -229,6 +229,24 @@ HWY_INLINE Pairs multiply_bytes(Pairs codes, Pairs weights) {
 #endif
 }
 
+/// Transposes elements of type T, in each 128-bit block of the vectors apart. That takes
+/// log2(kCount) steps, which each interleave the first half of the vectors with the second.
+template <typename T, typename V, int kCount>
+HWY_INLINE void transpose(V (&vectors)[kCount]) {
+  const hn::DFromV<V> tag;
+  const hn::Repartition<T, hn::DFromV<V>> d;
+  for (int step = 1; step < kCount; step *= 2) {
+    V mixed[kCount];
+    unrolled<kCount / 2>([&](int i) QFUSE_INLINE {
+      const auto first = hn::BitCast(d, vectors[i]);
+      const auto second = hn::BitCast(d, vectors[i + kCount / 2]);
+      mixed[2 * i] = hn::BitCast(tag, hn::InterleaveLower(d, first, second));
+      mixed[2 * i + 1] = hn::BitCast(tag, hn::InterleaveUpper(d, first, second));
+    });
+    unrolled<kCount>([&](int i) QFUSE_INLINE { vectors[i] = mixed[i]; });
+  }
+}
+
 }  // namespace qfuse::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -22,23 +22,6 @@ namespace {
 constexpr hn::Full128<std::uint8_t> kBlock;
 using Block = hn::Vec<hn::Full128<std::uint8_t>>;
 
-/// Interleaves the first half of the blocks with the second, by elements of type T. Doing so
-/// log2(kCount) times transposes them.
-template <typename T, int kCount>
-HWY_INLINE void transpose(Block (&blocks)[kCount]) {
-  const hn::Full128<T> d;
-  for (int step = 1; step < kCount; step *= 2) {
-    Block mixed[kCount];
-    unrolled<kCount / 2>([&](int i) QFUSE_INLINE {
-      const auto first = hn::BitCast(d, blocks[i]);
-      const auto second = hn::BitCast(d, blocks[i + kCount / 2]);
-      mixed[2 * i] = hn::BitCast(kBlock, hn::InterleaveLower(d, first, second));
-      mixed[2 * i + 1] = hn::BitCast(kBlock, hn::InterleaveUpper(d, first, second));
-    });
-    unrolled<kCount>([&](int i) QFUSE_INLINE { blocks[i] = mixed[i]; });
-  }
-}
-
 /// Loads `kCount` blocks, transposes them, and stores them.
 template <typename T, int kCount>
 HWY_INLINE void move_blocks(const std::uint8_t* from, std::int64_t from_step, Block flip,

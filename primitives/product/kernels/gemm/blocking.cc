@@ -126,7 +126,7 @@ void GemmBlocking::cut_into_passes(const Problem& problem) {
     const std::int64_t fitting = kWidenedWeights / depth / kChunk * kChunk;
     pass_columns = balanced(item_columns, std::min(fitting, kWidestPass), kChunk);
   }
-  // Whole tiles of 4 rows and of 6.
+  // Whole bands, or else whole tiles of 4 rows and of 6.
   const std::int64_t tiles = method == Method::kBytes ? 12 : kRowStep;
   strip_rows = round_up(kStripSums / pass_columns, turns_bands ? kBandRows : tiles);
 }

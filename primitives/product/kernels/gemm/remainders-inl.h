@@ -38,17 +38,9 @@ HWY_INLINE void turn_lines([[maybe_unused]] const void* first, [[maybe_unused]] 
     return hn::BitCast(kSums,
                        hn::Combine(kBytes, hn::LoadU(half, at + 4 * stride), hn::LoadU(half, at)));
   };
-  const hn::Repartition<std::int64_t, SumTag> twos;
-  const Sums lines[] = {load(0), load(1), load(2), load(3)};
-  unrolled<2>([&](int upper) QFUSE_INLINE {
-    const auto of = [&](int line) QFUSE_INLINE {
-      return hn::BitCast(twos, upper != 0
-                                   ? hn::InterleaveUpper(kSums, lines[line], lines[line + 1])
-                                   : hn::InterleaveLower(kSums, lines[line], lines[line + 1]));
-    };
-    take(2 * upper, hn::BitCast(kSums, hn::InterleaveLower(twos, of(0), of(2))));
-    take(2 * upper + 1, hn::BitCast(kSums, hn::InterleaveUpper(twos, of(0), of(2))));
-  });
+  Sums lines[] = {load(0), load(1), load(2), load(3)};
+  transpose<std::int32_t>(lines);
+  unrolled<4>([&](int i) QFUSE_INLINE { take(i, lines[i]); });
 #endif
 }
 
