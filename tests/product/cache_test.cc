@@ -253,6 +253,15 @@ TEST(PackedWeights, AreRecoveredFromAnyLayout) {
       })) << "after "
           << other.implementation();
     }
+    // With AMX those all keep their layout. There it follows the size of the image.
+    for (const std::int64_t outputs : {96, 256, 512}) {
+      const Tester tester({.input = {1, 3, 3, 64}, .weights = {3, 3, 64, outputs}}, 0);
+      const Convolution op(context, tester.weights.view, tester.convolution_options());
+      const Shape large{1, 58, 58, 64};
+      (void)op.plan({kUInt8, large}, {kUInt8, op.output_shape(large)});
+      EXPECT_TRUE(tester.check(
+          [&](auto& output, auto& options) { op.run(tester.input.view, output, options); }));
+    }
     repacks += context.cache_stats().repacks;
   }
   EXPECT_GT(repacks, 0U);
