@@ -3,7 +3,7 @@ option(QFUSE_INSTALL_DEPENDENCIES "Have tools/dev install the dependencies into 
 if(QFUSE_INSTALL_DEPENDENCIES)
   include(lib/package/wheel_dependencies.cmake)
 endif()
-project(qfuse VERSION 0.1.0 LANGUAGES C CXX
+project(qfuse VERSION 0.2.0 LANGUAGES C CXX
         DESCRIPTION "Exact, fused int8 operators for CPU inference engines")
 
 option(QFUSE_BUILD_TOOLS "Build the qfuse command and the demo" ${PROJECT_IS_TOP_LEVEL})

@@ -40,10 +40,10 @@ set_target_properties(qfuse PROPERTIES
   VISIBILITY_INLINES_HIDDEN ON
   POSITION_INDEPENDENT_CODE ON
   VERSION ${PROJECT_VERSION}
-  SOVERSION ${PROJECT_VERSION_MAJOR})
+  # A C++ struct does not carry its size, so a release in which one grows must raise this.
+  SOVERSION 1)
 
 if(BUILD_SHARED_LIBS AND CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
-  target_sources(qfuse PRIVATE package/released_layouts.cc)
   set(exports ${CMAKE_CURRENT_SOURCE_DIR}/package/exports.map)
   # TBB's workers outlive every call, so dlclose must not unmap the code that they run.
   target_link_options(qfuse PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)

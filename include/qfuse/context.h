@@ -33,7 +33,7 @@ enum class Route : std::uint8_t {
   kHighway,       ///< Only qfuse's own vector kernels.
 };
 
-struct QFUSE_LAYOUT("v2") ContextOptions {
+struct ContextOptions {
   /// How many threads one call may use. 0 means all that the arena or the machine has.
   int threads = 0;
   /// Most entries in the cache. 0 turns it off.
@@ -87,7 +87,7 @@ enum class TuningState : std::uint8_t {
 };
 
 /// Counts since the context was made, and the cache's present state.
-struct QFUSE_LAYOUT("v2") CacheStats {
+struct CacheStats {
   std::uint64_t hits = 0;
   std::uint64_t misses = 0;
   std::uint64_t evictions = 0;

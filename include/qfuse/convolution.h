@@ -23,7 +23,7 @@ enum class FilterLayout : std::uint8_t {
   kOHWI,  ///< LiteRT
 };
 
-struct QFUSE_LAYOUT("v2") ConvolutionOptions {
+struct ConvolutionOptions {
   /// One value per output channel: float32 in real units, or int32 in accumulator units.
   std::optional<ConstTensorView> bias{};
   Activation activation{};

@@ -8,7 +8,7 @@
 
 namespace qfuse {
 
-/// As "0.1.0".
+/// As "0.2.0".
 [[nodiscard]] QFUSE_API const char* version() noexcept;
 
 /// What this process runs on.

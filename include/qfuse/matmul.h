@@ -15,7 +15,7 @@
 
 namespace qfuse {
 
-struct QFUSE_LAYOUT("v2") MatMulOptions {
+struct MatMulOptions {
   /// One value per column: float32 in real units, or int32 in accumulator units.
   std::optional<ConstTensorView> bias{};
   Activation activation{};

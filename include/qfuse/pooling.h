@@ -7,7 +7,7 @@
 
 namespace qfuse {
 
-struct QFUSE_LAYOUT("v2") PoolOptions {
+struct PoolOptions {
   Size2D window{};
   Size2D strides{};
   /// Each side must be smaller than the window, so that every window holds a pixel.

@@ -34,7 +34,7 @@ QFUSE_API const char* qfuse_status_name(qfuse_status status);
 
 // ---- The library ----
 
-/// As "0.1.0".
+/// As "0.2.0".
 QFUSE_API const char* qfuse_version(void);
 
 typedef struct qfuse_system_info {
