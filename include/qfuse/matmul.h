@@ -93,7 +93,8 @@ class QFUSE_API MatMul {
 /// The one-call form, for a second operand that is not constant, as in attention.
 ///
 /// Here `weights` may have leading dimensions, which broadcast against the input's as in NumPy.
-/// Either operand may be quantized per matrix of the batch. Nothing of the weights is kept.
+/// Either operand may be quantized per matrix of the batch. Nothing of the weights is kept. With
+/// 8-bit input, K may be 0 or so large that a sum needs more than 32 bits.
 QFUSE_API void matmul(const Context& context, const ConstTensorView& input,
                       const ConstTensorView& weights, const TensorView& output,
                       const MatMulOptions& options = {}, const RunOptions& run_options = {});
@@ -102,8 +103,8 @@ QFUSE_API void matmul(const Context& context, const ConstTensorView& input,
 [[nodiscard]] QFUSE_API Shape matmul_output_shape(const Shape& input, const Shape& weights,
                                                   const MatMulOptions& options = {});
 
-/// The name in kernels() of the kernel that matmul() takes for these tensors. This also warms the
-/// cache.
+/// The name in kernels() of the kernel that matmul() takes for these tensors, or nothing if K is 0
+/// or above 65,793. This also warms the cache.
 [[nodiscard]] QFUSE_API std::string_view matmul_kernel(const Context& context,
                                                        const TensorSpec& input,
                                                        const TensorSpec& weights,

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "qfuse/activation.h"
 #include "qfuse/export.h"
 #include "qfuse/tensor.h"
 
@@ -20,6 +21,8 @@ struct RunOptions {
   /// Scratch memory of any alignment, at least Plan::workspace_bytes() long and used by one call
   /// at a time. If it is empty, the context lends some.
   std::span<std::byte> workspace{};
+  /// Replaces the op's activation in this call. A plan refuses it.
+  std::optional<Activation> activation{};
 };
 
 /// What a plan must know of the calls to come, besides the specs of input and output.

@@ -132,8 +132,9 @@ Shape Convolution::output_shape(const Shape& input) const {
 
 void Convolution::run(const ConstTensorView& input, const TensorView& output,
                       const RunOptions& options) const {
-  detail::guarded(kNames.op,
-                  [&] { state_->run({input, output, options.residual}, options.workspace); });
+  detail::guarded(kNames.op, [&] {
+    state_->run(detail::operands_of(input, output, options), options.workspace);
+  });
 }
 
 Plan Convolution::plan(const TensorSpec& input, const TensorSpec& output,

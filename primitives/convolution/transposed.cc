@@ -171,7 +171,8 @@ class TransposedConvolutionState final : public SavableOp {
   }
 
   void run(const ConstTensorView& input, const TensorView& output,
-           const std::optional<ConstTensorView>& residual) const {
+           const RunOptions& options) const {
+    const std::optional<ConstTensorView>& residual = options.residual;
     const Tiling tiling = cut(input, output, residual);
     check_memory(input, output, residual);
     if (tiling.batch == 0) return;
@@ -209,7 +210,7 @@ class TransposedConvolutionState final : public SavableOp {
                                      count * bytes);
                        });
         }
-        part.convolution->run({tile_input, tile_output, tile_residual}, {});
+        part.convolution->run({tile_input, tile_output, tile_residual, 0, options.activation}, {});
         has_written = true;
         const std::int64_t bytes = filters_.out_channels * size_of(output.type);
         for_each_run(executor, tiling, corner, part,
@@ -350,8 +351,7 @@ Shape TransposedConvolution::output_shape(const Shape& input) const {
 
 void TransposedConvolution::run(const ConstTensorView& input, const TensorView& output,
                                 const RunOptions& options) const {
-  detail::guarded(detail::kTransposedNames.op,
-                  [&] { state_->run(input, output, options.residual); });
+  detail::guarded(detail::kTransposedNames.op, [&] { state_->run(input, output, options); });
 }
 
 void TransposedConvolution::warm_up(const TensorSpec& input, const TensorSpec& output,

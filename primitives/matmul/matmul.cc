@@ -102,8 +102,9 @@ Shape MatMul::output_shape(const Shape& input) const {
 
 void MatMul::run(const ConstTensorView& input, const TensorView& output,
                  const RunOptions& options) const {
-  detail::guarded(kMatMulNames.op,
-                  [&] { state_->run({input, output, options.residual}, options.workspace); });
+  detail::guarded(kMatMulNames.op, [&] {
+    state_->run(detail::operands_of(input, output, options), options.workspace);
+  });
 }
 
 Plan MatMul::plan(const TensorSpec& input, const TensorSpec& output,

@@ -37,10 +37,6 @@ std::int64_t broadcast_index(const Matrices& operand, const Matrices& output, st
 
 void check_matmul_weights(const Names& names, const Matrices& weights) {
   check_matrices(names.weights, weights.shape);
-  if (weights.rows() == 0) {
-    unsupported(names.weights, "has shape {}, expected an inner dimension above 0",
-                to_string(weights.shape));
-  }
   if (weights.columns() > limits::kMaxChannels) {
     unsupported(names.weights, "has {} columns, the limit is {}", weights.columns(),
                 limits::kMaxChannels);
@@ -83,6 +79,25 @@ Shape shape_matmul(const Names& names, const Matrices& input, const Matrices& we
   problem.x.input = problem.x.output = input.rows() * (shares_weights ? input_count : 1);
   for (int axis = 0; axis < rank - 2 && !shares_weights; ++axis) problem.batch *= output[axis];
   return output;
+}
+
+Quantization quantization_of_matrix(const TensorArgument& batch, int default_axis,
+                                    std::int64_t index) {
+  const std::optional<int> axis = axis_of_vectors(batch, default_axis);
+  Quantization part = batch.quantization;
+  if (!axis) return part;
+  const int rank = batch.shape.rank();
+  const std::int64_t length = vector_length(part);
+  if (*axis < rank - 2) {
+    for (int inner = *axis + 1; inner < rank - 2; ++inner) index /= batch.shape[inner];
+    return {scale_at(part, index % length), zero_point_at(part, index % length)};
+  }
+  const std::int64_t count = batch.shape[*axis];
+  if (!part.scales.empty()) part.scales = part.scales.subspan(index * count % length, count);
+  if (!part.zero_points.empty())
+    part.zero_points = part.zero_points.subspan(index * count % length, count);
+  part.axis = *axis - rank;
+  return part;
 }
 
 }  // namespace qfuse::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "primitives/product/call.h"
@@ -26,7 +27,7 @@ struct Matrices {
   [[nodiscard]] ByteMatrix at(const ConstTensorView& tensor, std::int64_t index) const;
 };
 
-/// Refuses a rank below 2, a shape past the limits, and a depth of 0.
+/// Refuses a rank below 2, and a shape past the limits.
 void check_matmul_weights(const Names& names, const Matrices& weights);
 
 /// Checks the input against checked weights, sets the shape of `problem`, and returns the output's.
@@ -35,5 +36,19 @@ Shape shape_matmul(const Names& names, const Matrices& input, const Matrices& we
 
 /// Which matrix of `operand` the output's matrix `index` takes.
 std::int64_t broadcast_index(const Matrices& operand, const Matrices& output, std::int64_t index);
+
+/// What of a batch's quantization applies to its matrix `index`.
+Quantization quantization_of_matrix(const TensorArgument& batch, int default_axis,
+                                    std::int64_t index);
+
+template <typename Void>
+BasicTensorView<Void> matrix_of(const BasicTensorView<Void>& batch, std::int64_t index,
+                                int default_axis = -1) {
+  const int rank = batch.shape.rank();
+  const Shape shape{batch.shape[rank - 2], batch.shape[rank - 1]};
+  const Rows<Void> rows{batch.data, batch.type, std::max(batch.row_stride, shape[1])};
+  return {rows.from(index * shape[0]).data, batch.type, shape,
+          quantization_of_matrix({"", batch}, default_axis, index), batch.row_stride};
+}
 
 }  // namespace qfuse::detail

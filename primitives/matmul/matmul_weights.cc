@@ -25,6 +25,10 @@ PlainWeights copy_matrix(const Names& names, const ConstTensorView& weights, boo
                 to_string(weights.shape));
   }
   check_matmul_weights(names, matrix);
+  if (matrix.rows() == 0) {
+    unsupported(names.weights, "has shape {}, expected an inner dimension above 0",
+                to_string(weights.shape));
+  }
   check_row_stride(names.weights, weights.shape, weights.row_stride);
   PlainWeights plain({names.weights, weights}, matrix.column_axis(), 1, bias);
   plain.source = hash_of_tensor({"", weights}, transposed ? kTransposed : kAsItIs);

@@ -11,35 +11,6 @@ Problem one_matrix_of(Problem problem, int tasks) {
   return problem;
 }
 
-// What of a batch's quantization applies to its matrix `index`.
-Quantization part_of(const TensorArgument& batch, int default_axis, std::int64_t index) {
-  const std::optional<int> axis = axis_of_vectors(batch, default_axis);
-  Quantization part = batch.quantization;
-  if (!axis) return part;
-  const int rank = batch.shape.rank();
-  const std::int64_t length = vector_length(part);
-  if (*axis < rank - 2) {
-    for (int inner = *axis + 1; inner < rank - 2; ++inner) index /= batch.shape[inner];
-    return {scale_at(part, index % length), zero_point_at(part, index % length)};
-  }
-  const std::int64_t count = batch.shape[*axis];
-  if (!part.scales.empty()) part.scales = part.scales.subspan(index * count % length, count);
-  if (!part.zero_points.empty())
-    part.zero_points = part.zero_points.subspan(index * count % length, count);
-  part.axis = *axis - rank;
-  return part;
-}
-
-template <typename Void>
-BasicTensorView<Void> matrix_of(const BasicTensorView<Void>& batch, std::int64_t index,
-                                int default_axis = -1) {
-  const int rank = batch.shape.rank();
-  const Shape shape{batch.shape[rank - 2], batch.shape[rank - 1]};
-  const Rows<Void> rows{batch.data, batch.type, std::max(batch.row_stride, shape[1])};
-  return {rows.from(index * shape[0]).data, batch.type, shape,
-          part_of({"", batch}, default_axis, index), batch.row_stride};
-}
-
 }  // namespace
 
 MatrixByMatrix::MatrixByMatrix(ContextState& context, const Problem& whole)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <vector>
 
 #include "lib/support/fail.h"
 #include "lib/support/guarded.h"
@@ -10,6 +11,7 @@
 #include "primitives/matmul/matmul_weights.h"
 #include "primitives/matmul/matrix_by_matrix.h"
 #include "primitives/product/call.h"
+#include "primitives/product/epilogue/in_double.h"
 #include "primitives/product/weights/plain.h"
 #include "qfuse/matmul.h"
 
@@ -19,15 +21,20 @@ namespace {
 
 constexpr Names kOneCallNames{.op = "matmul"};
 
-// `largest_weight` is a magnitude, with the zero point taken off.
-std::int64_t check_depth(std::int64_t depth, std::int64_t largest_weight) {
-  const std::int64_t largest_product = 255 * largest_weight;
-  const std::int64_t deepest = (std::numeric_limits<std::int32_t>::max() - 1) / largest_product;
-  if (depth > deepest) {
+// How many products int32 can add. `largest_weight` is a magnitude, with the zero point taken off.
+constexpr std::int64_t deepest_sum(std::int64_t largest_weight) {
+  return (std::numeric_limits<std::int32_t>::max() - 1) / (255 * largest_weight);
+}
+
+// Whether a kernel can do the whole depth at once.
+bool fits_kernel(const Problem& problem, std::int64_t largest_weight) {
+  const std::int64_t deepest = deepest_sum(largest_weight);
+  if (problem.has_real_input() && problem.channels > deepest) {
     unsupported(kOneCallNames.weights,
-                "has the inner dimension {}; beyond {} a sum could overflow int32", depth, deepest);
+                "has the inner dimension {}; with real input the limit is {}, as sums are int32",
+                problem.channels, deepest);
   }
-  return depth * largest_product;
+  return problem.channels > 0 && problem.channels <= deepest;
 }
 
 Problem problem_for(const ContextState& context, const CallSpecs& specs, const SpecRef& weights,
@@ -46,15 +53,20 @@ Problem problem_for(const ContextState& context, const CallSpecs& specs, const S
   }
   const OpTraits traits{check_activation(options.activation), options.symmetric, false,
                         options.input_granularity};
-  const ChannelTerms worst{.facts = {.largest_sum = check_depth(problem.channels, 128)}};
+  const ChannelTerms worst{.facts = {.largest_sum = problem.channels * 255 * 128}};
   complete_problem(context, kOneCallNames, traits, worst, specs, output, problem);
   return problem;
 }
 
-// Checks the weights' quantization, and the bias. Returns whether the former differs from matrix to
-// matrix, or has more than one zero point.
-bool check_weight_terms(const TensorArgument& weights, const MatMulOptions& options,
-                        Problem& problem, ChannelTerms& terms) {
+struct WeightTraits {
+  /// Whether the quantization differs from matrix to matrix, or has more than one zero point.
+  bool differs;
+  std::int64_t largest_weight;
+};
+
+// Checks the weights' quantization, and the bias.
+WeightTraits check_weight_terms(const TensorArgument& weights, const MatMulOptions& options,
+                                Problem& problem, ChannelTerms& terms) {
   const Matrices matrices{weights.shape, options.transpose_weights};
   const std::optional<int> axis =
       check_batch_quantization(weights, ScaleUse::kFactor, matrices.column_axis());
@@ -73,9 +85,73 @@ bool check_weight_terms(const TensorArgument& weights, const MatMulOptions& opti
       given.zero_points.empty() ? std::span(&given.zero_point, 1) : given.zero_points);
   const std::int64_t largest_weight =
       std::max(most - lowest_code(weights.type), highest_code(weights.type) - least);
-  terms.set_facts({.largest_sum = check_depth(problem.channels, largest_weight)});
+  terms.set_facts({.largest_sum = problem.channels * 255 * largest_weight});
   problem.weight_zero_points = least != most && !per_matrix;
-  return per_matrix || least != most || (axis && vector_length(given) != matrices.columns());
+  return {per_matrix || least != most || (axis && vector_length(given) != matrices.columns()),
+          largest_weight};
+}
+
+void run(ContextState& context, const Operands& operands, const ConstTensorView& weights,
+         const MatMulOptions& options, std::span<std::byte> workspace);
+
+// The codes of a matrix, without their scales, from `first` on along its depth.
+ConstTensorView stretch_of(ConstTensorView matrix, int depth_axis, std::int64_t first,
+                           std::int64_t count) {
+  matrix.row_stride = std::max(matrix.row_stride, matrix.shape[1]);
+  matrix.data = static_cast<const std::byte*>(matrix.data) +
+                first * (depth_axis == 0 ? matrix.row_stride : 1);
+  matrix.shape[depth_axis] = count;
+  matrix.quantization.scale = 1;
+  matrix.quantization.scales = {};
+  return matrix;
+}
+
+// For any depth and any scales: the kernels give the sums of stretches that int32 holds, and a
+// scalar loop does the rest.
+void run_in_stretches(ContextState& context, const Problem& problem, const Operands& operands,
+                      const ConstTensorView& weights, const MatMulOptions& options,
+                      ChannelTerms terms) {
+  const Shape& shape = operands.output.shape;
+  if (shape.elements() == 0) return;
+  if (shape.rank() == 1) {
+    const auto as_row = [](auto vector) {
+      vector.shape = {1, vector.shape[0]};
+      return vector;
+    };
+    const auto residual = operands.residual ? as_row(*operands.residual) : operands.residual;
+    return run_in_stretches(context, problem,
+                            {as_row(operands.input), as_row(operands.output), residual}, weights,
+                            options, terms);
+  }
+  const Matrices outputs{shape};
+  const std::int64_t count = outputs.rows() * outputs.columns();
+  std::vector<std::int32_t> part(count);
+  std::vector<std::int64_t> sums(count);
+  const TensorView of_part = view(part.data(), {outputs.rows(), outputs.columns()});
+  const MatMulOptions summing{.transpose_input = options.transpose_input,
+                              .transpose_weights = options.transpose_weights,
+                              .name = options.name};
+  for (std::int64_t index = 0; index < shape.elements() / count; ++index) {
+    const ConstTensorView input =
+        matrix_of(operands.input, broadcast_index({operands.input.shape}, outputs, index));
+    const ConstTensorView matrix =
+        matrix_of(weights, broadcast_index({weights.shape}, outputs, index),
+                  options.transpose_weights ? -2 : -1);
+    std::optional<ConstTensorView> residual;
+    std::ranges::fill(sums, 0);
+    for (std::int64_t first = 0; first < problem.channels; first += deepest_sum(255)) {
+      const std::int64_t depth = std::min(deepest_sum(255), problem.channels - first);
+      run(context, {stretch_of(input, !options.transpose_input, first, depth), of_part, residual},
+          stretch_of(matrix, options.transpose_weights, first, depth), summing, {});
+      std::ranges::transform(sums, part, sums.begin(), std::plus());
+    }
+    if (operands.residual) residual = matrix_of(*operands.residual, index);
+    terms.scale = matrix.quantization.scale;
+    terms.scales = matrix.quantization.scales;
+    finish_in_double(problem.activation(), terms,
+                     {input, matrix_of(operands.output, index), residual},
+                     [&](std::int64_t at) { return sums[at]; });
+  }
 }
 
 void run(ContextState& context, const Operands& operands, const ConstTensorView& weights,
@@ -85,14 +161,16 @@ void run(ContextState& context, const Operands& operands, const ConstTensorView&
   const TensorArgument argument(kOneCallNames.weights, weights);
   check_pointer(argument);
   ChannelTerms terms;
-  const bool differs = check_weight_terms(argument, options, problem, terms);
+  const auto [differs, largest_weight] = check_weight_terms(argument, options, problem, terms);
   check_accumulator_units(kOneCallNames, terms, problem);
-  check_operands(kOneCallNames, problem, terms, operands, workspace);
+  const bool in_double = check_operands(kOneCallNames, problem, terms, operands, workspace) ||
+                         !fits_kernel(problem, largest_weight);
   check_disjoint({kOneCallNames.output, operands.output}, argument);
   check_disjoint("workspace", {workspace.data(), workspace.size()}, argument.name,
                  Region(argument));
-  if (differs || problem.has_row_scales()) {
+  if (in_double || differs || problem.has_row_scales()) {
     check_spares_quantization({kOneCallNames.output, operands.output}, argument);
+    if (in_double) return run_in_stretches(context, problem, operands, weights, options, terms);
     return MatrixByMatrix(context, problem).run(operands, weights, terms, workspace, options.name);
   }
 
@@ -120,6 +198,7 @@ Prepared prepare(const Context& context, const CallSpecs& specs, const TensorSpe
                  const MatMulOptions& options) {
   return guarded(kOneCallNames.op, [&]() -> Prepared {
     const Problem problem = problem_for(state_of(context), specs, weights, options);
+    if (!fits_kernel(problem, 128)) return {};
     if (problem.has_row_scales()) {
       const MatrixByMatrix each(state_of(context), problem);
       return {each.kernel().name, each.workspace_bytes()};
@@ -135,8 +214,8 @@ Prepared prepare(const Context& context, const CallSpecs& specs, const TensorSpe
 void matmul(const Context& context, const ConstTensorView& input, const ConstTensorView& weights,
             const TensorView& output, const MatMulOptions& options, const RunOptions& run_options) {
   detail::guarded(detail::kOneCallNames.op, [&] {
-    detail::run(detail::state_of(context), {input, output, run_options.residual}, weights, options,
-                run_options.workspace);
+    detail::run(detail::state_of(context), detail::operands_of(input, output, run_options), weights,
+                options, run_options.workspace);
   });
 }
 

@@ -143,9 +143,12 @@ EpilogueParameters parameters_for(const Kernel& kernel, const CallConstants& con
 }  // namespace
 
 CallSpecs specs_of(const Operands& operands) {
-  return {operands.input, operands.output,
+  return {operands.input,
+          operands.output,
           operands.residual ? std::optional<SpecRef>(*operands.residual) : std::nullopt,
-          has_vectors(operands.output.quantization), is_quantized_by_rows({"", operands.input})};
+          has_vectors(operands.output.quantization),
+          is_quantized_by_rows({"", operands.input}),
+          operands.activation};
 }
 
 CallSpecs specs_of(const TensorSpec& input, const TensorSpec& output, const PlanOptions& options) {
@@ -204,7 +207,8 @@ void complete_problem(const ContextState& context, const Names& names, const OpT
     problem.residual_type = specs.residual->type;
     problem.residual_stride = check_stride(names.residual, *specs.residual, problem);
   }
-  problem.set_activation(traits.activation);
+  problem.set_activation(specs.activation ? check_activation(*specs.activation)
+                                          : traits.activation);
   problem.symmetric = traits.symmetric;
   problem.varying_rows = traits.varying_rows;
   problem.allows_saturation = context.allow_saturation;
@@ -216,7 +220,7 @@ void complete_problem(const ContextState& context, const Names& names, const OpT
   problem.threads = context.executor.concurrency();
 }
 
-void check_operands(const Names& names, const Problem& problem, const ChannelTerms& terms,
+bool check_operands(const Names& names, const Problem& problem, const ChannelTerms& terms,
                     const Operands& operands, std::span<std::byte> workspace) {
   const TensorArgument input(names.input, operands.input);
   const TensorArgument output(names.output, operands.output);
@@ -244,7 +248,11 @@ void check_operands(const Names& names, const Problem& problem, const ChannelTer
     check_apart_from_workspace(residual);
     check_per_tensor(residual, ScaleUse::kDivisor);
   }
-  check_scale_ratios(terms, operands, names.scales);
+  const bool has_integer_sums = problem.kind == ProductKind::kOneCallMatMul
+                                    ? !problem.has_real_input()
+                                    : !problem.has_row_scales() && !problem.gated;
+  return needs_double(terms, operands, names.scales, has_integer_sums,
+                      static_cast<bool>(problem.blocks));
 }
 
 EventSubject describe_kernel(const Problem& problem, const Kernel& kernel, std::size_t bytes) {

@@ -53,7 +53,13 @@ struct CallSpecs {
   std::optional<SpecRef> residual;
   bool per_channel_output = false;
   bool per_row_input = false;
+  std::optional<Activation> activation{};
 };
+
+inline Operands operands_of(const ConstTensorView& input, const TensorView& output,
+                            const RunOptions& options) {
+  return {input, output, options.residual, 0, options.activation};
+}
 
 CallSpecs specs_of(const Operands& operands);
 CallSpecs specs_of(const TensorSpec& input, const TensorSpec& output, const PlanOptions& options);
@@ -79,9 +85,11 @@ void complete_problem(const ContextState& context, const Names& names, const OpT
                       const ChannelTerms& terms, const CallSpecs& specs, const Shape& output_shape,
                       Problem& problem);
 
-/// Checks pointers, overlaps and quantization. The specs must have been checked.
-void check_operands(const Names& names, const Problem& problem, const ChannelTerms& terms,
-                    const Operands& operands, std::span<std::byte> workspace);
+/// Checks pointers, overlaps and quantization. The specs must have been checked. Returns whether
+/// the scales need finish_in_double().
+[[nodiscard]] bool check_operands(const Names& names, const Problem& problem,
+                                  const ChannelTerms& terms, const Operands& operands,
+                                  std::span<std::byte> workspace);
 
 EventSubject describe_kernel(const Problem& problem, const Kernel& kernel, std::size_t bytes);
 

@@ -5,6 +5,7 @@
 
 #include "lib/support/fail.h"
 #include "lib/support/guarded.h"
+#include "primitives/product/epilogue/in_double.h"
 
 namespace qfuse::detail {
 
@@ -103,23 +104,39 @@ Schedule Product::prepare(Problem problem) const {
   return schedule;
 }
 
-void Product::run_prepared(const Schedule& schedule, const Operands& operands,
-                           std::span<std::byte> workspace) const {
+CallConstants Product::constants_with(const ChannelTerms& terms, EpilogueMemo* memo) const {
+  return {.terms = terms,
+          .weights = {.column_sums = terms.column_sums.data(),
+                      .largest_magnitudes = terms.facts.largest_magnitudes},
+          .memo = memo,
+          .op = number_,
+          .name = name_};
+}
+
+void Product::run_in_double(const Problem& problem, const Operands& operands) const {
   const ChannelTerms& terms = terms_.get();
-  run_schedule(*context_, schedule,
-               {.terms = terms,
-                .weights = {.column_sums = terms.column_sums.data(),
-                            .largest_magnitudes = terms.facts.largest_magnitudes},
-                .memo = &memo_,
-                .op = number_,
-                .name = name_},
-               operands, workspace);
+  const ChannelTerms bare{
+      .column_sums = terms.column_sums, .zero_points = terms.zero_points, .facts = terms.facts};
+  const Shape& shape = operands.output.shape;
+  const Buffer sums(shape.elements() * sizeof(std::int32_t));
+  const TensorView output = view(sums.data<std::int32_t>(), shape);
+  const std::optional<ConstTensorView> no_residual;
+  const Operands summing{operands.input, output, no_residual};
+  Problem of_sums;
+  shape_problem(operands.input.shape, of_sums);
+  complete_problem(*context_, names_, {.symmetric = traits_.symmetric}, bare, specs_of(summing),
+                   shape, of_sums);
+  run_schedule(*context_, prepare(of_sums), constants_with(bare, nullptr), summing, {});
+  finish_in_double(problem.activation(), terms, operands,
+                   [&](std::int64_t index) { return sums.data<std::int32_t>()[index]; });
 }
 
 void Product::run(const Operands& operands, std::span<std::byte> workspace) const {
   const Problem problem = problem_for(specs_of(operands));
-  check_operands(names_, problem, terms_.get(), operands, workspace);
-  run_prepared(prepare(problem), operands, workspace);
+  if (check_operands(names_, problem, terms_.get(), operands, workspace))
+    return run_in_double(problem, operands);
+  run_schedule(*context_, prepare(problem), constants_with(terms_.get(), &memo_), operands,
+               workspace);
 }
 
 Plan Product::plan(const TensorSpec& input, const TensorSpec& output,
@@ -139,8 +156,10 @@ void Product::run_planned(const PlanState& plan, const Operands& operands,
     fail(names_.residual, "is {}, but the plan was made {} one",
          plan.residual ? "missing" : "given", plan.residual ? "with" : "without");
   }
-  check_operands(names_, plan.schedule.problem, terms_.get(), operands, workspace);
-  run_prepared(plan.schedule, operands, workspace);
+  if (operands.activation) fail("activation", "is given, expected none, since a plan has its op's");
+  if (check_operands(names_, plan.schedule.problem, terms_.get(), operands, workspace))
+    return run_in_double(plan.schedule.problem, operands);
+  run_schedule(*context_, plan.schedule, constants_with(terms_.get(), &memo_), operands, workspace);
 }
 
 }  // namespace qfuse::detail
@@ -161,7 +180,7 @@ void Plan::run(const ConstTensorView& input, const TensorView& output,
                const RunOptions& options) const {
   const detail::Product& product = *state_->product;
   detail::guarded(product.names().op, [&] {
-    product.run_planned(*state_, {input, output, options.residual}, options.workspace);
+    product.run_planned(*state_, detail::operands_of(input, output, options), options.workspace);
   });
 }
 

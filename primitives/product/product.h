@@ -54,8 +54,9 @@ class Product : public SavableOp, public std::enable_shared_from_this<Product> {
   [[nodiscard]] Problem problem_for(const CallSpecs& specs) const;
   /// Gets the kernels, and the weights in their layouts.
   [[nodiscard]] Schedule prepare(Problem problem) const;
-  void run_prepared(const Schedule& schedule, const Operands& operands,
-                    std::span<std::byte> workspace) const;
+  [[nodiscard]] CallConstants constants_with(const ChannelTerms& terms, EpilogueMemo* memo) const;
+  /// For extreme scales: the kernels give plain sums, and a scalar loop does the rest.
+  void run_in_double(const Problem& problem, const Operands& operands) const;
 
   std::shared_ptr<ContextState> context_;
   Names names_;

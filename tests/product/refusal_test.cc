@@ -92,7 +92,6 @@ TEST(Refusals, OfEveryProduct) {
       {"input", "the limit is", [](Call& c) { c.input.row_stride = kHuge; }},
       {"input", "scale nan", [](Call& c) { c.input.quantization.scale = kNan; }},
       {"input", "scale -1", [](Call& c) { c.input.quantization.scale = -1; }},
-      {"input", "2^60", [](Call& c) { c.input.quantization.scale = 3e38F; }},
       {"input", "zero point 256", [](Call& c) { c.input.quantization.zero_point = 256; }},
       {"input", "is quantized along axis", [](Call& c) { c.input.quantization.scales = {c.weights.quantization.scales}; }},
       {"input", "symmetric", [](Call& c) { c.input.quantization.zero_point = 1, c.convolution.symmetric = true; }},
@@ -117,7 +116,6 @@ TEST(Refusals, OfEveryProduct) {
       {"output", "null data", [](Call& c) { c.output.data = nullptr; }},
       {"output", "scale 0", [](Call& c) { c.output.quantization.scale = 0; }},
       {"output", "scale inf", [](Call& c) { c.output.quantization.scale = kInfinity; }},
-      {"output", "overflows float32", [](Call& c) { c.output.quantization.scale = 1e-42F; }},
       {"output", "zero point -1", [](Call& c) { c.output.quantization.zero_point = -1; }},
       {"output", "overlaps input", [](Call& c) { c.input.data = static_cast<char*>(c.output.data) - 1; }},
       {"output", "overlaps residual", [](Call& c) { c.residual.data = static_cast<char*>(c.output.data) - 1; }},
@@ -228,7 +226,12 @@ TEST(Refusals, OfSumsThatCouldOverflow) {
   EXPECT_TRUE(refused("weights", "int32", [&] { prepared(65794); }));
   prepared(65793);
   EXPECT_EQ(sum, -2147483520);
-  EXPECT_TRUE(refused("weights", "int32", [&] { one_call(33026); }));
+  const std::vector<float> reals(weights.size());
+  float real = 0;
+  EXPECT_TRUE(refused("weights", "int32", [&] {
+    matmul(context, view(reals.data(), {1, 65794}), view(weights.data(), {65794, 1}),
+           view(&real, {1, 1}));
+  }));
   one_call(33025);
   EXPECT_EQ(sum, -2147450625);
   const auto with_zero_point = [&](std::int64_t depth) {
@@ -245,6 +248,9 @@ TEST(Refusals, OfCallsThatDifferFromThePlan) {
   const GuardedTensor output(kUInt8, tester.output_shape);
   const Plan plan =
       MatMul(Context(), tester.weights.view).plan(tester.input.view.spec(), output.view.spec());
+  EXPECT_TRUE(refused("activation", "a plan", [&] {
+    plan.run(tester.input.view, output.view, {.activation = Activation::relu()});
+  }));
   ConstTensorView other = tester.input.view;
   other.shape[0] = 4;
   EXPECT_TRUE(refused("input", "expected [5, 4]", [&] { plan.run(other, output.view); }));

@@ -258,33 +258,35 @@ void ChannelTerms::set_facts(const WeightFacts& of_weights) {
   }
 }
 
-void check_scale_ratios(const ChannelTerms& terms, const Operands& operands,
-                        const ScaleNames& names) {
-  // The scales of real input are not known yet. A NaN compares as no larger than any other.
-  const Quantization given = effective_quantization(operands.input);
+bool needs_double(const ChannelTerms& terms, const Operands& operands, const ScaleNames& names,
+                  bool has_integer_sums, bool has_blocks) {
+  // The scales of real input are not known yet, and blocks have theirs before the epilogue. A NaN
+  // compares as no larger than any other.
+  const Quantization given = has_blocks ? Quantization{} : effective_quantization(operands.input);
   double input = given.scales.empty() && given.scale > 0 ? given.scale : 0;
   for (const float scale : given.scales) input = std::max<double>(input, scale);
   const double product = input * terms.largest_scale;
   if (product > kLargestFactor) {
+    if (has_integer_sums) return true;
     unsupported(names.input, "gives the scale {:g}; times the weights' {:g} the limit is 2^60",
                 input, terms.largest_scale);
   }
-  const auto check_unit = [&](std::string_view name, double unit, double other_unit) {
-    if (product > unit * kLargestFactor ||
-        std::max({1.0, input, other_unit}) > unit * kLargestRatio ||
-        terms.largest_real_bias > unit * std::numeric_limits<float>::max()) {
-      unsupported(name,
-                  "gives the scale {:g}, so small that dividing the other scales or the bias by "
-                  "it overflows float32",
-                  unit);
-    }
+  const auto is_too_small = [&](std::string_view name, double unit, double other_unit) {
+    const bool overflows = product > unit * kLargestFactor ||
+                           std::max({1.0, input, other_unit}) > unit * kLargestRatio ||
+                           terms.largest_real_bias > unit * std::numeric_limits<float>::max();
+    if (!overflows || has_integer_sums) return overflows;
+    unsupported(name,
+                "gives the scale {:g}, so small that dividing the other scales or the bias by it "
+                "overflows float32",
+                unit);
   };
   const Quantization output = effective_quantization(operands.output);
   const double smallest_output =
       output.scales.empty() ? output.scale : *std::ranges::min_element(output.scales);
   const double residual = residual_quantization(operands).scale;
-  check_unit(names.output, smallest_output, residual);
-  if (operands.residual) check_unit(names.residual, residual, smallest_output);
+  return is_too_small(names.output, smallest_output, residual) ||
+         (operands.residual && is_too_small(names.residual, residual, smallest_output));
 }
 
 // Rounding a term costs 2^-24 of it. At these bounds that is a small part of one unit of the sum,

@@ -41,6 +41,8 @@ struct Operands {
   /// Subtracted from each input code, beside the zero point, and need not be whole. It needs
   /// column sums and no padding.
   double input_shift = 0;
+  /// See RunOptions.
+  std::optional<Activation> activation{};
 };
 
 /// What errors call the arguments that hold the scales.
@@ -50,9 +52,10 @@ struct ScaleNames {
   std::string_view residual = "residual";
 };
 
-/// Refuses scales so far apart that a factor of any route's epilogue would overflow float32.
-void check_scale_ratios(const ChannelTerms& terms, const Operands& operands,
-                        const ScaleNames& names);
+/// Whether the scales are so far apart that a factor of some route's epilogue would overflow
+/// float32. That is refused unless the call `has_integer_sums`, which finish_in_double() takes.
+bool needs_double(const ChannelTerms& terms, const Operands& operands, const ScaleNames& names,
+                  bool has_integer_sums, bool has_blocks);
 
 /// Whether an int32 bias is so large that rounding it to float32 would show in an output.
 bool bias_cancels(const ChannelTerms& terms, DataType output);
