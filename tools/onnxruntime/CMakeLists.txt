@@ -1,5 +1,4 @@
-# The execution provider and the custom operators, in one library. It needs ONNX Runtime's C headers,
-# and links to none of its code.
+# The execution provider. It needs ONNX Runtime's C headers, and links to none of its code.
 option(QFUSE_REQUIRE_ONNXRUNTIME "Fail unless the ONNX Runtime provider can be built" OFF)
 
 # The glob makes the next build notice headers that tools/dev has added.
@@ -28,18 +27,20 @@ if(NOT ONNXRUNTIME_INCLUDE_DIR)
   return()
 endif()
 
-add_library(qfuse_onnxruntime MODULE host.cc kernels.cc operators.cc
-  provider/entry_points.cc provider/pool_size.cc provider/session.cc provider/settings.cc
+add_library(qfuse_onnxruntime MODULE host.cc
+  provider/entry_points.cc provider/fusion_trial.cc provider/pool_size.cc provider/session.cc
+  provider/settings.cc
   provider/graph/graph.cc provider/graph/match.cc provider/graph/partition.cc
   provider/run/frame.cc provider/run/program.cc provider/run/reals.cc provider/run/transpose.cc
   provider/units/activations.cc provider/units/block_matmul.cc provider/units/convolution.cc
   provider/units/dynamic.cc provider/units/elementwise.cc provider/units/ending.cc
+  provider/units/digits.cc provider/units/layer_step.cc
   provider/units/matmul.cc provider/units/pooling.cc provider/units/product.cc
   provider/units/real_steps.cc provider/units/rules.cc provider/units/window.cc)
 qfuse_compile_together(qfuse_onnxruntime)
 target_include_directories(qfuse_onnxruntime PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(qfuse_onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
-target_link_libraries(qfuse_onnxruntime PRIVATE qfuse::qfuse nlohmann_json::nlohmann_json qfuse_warnings)
+target_link_libraries(qfuse_onnxruntime PRIVATE qfuse::qfuse qfuse_header_dependencies qfuse_warnings)
 set_target_properties(qfuse_onnxruntime PROPERTIES
   CXX_VISIBILITY_PRESET hidden
   VISIBILITY_INLINES_HIDDEN ON)

@@ -16,6 +16,7 @@ class Layer {
     return Layer(std::make_shared<const Holder<Op>>(op));
   }
 
+  [[nodiscard]] bool is_only_copy() const { return op_.use_count() == 1; }
   [[nodiscard]] Shape output_shape(const Shape& input) const { return op_->output_shape(input); }
   void run(const ConstTensorView& input, const TensorView& output,
            const RunOptions& options = {}) const {

@@ -37,6 +37,22 @@ def scales_along_the_depth(b):
     return b.MatMul(b.real_input(u8, 3, 8), b.real_weights(i8, 8, 8, axis=0))
 
 
+def float16_operands(b):
+    x, w = b.input(b.codes(u8, 3, 8)), b.codes(i8, 8, 4)
+    half = onnx.TensorProto.FLOAT16
+    return b.MatMul(*(b.DequantizeLinear(each, 0.5, output_dtype=half) for each in (x, w)))
+
+
+def zero_point_without_scale(b):
+    inputs = b.input(b.codes(u8, 3, 8)), 0.1, u8(0), b.codes(u8, 8, 4), 0.1, u8(0), "", "", u8(3)
+    return b.QGemm(*inputs, domain=CONTRIB)
+
+
+def attribute_that_no_matcher_reads(b):
+    x = b.input(b.codes(u8, 3, 8))
+    return b.QLinearAdd(x, 0.1, u8(0), x, 0.1, u8(0), 0.1, u8(0), domain=CONTRIB, __later=1)
+
+
 @pytest.mark.parametrize(
     ("build", "op", "reason"),
     [
@@ -47,11 +63,14 @@ def scales_along_the_depth(b):
         (sixteen_bits, "MatMul", "uint16"),
         (negative_scale, "MatMul", "scale -0.5"),
         (scales_along_the_depth, "MatMul", "axis"),
+        (float16_operands, "MatMul", "float16"),
+        (zero_point_without_scale, "QGemm", "its output is uint8"),
+        (attribute_that_no_matcher_reads, "QLinearAdd", "__later"),
     ],
 )
 def test_a_node_is_left_with_its_reason(build, op, reason):
     b = Builder()
-    provided = Provided(b.model(build(b)))
+    provided = Provided(b.model(build(b), opset=23))
     assert not provided.taken
     assert reason in provided.left[op]
 

@@ -1,11 +1,14 @@
 // What ONNX Runtime calls when the library is registered as an execution provider.
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
+#include <cstdio>
+#include <cstring>
 
 #include "qfuse/export.h"
 #include "qfuse/info.h"
+#include "tools/onnxruntime/provider/fusion_trial.h"
 #include "tools/onnxruntime/provider/session.h"
 
 namespace qfuse::ort {
@@ -23,10 +26,14 @@ struct ProviderFactory : OrtEpFactory {
                   const OrtKeyValuePairs* const*, std::size_t, const OrtSessionOptions* options,
                   const OrtLogger* logger, OrtEp** ep) noexcept {
       return to_status(api_of(factory), [&] {
-        *ep = std::make_unique<Session>(api_of(factory), options, logger).release();
+        const auto& self = *static_cast<ProviderFactory*>(factory);
+        *ep = provider_for_trial();
+        if (*ep == nullptr) *ep = new Session(self.api, self.device, options, logger);
       });
     };
-    ReleaseEp = [](OrtEpFactory*, OrtEp* ep) noexcept { delete static_cast<Session*>(ep); };
+    ReleaseEp = [](OrtEpFactory*, OrtEp* ep) noexcept {
+      if (!is_provider_for_trial(ep)) delete static_cast<Session*>(ep);
+    };
 
     // The tensors are in ONNX Runtime's own memory, so there is nothing to allocate or to copy.
     CreateAllocator = [](OrtEpFactory*, const OrtMemoryInfo*, const OrtKeyValuePairs*,
@@ -58,13 +65,18 @@ struct ProviderFactory : OrtEpFactory {
       OrtStatus* const status =
           ort.GetEpApi()->CreateEpDevice(factory, devices[i], nullptr, nullptr, offered);
       *offered_count = status == nullptr ? 1 : 0;
+      static_cast<ProviderFactory*>(factory)->device = status == nullptr ? *offered : nullptr;
       return status;
     }
     return nullptr;
   }
 
   const OrtApi& api;
+  const OrtEpDevice* device = nullptr;
 };
+
+// Earlier releases mix up the fused nodes of two subgraphs.
+constexpr const char* kOldestRelease = "1.24.4";
 
 }  // namespace
 }  // namespace qfuse::ort
@@ -74,7 +86,15 @@ extern "C" QFUSE_API OrtStatus* CreateEpFactories(const char* /*name*/, const Or
                                                   OrtEpFactory** factories, std::size_t room,
                                                   std::size_t* count) {
   using namespace qfuse::ort;
-  return with_api(base, [&](const OrtApi& api) {
+  if (::strverscmp(base->GetVersionString(), kOldestRelease) < 0) {
+    std::array<char, 128> message{};
+    (void)std::snprintf(message.data(), message.size(),
+                        "ONNX Runtime is %s, and qfuse needs %s or later", base->GetVersionString(),
+                        kOldestRelease);
+    return base->GetApi(1)->CreateStatus(ORT_FAIL, message.data());
+  }
+  const OrtApi& api = *base->GetApi(kApiVersion);
+  return to_status(api, [&] {
     *count = room > 0 ? 1 : 0;
     if (room > 0) factories[0] = new ProviderFactory(api);
   });

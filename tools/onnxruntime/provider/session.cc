@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "qfuse/limits.h"
+#include "tools/onnxruntime/provider/fusion_trial.h"
 #include "tools/onnxruntime/provider/graph/partition.h"
 #include "tools/onnxruntime/provider/units/rules.h"
 
@@ -88,23 +89,27 @@ struct Session::FusedNode : OrtNodeComputeInfo {
   Program program;
 };
 
-Session::Session(const OrtApi& api, const OrtSessionOptions* options, const OrtLogger* logger)
+Session::Session(const OrtApi& api, const OrtEpDevice* device, const OrtSessionOptions* options,
+                 const OrtLogger* logger)
     : OrtEp{},
       api_(api),
       logger_(logger),
       settings_(api, options),
       pool_size_(settings_.threads > 0 ? settings_.threads : settings_.expected_threads,
                  settings_.threads > 0),
-      context_(make_context(settings_.context, pool_size_)) {
+      context_(make_context(settings_.context, pool_size_)),
+      memory_(cpu_memory(api)),
+      device_(device),
+      options_(clone(api, options)),
+      supplied_(std::in_place, api, options) {
+  for (const std::string& name : settings_.unknown)
+    warn(name + " is no setting of qfuse's, and is ignored");
   // The first session has no weight file yet.
   const bool expects_weights = std::ifstream(settings_.context.weight_file).is_open();
   for (const std::string& report : {context_.tuning_report(), context_.warmup_report(),
                                     expects_weights ? context_.weight_file_report() : ""}) {
     if (report.find(" is not used: ") != std::string::npos) warn(report);
   }
-  OrtMemoryInfo* memory = nullptr;
-  check(api, api.CreateCpuMemoryInfo(OrtArenaAllocator, OrtMemTypeDefault, &memory));
-  memory_.reset(memory, api.ReleaseMemoryInfo);
 
   ort_version_supported = kApiVersion;
   GetName = [](const OrtEp*) noexcept { return kProviderName; };
@@ -134,6 +139,9 @@ Session::~Session() {
 
 void Session::finish_opening() noexcept {
   if (std::exchange(is_open_, true)) return;
+  supplied_.reset();
+  options_.reset();
+  layers_.clear();
   try {
     const std::string& path = settings_.context.weight_file;
     if (!path.empty() && context_.cache_stats().packs > 0) context_.save_weights(path);
@@ -148,16 +156,43 @@ void Session::warn(const std::string& message) const {
                                             "qfuse", 0, "session"));
 }
 
+bool Session::may_fuse() {
+  if (may_fuse_) return *may_fuse_;
+  may_fuse_ = !settings_.saves_context_model && may_fuse_nodes(api_, device_, options_.get());
+  if (*may_fuse_) return true;
+  warn(
+      "qfuse takes no node of this session, since ONNX Runtime cannot save a model with fused "
+      "nodes. A session that opens the saved model runs on qfuse.");
+  return false;
+}
+
 void Session::claim(const OrtGraph* offered, OrtEpGraphSupportInfo* claimed) {
   claimed_.clear();
-  const Graph graph(api_, offered);
-  Claims claims(graph, context_);
+  const Graph graph(api_, offered,
+                    [&](const std::string& name) { return supplied_->contains(name); });
+  Claims claims(graph, context_, layers_);
   claims.accuracy_level = settings_.accuracy_level;
   claims.int8_input_for_blocks = settings_.int8_input_for_blocks;
   Choice choice = choose_units(claims);
+  std::vector<Region> regions = partition(graph, std::move(choice.units));
+  const auto give_up = [&](std::size_t kept, const char* reason) {
+    for (; regions.size() > kept; regions.pop_back()) {
+      for (const Unit& unit : regions.back()) {
+        for (const std::size_t position : unit.nodes) {
+          claims.is_taken[position] = false;
+          choice.reasons[position] = reason;
+        }
+      }
+    }
+  };
+  give_up(put_worthwhile_first(graph, regions),
+          "it has too little work to repay opening one more fused node in so large a graph");
+  if (!regions.empty() && !may_fuse()) give_up(0, "the session saves its model");
+  std::erase_if(layers_, [](const auto& entry) { return entry.second.is_only_copy(); });
   if (!settings_.report_file.empty())
     append_to_report(settings_.report_file, claims, choice.reasons);
-  for (std::vector<Unit>& units : partition(graph, std::move(choice.units))) {
+  const std::vector<Layout> borders = layouts_between_regions(claims);
+  for (Region& units : regions) {
     std::vector<const OrtNode*> handles;
     std::size_t least_id = std::numeric_limits<std::size_t>::max();
     for (const Unit& unit : units) {
@@ -170,7 +205,7 @@ void Session::claim(const OrtGraph* offered, OrtEpGraphSupportInfo* claimed) {
                                        .drop_constant_initializers = true};
     check(api_, api_.GetEpApi()->EpGraphSupportInfo_AddNodesToFuse(claimed, handles.data(),
                                                                    handles.size(), &options));
-    claimed_.try_emplace(least_id, graph, std::move(units));
+    claimed_.try_emplace(least_id, graph, std::move(units), borders);
   }
 }
 
@@ -185,9 +220,7 @@ OrtNodeComputeInfo* Session::compile(const OrtGraph* part, const OrtNode* fused_
 void Session::run(const Program& program, OrtKernelContext* kernel_context) {
   Call call(api_, kernel_context);
   call.threads = pool_size_.for_this_call();
-  const std::unique_ptr<OrtAllocator, decltype(api_.ReleaseAllocator)> allocator(
-      call.allocator(memory_.get()), api_.ReleaseAllocator);
-  program.run(call, allocator.get());
+  program.run(call, call.allocator(memory_.get()).get());
 }
 
 }  // namespace qfuse::ort

@@ -3,28 +3,30 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
-#include <memory>
+#include <optional>
 #include <string>
 
 #include "tools/onnxruntime/host.h"
+#include "tools/onnxruntime/provider/graph/match.h"
 #include "tools/onnxruntime/provider/pool_size.h"
 #include "tools/onnxruntime/provider/run/program.h"
 #include "tools/onnxruntime/provider/settings.h"
 
 namespace qfuse::ort {
 
-inline constexpr const char* kProviderName = "QfuseExecutionProvider";
-
 /// The provider of one session.
 class Session : public OrtEp {
  public:
-  Session(const OrtApi& api, const OrtSessionOptions* options, const OrtLogger* logger);
+  Session(const OrtApi& api, const OrtEpDevice* device, const OrtSessionOptions* options,
+          const OrtLogger* logger);
   ~Session();
 
  private:
   struct FusedNode;
 
   void claim(const OrtGraph* offered, OrtEpGraphSupportInfo* claimed);
+  /// Asked only once there is something to fuse, since finding out takes a millisecond.
+  bool may_fuse();
   OrtNodeComputeInfo* compile(const OrtGraph* part, const OrtNode* fused_node);
   void run(const Program& program, OrtKernelContext* kernel_context);
   /// Once all graphs are compiled, and ONNX Runtime has freed its copy of the weights.
@@ -36,7 +38,14 @@ class Session : public OrtEp {
   const Settings settings_;
   PoolSize pool_size_;
   Context context_;
-  std::shared_ptr<OrtMemoryInfo> memory_;
+  Owned<OrtMemoryInfo> memory_;
+
+  // The rest is needed only while the session opens.
+  const OrtEpDevice* device_;
+  Owned<OrtSessionOptions> options_;
+  std::optional<bool> may_fuse_;
+  std::optional<SuppliedInitializers> supplied_;
+  SharedLayers layers_;
   /// What the last graph's fused nodes will run, by the least id among the nodes of each. It is
   /// built while claiming, so that any failure leaves the nodes to ONNX Runtime.
   std::map<std::size_t, Program> claimed_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <functional>
 #include <queue>
 #include <unordered_map>
@@ -111,34 +112,53 @@ bool Declaration::is_static() const {
   return has_rank && std::ranges::all_of(shape, [](std::int64_t size) { return size >= 0; });
 }
 
-Node::Node(const OrtApi& api, const OrtNode* of_handle)
+Node::Node(const OrtApi& api, const OrtNode* of_handle, const int& reading)
     : handle(of_handle),
       name(text_of(api, handle, api.Node_GetName)),
       op(text_of(api, handle, api.Node_GetOperatorType)),
       is_assigned(!text_of(api, handle, api.Node_GetEpName).empty()),
-      api_(&api) {
+      api_(&api),
+      reading_(&reading) {
+  for (const OrtOpAttr* each :
+       list_of(api, handle, api.Node_GetNumAttributes, api.Node_GetAttributes))
+    attributes_.push_back({each, text_of(api, each, api.OpAttr_GetName)});
   check(api, api.Node_GetId(handle, &id));
   const std::string domain = text_of(api, handle, api.Node_GetDomain);
   if (!domain.empty() && domain != "ai.onnx") op = domain + "." + op;
+}
+
+const OrtOpAttr* Node::find(std::string_view attribute) const {
+  const auto found = std::ranges::find(attributes_, attribute, &Attribute::name);
+  if (found == attributes_.end()) return nullptr;
+  found->read_in = *reading_;
+  return found->handle;
+}
+
+void Node::ignore(std::initializer_list<std::string_view> attributes) const {
+  for (const std::string_view attribute : attributes) find(attribute);
+}
+
+const std::string* Node::unread_attribute() const {
+  for (const Attribute& each : attributes_) {
+    if (each.read_in != *reading_) return &each.name;
+  }
+  return nullptr;
 }
 
 template <typename Element>
 std::optional<std::vector<Element>> Node::read(std::string_view attribute,
                                                OrtOpAttrType type) const {
   const OrtApi& api = *api_;
-  for (const OrtOpAttr* each :
-       list_of(api, handle, api.Node_GetNumAttributes, api.Node_GetAttributes)) {
-    if (text_of(api, each, api.OpAttr_GetName) != attribute) continue;
-    // Without room this fails, and tells the size.
-    std::size_t bytes = 0;
-    api.ReleaseStatus(api.ReadOpAttr(each, type, nullptr, 0, &bytes));
-    std::vector<Element> elements(bytes / sizeof(Element) + 1);
-    check(api,
-          api.ReadOpAttr(each, type, elements.data(), elements.size() * sizeof(Element), &bytes));
-    elements.resize(bytes / sizeof(Element));
-    return elements;
-  }
-  return std::nullopt;
+  const OrtOpAttr* found = find(attribute);
+  if (found == nullptr) return std::nullopt;
+  // Without room this fails, and tells the size.
+  std::size_t bytes = 0;
+  api.ReleaseStatus(api.ReadOpAttr(found, type, nullptr, 0, &bytes));
+  std::vector<Element> elements(bytes / sizeof(Element) + 1);
+  check(api,
+        api.ReadOpAttr(found, type, elements.data(), elements.size() * sizeof(Element), &bytes));
+  elements.resize(bytes / sizeof(Element));
+  return elements;
 }
 
 std::int64_t Node::integer(std::string_view attribute, std::int64_t absent) const {
@@ -159,7 +179,8 @@ Integers Node::integers(std::string_view attribute, const Integers& absent) cons
   return given.empty() ? absent : given;
 }
 
-Graph::Graph(const OrtApi& api, const OrtGraph* graph) : api_(api) {
+Graph::Graph(const OrtApi& api, const OrtGraph* graph, NameTest is_supplied)
+    : api_(api), is_supplied_(std::move(is_supplied)) {
   std::unordered_map<std::string, ValueId> ids;
   const auto ids_of = [&](const std::vector<const OrtValueInfo*>& handles) {
     std::vector<ValueId> result;
@@ -172,7 +193,7 @@ Graph::Graph(const OrtApi& api, const OrtGraph* graph) : api_(api) {
     return result;
   };
   for (const OrtNode* handle : list_of(api, graph, api.Graph_GetNumNodes, api.Graph_GetNodes)) {
-    Node& node = nodes_.emplace_back(api, handle);
+    Node& node = nodes_.emplace_back(api, handle, reading_);
     node.inputs = ids_of(list_of(api, handle, api.Node_GetNumInputs, api.Node_GetInputs));
     node.outputs = ids_of(list_of(api, handle, api.Node_GetNumOutputs, api.Node_GetOutputs));
     node.reads =
@@ -185,6 +206,12 @@ Graph::Graph(const OrtApi& api, const OrtGraph* graph) : api_(api) {
   for (const ValueId id :
        ids_of(list_of(api, graph, api.Graph_GetNumOutputs, api.Graph_GetOutputs))) {
     if (id != kNoValue) values_[id].is_output = true;
+  }
+  const OrtNode* parent = nullptr;
+  check(api, api.Graph_GetParentNode(graph, &parent));
+  for (const ValueId id :
+       ids_of(list_of(api, graph, api.Graph_GetNumInputs, api.Graph_GetInputs))) {
+    if (id != kNoValue) values_[id].is_input_of_model = parent == nullptr;
   }
   sort_nodes();
 }
@@ -230,7 +257,8 @@ const Value& Graph::value(ValueId id) const {
 }
 
 Declaration Graph::declaration(ValueId id) const {
-  if (const std::optional<Constant> fixed = constant(id)) return {fixed->type, true, fixed->shape};
+  if (const std::optional<Constant> fixed = find_constant(id))
+    return {fixed->type, true, fixed->shape};
   const OrtTypeInfo* type = nullptr;
   const OrtTensorTypeAndShapeInfo* tensor = nullptr;
   check(api_, api_.GetValueInfoTypeInfo(value(id).handle, &type));
@@ -247,7 +275,7 @@ Declaration Graph::declaration(ValueId id) const {
   return result;
 }
 
-std::optional<Constant> Graph::constant(ValueId id) const {
+std::optional<Constant> Graph::find_constant(ValueId id) const {
   bool is_constant = false;
   if (id != kNoValue)
     check(api_, api_.ValueInfo_IsConstantInitializer(values_[id].handle, &is_constant));
@@ -261,6 +289,33 @@ std::optional<Constant> Graph::constant(ValueId id) const {
   check(api_, api_.GetTensorData(tensor, &result.data));
   result.shape = Shape(std::span(dims, rank));
   return result;
+}
+
+std::optional<Constant> Graph::constant(ValueId id) const {
+  std::optional<Constant> result = find_constant(id);
+  if (!result) return result;
+  const Value& found = values_[id];
+  if (is_supplied_(found.name)) throw Declined("the host supplies its initializer " + found.name);
+  found.read_in = reading_;
+  const std::size_t element = result->type == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64
+                                  ? sizeof(std::int64_t)
+                                  : size_of(data_type_of(result->type).value_or(DataType::kUInt8));
+  if (reinterpret_cast<std::uintptr_t>(result->data) % element == 0) return result;
+  if (found.aligned_copy.empty()) {
+    found.aligned_copy.resize(result->size() * element / sizeof(std::int64_t) + 1);
+    std::memcpy(found.aligned_copy.data(), result->data, result->size() * element);
+  }
+  result->data = found.aligned_copy.data();
+  return result;
+}
+
+bool Graph::has_one_element(ValueId id) const {
+  const Node* producer = value(id).producer;
+  if (producer != nullptr)
+    return producer->op == "DynamicQuantizeLinear" && id != producer->output(0);
+  const Declaration declared = declaration(id);
+  return (value(id).is_input_of_model || find_constant(id)) && declared.is_static() &&
+         declared.shape.elements() == 1;
 }
 
 std::optional<float> Graph::scalar(ValueId id) const {

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <initializer_list>
 #include <optional>
 #include <span>
 #include <stdexcept>
@@ -42,13 +44,11 @@ struct Constant {
   const void* data;
 };
 
-/// What the model says of a value before it runs.
+/// What the model says of a value before it runs. The type is certain, and the shape only a hint.
 struct Declaration {
   static constexpr std::int64_t kUnknown = -1;
 
   [[nodiscard]] bool is_static() const;
-  /// Whether it cannot have more than one element.
-  [[nodiscard]] bool is_scalar() const { return is_static() && shape.elements() == 1; }
 
   ONNXTensorElementDataType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
   bool has_rank = false;
@@ -60,7 +60,8 @@ std::string name_of(ONNXTensorElementDataType type);
 
 class Node {
  public:
-  Node(const OrtApi& api, const OrtNode* of_handle);
+  /// `reading` is the graph's count of start_reading().
+  Node(const OrtApi& api, const OrtNode* of_handle, const int& reading);
 
   /// kNoValue if it is left out.
   [[nodiscard]] ValueId input(int index) const {
@@ -78,6 +79,10 @@ class Node {
   [[nodiscard]] float real(std::string_view attribute, float absent) const;
   [[nodiscard]] std::string text(std::string_view attribute, std::string_view absent) const;
   [[nodiscard]] Integers integers(std::string_view attribute, const Integers& absent = {}) const;
+  /// Counts as read the attributes that can make no difference to the caller.
+  void ignore(std::initializer_list<std::string_view> attributes) const;
+  /// One that was not read since Graph::start_reading(), or null.
+  [[nodiscard]] const std::string* unread_attribute() const;
 
   const OrtNode* handle;
   std::size_t id = 0;
@@ -92,10 +97,20 @@ class Node {
   std::vector<ValueId> reads;
 
  private:
+  struct Attribute {
+    const OrtOpAttr* handle;
+    std::string name;
+    mutable int read_in = 0;
+  };
+
+  /// Counts it as read. Null if the node lacks it.
+  const OrtOpAttr* find(std::string_view attribute) const;
   template <typename Element>
   std::optional<std::vector<Element>> read(std::string_view attribute, OrtOpAttrType type) const;
 
   const OrtApi* api_;
+  const int* reading_;
+  std::vector<Attribute> attributes_;
 };
 
 struct Value {
@@ -105,12 +120,21 @@ struct Value {
   const Node* producer = nullptr;
   /// Each node once, however many of its inputs this is.
   std::vector<const Node*> readers{};
+  /// ONNX Runtime checks the shapes of these in each run.
+  bool is_input_of_model = false;
+  /// The last reading in which it was asked for as a constant.
+  mutable int read_in = 0;
+  /// Of a constant that its file does not align.
+  mutable std::vector<std::int64_t> aligned_copy{};
 };
 
 /// The graph that ONNX Runtime offers, valid while it is offered.
 class Graph {
  public:
-  Graph(const OrtApi& api, const OrtGraph* graph);
+  using NameTest = std::function<bool(const std::string&)>;
+
+  /// `is_supplied` tells the initializers that the host replaces.
+  Graph(const OrtApi& api, const OrtGraph* graph, NameTest is_supplied = {});
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
 
@@ -121,14 +145,24 @@ class Graph {
   /// Declines kNoValue, as declaration() does.
   [[nodiscard]] const Value& value(ValueId id) const;
   [[nodiscard]] Declaration declaration(ValueId id) const;
+  /// Declines one that the host supplies, whose values are not to be had.
   [[nodiscard]] std::optional<Constant> constant(ValueId id) const;
   /// The value of a float constant that has one element and adds no axis to a vector.
   [[nodiscard]] std::optional<float> scalar(ValueId id) const;
+  /// Whether it has one element in every run, whatever the declared shapes say.
+  [[nodiscard]] bool has_one_element(ValueId id) const;
+
+  /// From here on the graph notes which attributes and constants are read.
+  void start_reading() const { ++reading_; }
+  [[nodiscard]] bool was_read(ValueId id) const { return value(id).read_in == reading_; }
 
  private:
   void sort_nodes();
+  [[nodiscard]] std::optional<Constant> find_constant(ValueId id) const;
 
   const OrtApi& api_;
+  NameTest is_supplied_;
+  mutable int reading_ = 1;
   std::vector<Node> nodes_;
   std::vector<Value> values_;
 };

@@ -1,5 +1,8 @@
 #include "tools/onnxruntime/provider/graph/match.h"
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include <algorithm>
 #include <sstream>
 #include <utility>
@@ -69,12 +72,14 @@ const Node& Match::cover_dequantize(ValueId real, std::string_view role) {
   if (node == nullptr) throw Declined(std::string(role) + " is not quantized");
   if (only_reader(real) == nullptr)
     throw Declined(std::string(role) + " is dequantized for other readers too");
+  node->ignore({"output_dtype"});  // finish() checks the type that it gives.
   cover(*node);
   return *node;
 }
 
 Codes Match::dequantized(ValueId real, std::string_view role) {
   const Node& node = cover_dequantize(real, role);
+  node.ignore({"axis", "block_size"});  // There is only one scale.
   return use(codes(node.input(0), node.input(1), node.input(2)));
 }
 
@@ -82,6 +87,11 @@ Codes Match::quantized(ValueId real) {
   const Node* node = only_reader(real, "QuantizeLinear");
   if (node == nullptr || node->input(0) != real) throw Declined("its output is needed as floats");
   Codes result = codes(node->output(), node->input(1), node->input(2));
+  const std::int64_t precision = node->integer("precision", 0);
+  if (precision != 0 && precision != ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT)
+    throw Declined("its output is quantized in another precision than float32");
+  // There is only one scale, codes() has checked the type, and integers always saturate.
+  node->ignore({"axis", "block_size", "output_dtype", "saturate"});
   cover(*node);
   return result;
 }
@@ -117,8 +127,9 @@ DataType Match::use(ValueId value, std::initializer_list<DataType> types) {
     throw Declined("an input is " + name_of(declared) + ", where qfuse takes " +
                    to_string(*types.begin()));
   }
+  const std::optional<Constant> constant = graph.constant(value);
   unit_.reads.push_back(value);
-  if (const std::optional<Constant> constant = graph.constant(value)) {
+  if (constant) {
     const auto* bytes = static_cast<const std::byte*>(constant->data);
     unit_.constants.push_back(
         {value, *type, constant->shape, {bytes, bytes + constant->size() * size_of(*type)}});
@@ -136,11 +147,63 @@ Layout Match::layout_of_inputs() const {
   return std::ranges::any_of(unit_.reads, is_last) ? Layout::kChannelsLast : Layout::kOnnx;
 }
 
-Unit Match::finish(std::vector<ValueId> writes, Layout layout, std::function<void(Frame&)> run) {
+Layer Match::share(std::initializer_list<std::span<const std::byte>> parts,
+                   const std::function<Layer()>& make) const {
+  std::vector<XXH128_hash_t> digests;
+  for (const std::span<const std::byte> part : parts)
+    digests.push_back(XXH3_128bits(part.data(), part.size()));
+  const XXH128_hash_t all = XXH3_128bits(digests.data(), bytes_of(digests).size());
+  const SharedLayers::key_type key(all.low64, all.high64);
+  const auto known = claims.layers.find(key);
+  return known != claims.layers.end() ? known->second
+                                      : claims.layers.emplace(key, make()).first->second;
+}
+
+int Match::rank_of_broadcast_constants() const {
+  int rank = 0;
+  for (const Node* node : nodes_) {
+    if (node->op != "Add" && node->op != "Mul" && node->op != "Div") continue;
+    for (const ValueId value : node->reads) {
+      if (const std::optional<Constant> constant = graph.constant(value))
+        rank = std::max(rank, constant->shape.rank());
+    }
+  }
+  return rank;
+}
+
+void Match::check_understood(const Node& node) const {
+  if (const std::string* attribute = node.unread_attribute())
+    throw Declined(node.op + " has the attribute " + *attribute +
+                   ", which qfuse does not take here");
+  for (const ValueId value : node.reads) {
+    if (graph.was_read(value) || std::ranges::count(unit_.reads, value) > 0 ||
+        std::ranges::count(nodes_, graph.value(value).producer) > 0)
+      continue;
+    throw Declined(node.op + " has the input " + graph.value(value).name +
+                   ", which qfuse does not take here");
+  }
+  for (const ValueId value : node.outputs) {
+    if (value == kNoValue) continue;
+    if (const ONNXTensorElementDataType type = graph.declaration(value).type; !data_type_of(type))
+      throw Declined(node.op + " gives " + name_of(type) + ", and qfuse computes in float32");
+  }
+}
+
+Unit Match::finish(const std::vector<Codes>& results, Layout layout,
+                   std::function<void(Frame&)> run) {
+  std::vector<ValueId> writes;
+  for (const Codes& result : results) {
+    const ONNXTensorElementDataType declared = graph.declaration(result.value).type;
+    if (data_type_of(declared) != result.type)
+      throw Declined("its output is " + name_of(declared) + ", where qfuse gives " +
+                     to_string(result.type));
+    writes.push_back(result.value);
+  }
   const auto has = [](const std::vector<ValueId>& values, ValueId value) {
     return std::ranges::count(values, value) > 0;
   };
   for (const Node* node : nodes_) {
+    check_understood(*node);
     for (const ValueId value : node->outputs) {
       if (has(unit_.reads, value) || (!has(writes, value) && !stays_within(value, nodes_))) {
         throw Declined("a value within the nodes that qfuse would fuse is needed elsewhere");

@@ -4,8 +4,10 @@
 #include <initializer_list>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "tools/onnxruntime/layer.h"
@@ -14,16 +16,22 @@
 
 namespace qfuse::ort {
 
+/// Nodes that differ only in their input share their packed weights, also across the branches of an
+/// If. The key is a digest of all that the layer is made from.
+using SharedLayers = std::map<std::pair<std::uint64_t, std::uint64_t>, Layer>;
+
 /// What the matches in one graph share.
 struct Claims {
-  Claims(const Graph& of_graph, const Context& of_context)
+  Claims(const Graph& of_graph, const Context& of_context, SharedLayers& of_layers)
       : graph(of_graph),
         context(of_context),
+        layers(of_layers),
         is_taken(graph.nodes().size()),
         is_channels_last(graph.value_count()) {}
 
   const Graph& graph;
   Context context;
+  SharedLayers& layers;
   /// MatMulNBits' accuracy_level for a MatMul whose weights are in blocks.
   std::int64_t accuracy_level = 4;
   /// Whether the user permits 8-bit input at any accuracy_level.
@@ -31,11 +39,9 @@ struct Claims {
   /// By a node's position, and by a value's id.
   std::vector<bool> is_taken;
   std::vector<bool> is_channels_last;
-  /// Nodes that differ only in their input share their packed weights.
-  std::map<std::string, Layer> layers;
 };
 
-/// A tensor of 8-bit codes that is quantized as a whole.
+/// A tensor of 8-bit codes that is quantized as a whole, or one of sums or floats.
 struct Codes {
   ValueId value = kNoValue;
   DataType type = DataType::kUInt8;
@@ -46,7 +52,9 @@ struct Codes {
 class Match {
  public:
   Match(Claims& of_claims, const Node& of_anchor)
-      : claims(of_claims), graph(claims.graph), anchor(of_anchor), nodes_{&anchor} {}
+      : claims(of_claims), graph(claims.graph), anchor(of_anchor), nodes_{&anchor} {
+    graph.start_reading();
+  }
 
   [[nodiscard]] bool is_free(const Node& node) const;
   /// These give a free node of the kind `op`, or null.
@@ -73,7 +81,14 @@ class Match {
   DataType use(ValueId value, std::initializer_list<DataType> types);
   Codes use(const Codes& tensor);
 
-  Unit finish(std::vector<ValueId> writes, Layout layout, std::function<void(Frame&)> run);
+  /// The layer that was made from the same bytes before, or else a new one.
+  Layer share(std::initializer_list<std::span<const std::byte>> parts,
+              const std::function<Layer()>& make) const;
+
+  /// Declines unless every attribute, input and type of the covered nodes is accounted for.
+  Unit finish(const std::vector<Codes>& results, Layout layout, std::function<void(Frame&)> run);
+  /// The highest rank among the constants that the covered nodes broadcast.
+  [[nodiscard]] int rank_of_broadcast_constants() const;
   /// Whether the unit reads a tensor that another has left with its channels last.
   [[nodiscard]] Layout layout_of_inputs() const;
 
@@ -83,10 +98,16 @@ class Match {
 
  private:
   [[nodiscard]] bool stays_within(ValueId value, const std::vector<const Node*>& nodes) const;
+  void check_understood(const Node& node) const;
 
   std::vector<const Node*> nodes_;
   Unit unit_;
 };
+
+template <typename Values>
+std::span<const std::byte> bytes_of(const Values& values) {
+  return std::as_bytes(std::span(values));
+}
 
 /// Declines a scale so extreme that a call could refuse it. That of weights may be as small as 0.
 void check_scale(float scale, bool of_weights = false);

@@ -6,10 +6,35 @@
 #include <utility>
 
 namespace qfuse::ort {
+namespace {
+
+// A region ends with so many layers, or units of any kind, or a few milliseconds of work.
+constexpr std::ptrdiff_t kLayersInRegion = 8;
+constexpr std::size_t kUnitsInRegion = 32;
+constexpr double kProductsInRegion = 0x1p29;
+
+// These many walks take about as long as the rest of opening.
+constexpr std::ptrdiff_t kFreeRegions = 64;
+// A further one must have this much work for each node of the graph.
+constexpr double kProductsPerNodeWalked = 64;
+
+double products_of(const Region& region) {
+  return std::accumulate(region.begin(), region.end(), 0.,
+                         [](double sum, const Unit& unit) { return sum + unit.products; });
+}
+
+bool is_full(const Region& region) {
+  const auto is_layer = [](const Unit& unit) { return unit.products > 0; };
+  return region.size() >= kUnitsInRegion ||
+         std::ranges::count_if(region, is_layer) >= kLayersInRegion ||
+         products_of(region) >= kProductsInRegion;
+}
+
+}  // namespace
 
 // A value's stage counts how often the longest path to it passes from qfuse to ONNX Runtime. So a
 // path between two units of one stage never leaves that stage.
-std::vector<std::vector<Unit>> partition(const Graph& graph, std::vector<Unit> units) {
+std::vector<Region> partition(const Graph& graph, std::vector<Unit> units) {
   constexpr int kNoUnit = -1;
   std::ranges::sort(units, {}, [](const Unit& unit) { return unit.nodes.back(); });
   std::vector<int> unit_of_node(graph.nodes().size(), kNoUnit);
@@ -44,14 +69,41 @@ std::vector<std::vector<Unit>> partition(const Graph& graph, std::vector<Unit> u
     }
   }
 
-  std::vector<std::vector<Unit>> groups;
+  std::vector<Region> groups;
   std::map<int, std::size_t> group_of_leader;
   for (int unit = 0; unit < std::ssize(units); ++unit) {
     const auto [entry, is_new] = group_of_leader.try_emplace(leader_of(unit), groups.size());
-    if (is_new) groups.emplace_back();
+    if (is_new || is_full(groups[entry->second])) {
+      entry->second = groups.size();
+      groups.emplace_back();
+    }
     groups[entry->second].push_back(std::move(units[unit]));
   }
   return groups;
+}
+
+std::size_t put_worthwhile_first(const Graph& graph, std::vector<Region>& regions) {
+  if (std::ssize(regions) <= kFreeRegions) return regions.size();
+  std::ranges::stable_sort(regions, std::greater(), products_of);
+  const double least = kProductsPerNodeWalked * static_cast<double>(graph.nodes().size());
+  return std::partition_point(regions.begin() + kFreeRegions, regions.end(),
+                              [&](const Region& region) { return products_of(region) >= least; }) -
+         regions.begin();
+}
+
+std::vector<Layout> layouts_between_regions(const Claims& claims) {
+  const Graph& graph = claims.graph;
+  const auto is_ours = [&](const Node* node) -> bool {
+    return claims.is_taken[graph.position(*node)];
+  };
+  std::vector<Layout> layouts(graph.value_count(), Layout::kOnnx);
+  for (ValueId id = 0; id < std::ssize(layouts); ++id) {
+    const Value& value = graph.value(id);
+    if (claims.is_channels_last[id] && !value.is_output && is_ours(value.producer) &&
+        std::ranges::all_of(value.readers, is_ours))
+      layouts[id] = Layout::kChannelsLast;
+  }
+  return layouts;
 }
 
 }  // namespace qfuse::ort

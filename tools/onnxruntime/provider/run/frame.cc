@@ -37,6 +37,17 @@ Shape in_layout(const Shape& shape, Layout layout) {
   return layout == Layout::kOnnx ? shape : with_axis_moved(shape, true);
 }
 
+Shape in_onnx_order(const Shape& shape, Layout layout) {
+  return layout == Layout::kOnnx ? shape : with_axis_moved(shape, false);
+}
+
+Shape with_rank(const Shape& shape, int rank) {
+  if (rank <= shape.rank()) return shape;
+  std::vector<std::int64_t> dims(rank - shape.rank(), 1);
+  dims.insert(dims.end(), shape.begin(), shape.end());
+  return Shape(dims);
+}
+
 Shape as_image(const Shape& shape) {
   return shape.rank() == 3 ? Shape{shape[0], 1, shape[1], shape[2]} : shape;
 }
@@ -46,11 +57,11 @@ Shape from_image(const Shape& image, int rank) {
 }
 
 Frame::Frame(const Call& call, OrtAllocator* allocator, std::span<const ValueId> values,
-             std::span<const int> outputs)
+             std::span<const Border> borders)
     : call_(call),
       allocator_(allocator),
       values_(values),
-      outputs_(outputs),
+      borders_(borders),
       tensors_(values.size()) {}
 
 std::size_t Frame::slot_of(ValueId value) const {
@@ -70,10 +81,12 @@ Frame::Block Frame::allocate(DataType type, const Shape& shape) const {
 void* Frame::make_room(std::size_t slot, Layout layout) {
   Tensor& tensor = tensors_[slot];
   const auto index = static_cast<std::size_t>(layout);
-  const bool is_output = layout == Layout::kOnnx && outputs_[slot] != kNotAnOutput;
+  const Border& border = borders_[slot];
+  const bool is_output =
+      border.output != kNotAnOutput && (layout == border.layout || has_one_layout(tensor.shape));
   if (!is_output) tensor.blocks[index] = allocate(tensor.type, tensor.shape);
-  void* const room =
-      is_output ? call_.output(outputs_[slot], tensor.shape) : tensor.blocks[index].get();
+  void* const room = is_output ? call_.output(border.output, tensor.type, tensor.shape)
+                               : tensor.blocks[index].get();
   tensor.data[index] = room;
   return room;
 }
@@ -93,9 +106,7 @@ ConstTensorView Frame::read(ValueId value, Layout layout, int rank) {
   const Tensor& tensor = tensors_[slot];
   if (rank <= tensor.shape.rank())
     return {data_in(slot, layout), tensor.type, in_layout(tensor.shape, layout)};
-  std::vector<std::int64_t> dims(rank - tensor.shape.rank(), 1);
-  dims.insert(dims.end(), tensor.shape.begin(), tensor.shape.end());
-  const Shape extended(dims);
+  const Shape extended = with_rank(tensor.shape, rank);
   const void* const data = data_in(slot, Layout::kOnnx);
   if (layout == Layout::kOnnx || has_one_layout(extended))
     return {data, tensor.type, in_layout(extended, layout)};
@@ -108,7 +119,7 @@ TensorView Frame::write(ValueId value, DataType type, const Shape& shape, Layout
   const std::size_t slot = slot_of(value);
   Tensor& tensor = tensors_[slot];
   tensor.type = type;
-  tensor.shape = layout == Layout::kOnnx ? shape : with_axis_moved(shape, false);
+  tensor.shape = in_onnx_order(shape, layout);
   tensor.layout = has_one_layout(tensor.shape) ? Layout::kOnnx : layout;
   return {make_room(slot, tensor.layout), type, shape};
 }
@@ -127,14 +138,16 @@ ConstTensorView Frame::in_onnx_layout(const ConstTensorView& tensor, Layout layo
 }
 
 void Frame::borrow(ValueId value, const ConstTensorView& tensor) {
-  tensors_[slot_of(value)] = {tensor.type, tensor.shape, Layout::kOnnx, {tensor.data}};
+  const std::size_t slot = slot_of(value);
+  Tensor& borrowed = tensors_[slot] = {tensor.type, tensor.shape, borders_[slot].layout};
+  borrowed.data[static_cast<std::size_t>(borrowed.layout)] = tensor.data;
 }
 
 void Frame::end_unit(std::span<const ValueId> written, std::span<const ValueId> dead) {
   temporaries_.clear();
   for (const ValueId value : written) {
-    if (const std::size_t slot = slot_of(value); outputs_[slot] != kNotAnOutput)
-      data_in(slot, Layout::kOnnx);
+    if (const std::size_t slot = slot_of(value); borders_[slot].output != kNotAnOutput)
+      data_in(slot, borders_[slot].layout);
   }
   for (const ValueId value : dead) tensors_[slot_of(value)].blocks = {};
 }

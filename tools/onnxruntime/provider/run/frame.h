@@ -16,9 +16,16 @@ class Frame {
  public:
   static constexpr int kNotAnOutput = -1;
 
-  /// `values` are sorted, and `outputs` has the index of each among the fused node's outputs.
+  /// How a value crosses the border of the fused node, if it does.
+  struct Border {
+    /// Its index among the outputs.
+    int output = kNotAnOutput;
+    Layout layout = Layout::kOnnx;
+  };
+
+  /// `values` are sorted, and each has its entry in `borders`.
   Frame(const Call& call, OrtAllocator* allocator, std::span<const ValueId> values,
-        std::span<const int> outputs);
+        std::span<const Border> borders);
 
   /// In ONNX's order.
   [[nodiscard]] const Shape& shape(ValueId value) const { return tensors_[slot_of(value)].shape; }
@@ -34,7 +41,7 @@ class Frame {
   /// A tensor in `layout` that is no value of the graph, in ONNX's until the unit ends.
   ConstTensorView in_onnx_layout(const ConstTensorView& tensor, Layout layout);
 
-  /// Takes a tensor in ONNX's layout that others own.
+  /// Takes a tensor that others own, with its shape in ONNX's order.
   void borrow(ValueId value, const ConstTensorView& tensor);
   /// Hands ONNX Runtime the unit's outputs, and frees what no later unit reads.
   void end_unit(std::span<const ValueId> written, std::span<const ValueId> dead);
@@ -57,20 +64,24 @@ class Frame {
 
   [[nodiscard]] std::size_t slot_of(ValueId value) const;
   [[nodiscard]] Block allocate(DataType type, const Shape& shape) const;
-  /// Room for a tensor in a layout, which for an output in ONNX's layout is the output itself.
+  /// Room for a tensor in a layout, which for an output in its border's layout is the output
+  /// itself.
   void* make_room(std::size_t slot, Layout layout);
   const void* data_in(std::size_t slot, Layout layout);
 
   const Call& call_;
   OrtAllocator* allocator_;
   std::span<const ValueId> values_;
-  std::span<const int> outputs_;
+  std::span<const Border> borders_;
   std::vector<Tensor> tensors_;
   std::vector<Block> temporaries_;
 };
 
 /// A shape in ONNX's order as it is in `layout`.
 Shape in_layout(const Shape& shape, Layout layout);
+Shape in_onnx_order(const Shape& shape, Layout layout);
+/// With axes of size 1 in front, if it has fewer than `rank`.
+Shape with_rank(const Shape& shape, int rank);
 
 /// Channels last with one or two spatial axes, as qfuse's `[N, H, W, C]`, and back.
 Shape as_image(const Shape& shape);

@@ -3,11 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "tools/onnxruntime/provider/run/frame.h"
-
 namespace qfuse::ort {
 
-Program::Program(const Graph& graph, std::vector<Unit> units)
+Program::Program(const Graph& graph, std::vector<Unit> units, const std::vector<Layout>& layouts)
     : units_(std::move(units)), dead_(units_.size()) {
   std::map<ValueId, std::size_t> last_user;
   for (std::size_t index = 0; index < units_.size(); ++index) {
@@ -16,6 +14,7 @@ Program::Program(const Graph& graph, std::vector<Unit> units)
   }
   for (const auto& [value, index] : last_user) {
     values_.push_back(value);
+    borders_.push_back({.layout = layouts[value]});
     dead_[index].push_back(value);
     ids_[graph.value(value).name] = value;
   }
@@ -25,15 +24,15 @@ void Program::bind(const std::vector<std::string>& inputs,
                    const std::vector<std::string>& outputs) {
   for (const std::string& name : inputs)
     inputs_.push_back(ids_.contains(name) ? ids_.at(name) : kNoValue);
-  outputs_.assign(values_.size(), Frame::kNotAnOutput);
   for (int index = 0; index < std::ssize(outputs); ++index) {
-    outputs_[std::ranges::lower_bound(values_, ids_.at(outputs[index])) - values_.begin()] = index;
+    const auto slot = std::ranges::lower_bound(values_, ids_.at(outputs[index])) - values_.begin();
+    borders_[slot].output = index;
   }
   ids_.clear();
 }
 
 void Program::run(const Call& call, OrtAllocator* allocator) const {
-  Frame frame(call, allocator, values_, outputs_);
+  Frame frame(call, allocator, values_, borders_);
   for (std::size_t index = 0; index < inputs_.size(); ++index) {
     if (inputs_[index] != kNoValue) frame.borrow(inputs_[index], call.input(index));
   }

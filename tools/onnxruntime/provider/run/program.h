@@ -4,14 +4,15 @@
 #include <string>
 #include <vector>
 
-#include "tools/onnxruntime/provider/run/unit.h"
+#include "tools/onnxruntime/provider/run/frame.h"
 
 namespace qfuse::ort {
 
 /// The units of one fused node. Once it is bound, threads may run it at once.
 class Program {
  public:
-  Program(const Graph& graph, std::vector<Unit> units);
+  /// `layouts` has, by a value's id, the layout in which it enters or leaves.
+  Program(const Graph& graph, std::vector<Unit> units, const std::vector<Layout>& layouts);
 
   /// Learns the order that ONNX Runtime has given the fused node's inputs and outputs.
   void bind(const std::vector<std::string>& inputs, const std::vector<std::string>& outputs);
@@ -23,7 +24,7 @@ class Program {
   std::vector<std::vector<ValueId>> dead_;
   /// As Frame takes them.
   std::vector<ValueId> values_;
-  std::vector<int> outputs_;
+  std::vector<Frame::Border> borders_;
   /// kNoValue for one that no unit reads.
   std::vector<ValueId> inputs_;
   /// Only until it is bound.

@@ -38,7 +38,7 @@ void add_reals(const ConstTensorView& a, const ConstTensorView& b, const TensorV
   const auto has_rows = [&](const Shape& of) {
     return of.rank() > 0 && of[of.rank() - 1] == length;
   };
-  if (!has_rows(a.shape)) return add_reals(b, a, output);
+  if (!has_rows(a.shape) && has_rows(b.shape)) return add_reals(b, a, output);
   in_ranges(count / length, kRealsPerTask / length, [&](std::int64_t row, std::int64_t end) {
     for (; row < end; ++row) {
       const float* first = x + source_of(a.shape, shape, row * length);
@@ -46,6 +46,8 @@ void add_reals(const ConstTensorView& a, const ConstTensorView& b, const TensorV
       float* to = sums + row * length;
       if (has_rows(b.shape)) {
         for (std::int64_t i = 0; i < length; ++i) to[i] = first[i] + second[i];
+      } else if (!has_rows(a.shape)) {
+        std::fill_n(to, length, *first + *second);
       } else {
         std::transform(first, first + length, to,
                        [term = *second](float value) { return value + term; });

@@ -32,6 +32,8 @@ struct Unit {
   std::vector<ValueId> reads;
   std::vector<ValueId> writes;
   std::vector<KeptConstant> constants;
+  /// Its multiply-adds, for a likely shape.
+  double products = 0;
   /// Concurrent runs of the session call it at once.
   std::function<void(Frame&)> run;
 };

@@ -1,5 +1,6 @@
 #include "tools/onnxruntime/provider/units/activations.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -53,6 +54,8 @@ Nodes self_gated(const Match& match, ValueId x, const Node* gate) {
           product != nullptr && product->other_input(gate->output()) == x ? product : nullptr};
 }
 
+}  // namespace
+
 std::optional<Activation> smooth_activation_of(const Node& node) {
   if (node.op == "HardSwish") return Activation::hard_swish();
   if (node.op == "com.microsoft.FastGelu" && node.input(1) == kNoValue)
@@ -61,7 +64,15 @@ std::optional<Activation> smooth_activation_of(const Node& node) {
   return node.text("approximate", "none") == "tanh" ? Activation::gelu_tanh() : Activation::gelu();
 }
 
-}  // namespace
+double activate(const Activation& activation, double x) {
+  using enum Activation::Kind;
+  if (activation.kind == kClip) return std::clamp<double>(x, activation.low, activation.high);
+  if (activation.kind == kGelu) return x * std::erfc(-x / std::numbers::sqrt2) / 2;
+  if (activation.kind == kHardSwish) return x * std::clamp(x / 6 + 0.5, 0., 1.);
+  const double gate =
+      activation.kind == kSilu ? x : std::sqrt(8 / std::numbers::pi) * (x + 0.044715 * x * x * x);
+  return x / (1 + std::exp(-gate));
+}
 
 std::optional<Activation> clip_of(const Graph& graph, const Node& node) {
   if (node.op == "Relu") return Activation::relu();

@@ -7,6 +7,11 @@
 
 namespace qfuse::ort {
 
+double activate(const Activation& activation, double x);
+
+/// Of a node that is a GELU or a hard swish by itself.
+std::optional<Activation> smooth_activation_of(const Node& node);
+
 /// The bounds of a Relu, or of a Clip whose bounds are constants in order.
 std::optional<Activation> clip_of(const Graph& graph, const Node& node);
 

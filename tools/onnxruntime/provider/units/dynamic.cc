@@ -26,7 +26,7 @@ Quantization quantize_by_range(const Context& context, const ConstTensorView& in
   const float scale = (std::max(found.max, 0.F) - low) / 255;
   if (scale == 0 || std::isinf(scale)) {
     std::memset(output.data, 0, count);
-    return {.scale = scale == 0 ? 1 : std::numeric_limits<float>::quiet_NaN()};
+    return {.scale = scale == 0 ? 1 : scale};
   }
   output.quantization = {
       .scale = scale,
@@ -48,7 +48,7 @@ Unit match_dynamic_quantization(Match& match) {
   if (scale == kNoValue || zero_point == kNoValue) throw Declined("it lacks an output");
   match.use(input, {DataType::kFloat32});
   return match.finish(
-      {codes, scale, zero_point}, match.layout_of_inputs(),
+      {{codes}, {scale, DataType::kFloat32}, {zero_point}}, match.layout_of_inputs(),
       [=, context = match.claims.context](Frame& frame) {
         const Layout layout = frame.layout(input);
         const ConstTensorView reals = frame.read(input, layout);

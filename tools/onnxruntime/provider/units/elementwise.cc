@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <functional>
 #include <map>
-#include <numbers>
 #include <string_view>
 #include <vector>
 
@@ -20,51 +20,60 @@
 namespace qfuse::ort {
 namespace {
 
-using Function = double (*)(const Node&, double);
+using Function = std::function<double(double)>;
 
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 double softplus(double x) { return std::max(x, 0.) + std::log1p(std::exp(-std::abs(x))); }
-double leaky_relu(const Node& node, double x) { return x < 0 ? x * node.real("alpha", 0.01F) : x; }
 
-double gelu(const Node& node, double x) {
-  if (node.text("approximate", "none") != "tanh")
-    return x * std::erfc(-x / std::numbers::sqrt2) / 2;
-  return x * sigmoid(std::sqrt(8 / std::numbers::pi) * (x + 0.044715 * x * x * x));
+// Empty for an op that is no function of one value. Clip is the identity here.
+Function function_of(const Node& node) {
+  static const std::map<std::string_view, double (*)(double)> plain{
+      {"Abs", [](double x) { return std::abs(x); }},
+      {"Clip", [](double x) { return x; }},
+      {"Erf", [](double x) { return std::erf(x); }},
+      {"Exp", [](double x) { return std::exp(x); }},
+      {"Mish", [](double x) { return x * std::tanh(softplus(x)); }},
+      {"Neg", [](double x) { return -x; }},
+      {"Relu", [](double x) { return std::max(x, 0.); }},
+      {"Sigmoid", sigmoid},
+      {"Softplus", softplus},
+      {"Sqrt", [](double x) { return std::sqrt(x); }},
+      {"Tanh", [](double x) { return std::tanh(x); }},
+      {"com.microsoft.QLinearSigmoid", sigmoid}};
+  if (plain.contains(node.op)) return plain.at(node.op);
+  if (const std::optional<Activation> smooth = smooth_activation_of(node))
+    return [activation = *smooth](double x) { return activate(activation, x); };
+  if (node.op == "Elu")
+    return [alpha = node.real("alpha", 1)](double x) { return x < 0 ? alpha * std::expm1(x) : x; };
+  if (node.op == "LeakyRelu" || node.op == "com.microsoft.QLinearLeakyRelu")
+    return [alpha = node.real("alpha", 0.01F)](double x) { return x < 0 ? alpha * x : x; };
+  if (node.op != "HardSigmoid") return {};
+  return [alpha = node.real("alpha", 0.2F), beta = node.real("beta", 0.5F)](double x) {
+    return std::clamp(alpha * x + beta, 0., 1.);
+  };
 }
 
-const std::map<std::string_view, Function>& functions() {
-  static const std::map<std::string_view, Function> table{
-      {"Abs", [](const Node&, double x) { return std::abs(x); }},
-      {"Clip", [](const Node&, double x) { return x; }},
-      {"Elu", [](const Node& node,
-                 double x) { return x < 0 ? node.real("alpha", 1) * std::expm1(x) : x; }},
-      {"Erf", [](const Node&, double x) { return std::erf(x); }},
-      {"Exp", [](const Node&, double x) { return std::exp(x); }},
-      {"Gelu", gelu},
-      {"HardSigmoid",
-       [](const Node& node, double x) {
-         return std::clamp(node.real("alpha", 0.2F) * x + node.real("beta", 0.5F), 0., 1.);
-       }},
-      {"HardSwish", [](const Node&, double x) { return x * std::clamp(x / 6 + 0.5, 0., 1.); }},
-      {"LeakyRelu", leaky_relu},
-      {"Mish", [](const Node&, double x) { return x * std::tanh(softplus(x)); }},
-      {"Neg", [](const Node&, double x) { return -x; }},
-      {"Relu", [](const Node&, double x) { return std::max(x, 0.); }},
-      {"Sigmoid", [](const Node&, double x) { return sigmoid(x); }},
-      {"Softplus", [](const Node&, double x) { return softplus(x); }},
-      {"Sqrt", [](const Node&, double x) { return std::sqrt(x); }},
-      {"Tanh", [](const Node&, double x) { return std::tanh(x); }},
-      {"com.microsoft.Gelu", gelu},
-      {"com.microsoft.QLinearLeakyRelu", leaky_relu},
-      {"com.microsoft.QLinearSigmoid", [](const Node&, double x) { return sigmoid(x); }}};
-  return table;
+// ONNX Runtime lets an empty input have any sizes along the other axes.
+void conform_empty_parts(std::vector<ConstTensorView>& parts, int axis) {
+  const auto has_elements = [](const ConstTensorView& part) { return part.shape.elements() > 0; };
+  if (std::ranges::any_of(parts, has_elements)) {
+    std::erase_if(parts, std::not_fn(has_elements));
+    return;
+  }
+  for (ConstTensorView& part : parts) {
+    if (part.shape.rank() != parts[0].shape.rank() || axis < 0 || axis >= part.shape.rank())
+      continue;
+    const std::int64_t size = part.shape[axis];
+    part.shape = parts[0].shape;
+    part.shape[axis] = size;
+  }
 }
 
 int lowest_code(DataType type) { return type == DataType::kInt8 ? -128 : 0; }
 
 }  // namespace
 
-bool has_table(const Node& node) { return functions().contains(node.op); }
+bool has_table(const Node& node) { return function_of(node) != nullptr; }
 
 Unit match_table(Match& match) {
   const Node& node = match.anchor;
@@ -73,19 +82,19 @@ Unit match_table(Match& match) {
   const std::optional<Activation> clip =
       node.op == "Clip" ? clip_of(match.graph, node) : Activation::none();
   if (!clip) throw Declined("its bounds are not float constants in order");
+  const Function function = function_of(node);
   std::array<std::uint8_t, 256> table{};
   for (int index = 0; index < std::ssize(table); ++index) {
     const float x =
         static_cast<float>(lowest_code(input.type) + index - input.quantization.zero_point) *
         input.quantization.scale;
-    const auto y = static_cast<float>(
-        std::clamp<double>(functions().at(node.op)(node, x), clip->low, clip->high));
+    const auto y = static_cast<float>(std::clamp<double>(function(x), clip->low, clip->high));
     const double steps = std::isnan(y) ? 0 : std::nearbyint(y / output.quantization.scale);
     const double lowest = lowest_code(output.type);
     table[index] = static_cast<std::uint8_t>(
         static_cast<int>(std::clamp(steps + output.quantization.zero_point, lowest, lowest + 255)));
   }
-  return match.finish({output.value}, match.layout_of_inputs(),
+  return match.finish({output}, match.layout_of_inputs(),
                       [=, context = match.claims.context](Frame& frame) {
                         const Layout layout = frame.layout(input.value);
                         const ConstTensorView codes = frame.read(input.value, layout);
@@ -100,7 +109,7 @@ Unit match_pair(Match& match) {
   ValueId real = match.anchor.output();
   const Activation clip = match.anchor.op == "Add" ? cover_clip(match, real) : Activation::none();
   const Codes output = coded_output(match, real, 2);
-  return match.finish({output.value}, match.layout_of_inputs(),
+  return match.finish({output}, match.layout_of_inputs(),
                       [=, context = match.claims.context](Frame& frame) {
                         const auto [rank, layout] = CommonForm(frame, inputs);
                         const ConstTensorView a = read_codes(frame, inputs[0], layout, rank);
@@ -125,7 +134,7 @@ Unit match_concat(Match& match) {
   const std::int64_t axis = node.integer("axis", 0);
   if (inputs.empty() || std::abs(axis) > 100) throw Declined("it has no input, or no such axis");
   return match.finish(
-      {output.value}, match.layout_of_inputs(), [=, context = match.claims.context](Frame& frame) {
+      {output}, match.layout_of_inputs(), [=, context = match.claims.context](Frame& frame) {
         const auto [rank, layout] = CommonForm(frame, inputs);
         std::vector<ConstTensorView> parts;
         parts.reserve(inputs.size());
@@ -133,8 +142,12 @@ Unit match_concat(Match& match) {
         auto along = static_cast<int>(axis < 0 && axis >= -rank ? axis + rank : axis);
         if (layout == Layout::kChannelsLast && along > 0 && along < rank)
           along = along == 1 ? rank - 1 : along - 1;
-        concat(context, parts, along,
-               write_codes(frame, output, concat_output_shape(parts, along), layout));
+        conform_empty_parts(parts, along);
+        const Shape shape = concat_output_shape(parts, along);
+        const TensorView joined = write_codes(frame, output, shape, layout);
+        if (parts[0].shape.elements() > 0) return concat(context, parts, along, joined);
+        if (shape.elements() > 0)
+          std::memset(joined.data, output.quantization.zero_point, shape.elements());
       });
 }
 

@@ -12,7 +12,9 @@ namespace {
 using Covered = std::vector<const Node*>;
 
 bool casts_to(const Node* node, ONNXTensorElementDataType type) {
-  return node != nullptr && node->integer("to", 0) == type;
+  if (node == nullptr) return false;
+  node->ignore({"saturate", "round_mode"});  // They are for 8-bit floats.
+  return node->integer("to", 0) == type;
 }
 
 bool is_dynamic_scale(const Graph& graph, ValueId value) {
@@ -39,13 +41,22 @@ bool read_factor(const Match& match, ValueId factor, const Channels& channels, R
   return true;
 }
 
+bool has_one_factor(const Match& match, ValueId factor) {
+  const Node* product = match.producer(factor, "Mul");
+  return std::ranges::all_of(product ? product->inputs : std::vector{factor},
+                             [&](ValueId value) { return match.graph.has_one_element(value); });
+}
+
 // Some quantizers add floor(bias / factor) to the sums. The bias itself is closer to float.
 bool read_floored_bias(const Match& match, ValueId codes, ValueId factor, const Channels& channels,
                        Rescaling& rescaling, Covered& nodes) {
   const Graph& graph = match.graph;
   if (const Node* reshape = match.producer(codes, "Reshape")) {
     const std::optional<Constant> shape = graph.constant(reshape->input(1));
-    if (!shape || shape->size() <= channels.trailing || shape->size() > channels.rank) return false;
+    if (!shape || shape->size() <= channels.trailing ||
+        shape->size() > (channels.trailing > 0 ? channels.rank : 1))
+      return false;
+    reshape->ignore({"allowzero"});  // No size is 0.
     for (std::int64_t axis = 0; axis < shape->size(); ++axis) {
       const std::int64_t size = shape->integer(axis);
       const bool has_channels = axis == shape->size() - 1 - channels.trailing;
@@ -63,8 +74,8 @@ bool read_floored_bias(const Match& match, ValueId codes, ValueId factor, const 
   const Node* division = floor ? match.producer(floor->input(0), "Div") : nullptr;
   if (division == nullptr || division->input(1) != factor) return false;
   // A factor for each channel of an image would broadcast against the bias to a matrix.
-  if (channels.trailing > 0 && !graph.declaration(factor).is_scalar()) return false;
-  rescaling.bias = per_channel(graph, division->input(0), {.count = channels.count})
+  if (channels.trailing > 0 && !has_one_factor(match, factor)) return false;
+  rescaling.bias = per_channel(graph, division->input(0), {.count = channels.count, .rank = 1})
                        .value_or(std::vector<float>());
   nodes.insert(nodes.end(), {cast, floor, division});
   return !rescaling.bias.empty();
@@ -77,24 +88,27 @@ bool may_have_one_shape(const Declaration& a, const Declaration& b) {
       a.shape, b.shape, [](std::int64_t x, std::int64_t y) { return x == y || x < 0 || y < 0; });
 }
 
-// Returns whether the residual is sure to need no broadcasting.
-bool cover_residual(Match& match, ValueId& real, Ending& ending) {
-  const Node* sum = match.only_reader(real, "Add");
-  const ValueId other = sum ? sum->other_input(real) : real;
-  if (other == real) return true;
-  const Declaration own = match.graph.declaration(real);
-  const Declaration added = match.graph.declaration(other);
-  if (!may_have_one_shape(own, added)) return true;
+Codes use_residual(Match& match, ValueId added) {
   try {
     Match attempt = match;
-    attempt.dequantized(other, "the residual");
-    ending.residual = match.dequantized(other, "the residual");
+    attempt.dequantized(added, "the residual");
+    return match.dequantized(added, "the residual");
   } catch (const Declined&) {
-    ending.residual = {other, match.use(other, {DataType::kFloat32})};
+    return {added, match.use(added, {DataType::kFloat32})};
   }
+}
+
+// A residual that turns out to broadcast is slower, so one that is declared to is left alone.
+std::optional<Codes> cover_residual(Match& match, ValueId& real) {
+  const Node* sum = match.only_reader(real, "Add");
+  const ValueId other = sum ? sum->other_input(real) : real;
+  if (other == real ||
+      !may_have_one_shape(match.graph.declaration(real), match.graph.declaration(other)))
+    return std::nullopt;
+  const Codes residual = use_residual(match, other);
   match.cover(*sum);
   real = sum->output();
-  return own.is_static() && added.is_static();
+  return residual;
 }
 
 // A clip that the output's range makes as well needs no step of its own.
@@ -171,14 +185,14 @@ Codes cover_output(Match& match, ValueId real) {
   }
 }
 
-Ending cover_ending(Match& match, ValueId real, const Channels& channels, std::vector<float> bias) {
+Ending cover_ending(Match& match, ValueId real, const Channels& channels, std::vector<float> bias,
+                    ValueId own_residual) {
   cover_bias(match, real, channels, bias);
   Ending ending{.bias = std::move(bias)};
-  // A residual that turns out to broadcast is added in a step of its own, after the op's
-  // activation.
-  const bool can_activate = cover_residual(match, real, ending);
+  ending.residual =
+      own_residual != kNoValue ? use_residual(match, own_residual) : cover_residual(match, real);
   if (skip_implied_clip(match, real, ending)) return ending;
-  if (can_activate) ending.activation = cover_activation(match, real);
+  ending.activation = cover_activation(match, real);
   ending.output = cover_output(match, real);
   return ending;
 }

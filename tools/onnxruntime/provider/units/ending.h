@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "qfuse/activation.h"
+#include "qfuse/limits.h"
 #include "tools/onnxruntime/provider/graph/match.h"
 
 namespace qfuse::ort {
@@ -14,8 +15,8 @@ struct Channels {
   std::int64_t count = 0;
   /// How many axes follow them: the spatial ones of a convolution.
   int trailing = 0;
-  /// The least rank that the output can have.
-  int rank = 1;
+  /// The most that a constant may have. A matmul's output gains axes from one that has more.
+  int rank = limits::kMaxRank;
 };
 
 /// The nodes after a product that its epilogue stands for.
@@ -48,7 +49,9 @@ std::optional<Rescaling> cover_rescaling(Match& match, ValueId sums, const Chann
 void cover_bias(Match& match, ValueId& real, const Channels& channels, std::vector<float>& bias);
 
 /// Covers as much as can be fused of a bias, a residual, an activation and a QuantizeLinear.
-Ending cover_ending(Match& match, ValueId real, const Channels& channels, std::vector<float> bias);
+/// `own_residual` is one that the anchor itself adds.
+Ending cover_ending(Match& match, ValueId real, const Channels& channels, std::vector<float> bias,
+                    ValueId own_residual = kNoValue);
 
 /// Covers the QuantizeLinear that alone reads `real`. Without one the output stays float32.
 Codes cover_output(Match& match, ValueId real);

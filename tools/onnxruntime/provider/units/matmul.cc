@@ -8,8 +8,9 @@ namespace qfuse::ort {
 
 Unit match_matmul(Match& match) {
   const Node& node = match.anchor;
-  const Node* source =
-      node.op == "MatMul" ? match.producer(node.input(1), "DequantizeLinear") : nullptr;
+  const Node* source = node.op == "MatMul" || node.op == "Gemm"
+                           ? match.producer(node.input(1), "DequantizeLinear")
+                           : nullptr;
   if (source != nullptr && source->integer("block_size", 0) != 0) return match_block_matmul(match);
 
   const bool is_gemm = node.op.ends_with("Gemm");
@@ -21,9 +22,8 @@ Unit match_matmul(Match& match) {
   MatMulOptions options{.transpose_input = node.integer("transA", 0) != 0,
                         .transpose_weights = node.integer("transB", 0) != 0};
   const int axis = options.transpose_weights ? 0 : 1;
-  product.read_ending(
-      {.count = weights.shape[axis], .rank = std::max(input.shape.rank(), is_gemm ? 2 : 1)},
-      node.real("alpha", 1), node.real("beta", 1));
+  product.input.least_rank = is_gemm ? 2 : 0;
+  product.read_ending({.count = weights.shape[axis]}, node.real("alpha", 1), node.real("beta", 1));
   options.bias = product.bias();
   options.activation = product.ending.activation;
   options.symmetric = product.is_symmetric();
@@ -33,7 +33,8 @@ Unit match_matmul(Match& match) {
                             weights.view(weights.shape, weights.axis.value_or(axis)), options));
   });
   const Shape likely = likely_matrix(input, weights.shape[1 - axis], options.transpose_input);
-  return finish_layer(match, layer, product.input, product.ending, likely, 0);
+  return finish_layer(match, {layer, product.input, product.ending}, likely,
+                      weights.shape.elements());
 }
 
 }  // namespace qfuse::ort

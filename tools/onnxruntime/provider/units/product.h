@@ -3,30 +3,16 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
-#include <string>
 #include <vector>
 
-#include "tools/onnxruntime/provider/run/frame.h"
-#include "tools/onnxruntime/provider/units/ending.h"
+#include "tools/onnxruntime/provider/units/layer_step.h"
 
 namespace qfuse::ort {
-
-/// A tensor that a product multiplies. Its scale and zero point may only be known when it runs.
-struct Factor {
-  /// A float32 tensor is quantized as by DynamicQuantizeLinear, if `by_range` is set.
-  ConstTensorView read(Frame& frame, const Context& context, Layout layout) const;
-
-  Codes codes{};
-  ValueId scale = kNoValue;
-  ValueId zero_point = kNoValue;
-  bool by_range = false;
-};
 
 /// Constant weights. They borrow from the graph, unless they had 4 bits.
 struct Weights {
   [[nodiscard]] ConstTensorView view(const Shape& as_shape, int channel_axis) const;
 
-  ValueId value = kNoValue;
   DataType type = DataType::kInt8;
   Shape shape{};
   const void* data = nullptr;
@@ -74,6 +60,7 @@ class Product {
     return !signature_.is_qdq && signature_.weight_scale < 0;
   }
   Factor read_factor(int codes, int scale, int zero_point, const char* role);
+  [[nodiscard]] bool is_bias(ValueId value, const Channels& channels) const;
   std::vector<float> read_bias(const Channels& channels);
 
   Match& match_;
@@ -81,13 +68,5 @@ class Product {
   Weights weights_;
   std::vector<std::int32_t> code_bias_;
 };
-
-/// Packs the layer's weights for an input of about `likely_shape`, and makes the unit. `rank` is
-/// that of a convolution's tensors, and 0 for a matmul.
-Unit finish_layer(Match& match, const Layer& layer, const Factor& input, const Ending& ending,
-                  const Shape& likely_shape, int rank);
-
-/// The declared shape of a matmul's input, with a common number of rows where it is open.
-Shape likely_matrix(const Declaration& input, std::int64_t depth, bool transposed = false);
 
 }  // namespace qfuse::ort

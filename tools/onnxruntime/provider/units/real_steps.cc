@@ -21,7 +21,7 @@ Unit match_real_step(Match& match) {
   if (match.layout_of_inputs() != Layout::kChannelsLast)
     throw Declined("it is not quantized, and follows no convolution of qfuse's");
   if (adds) {
-    return match.finish({output}, Layout::kChannelsLast, [=](Frame& frame) {
+    return match.finish({{output, DataType::kFloat32}}, Layout::kChannelsLast, [=](Frame& frame) {
       const auto [rank, layout] = CommonForm(frame, inputs);
       const ConstTensorView a = frame.read(inputs[0].value, layout, rank);
       const ConstTensorView b = frame.read(inputs[1].value, layout, rank);
@@ -34,11 +34,13 @@ Unit match_real_step(Match& match) {
   const std::optional<Activation> clip = leaks ? Activation::none() : clip_of(match.graph, node);
   if (!clip) throw Declined("its bounds are not float constants in order");
   const Ramp ramp{leaks ? node.real("alpha", 0.01F) : 1, clip->low, clip->high};
-  return match.finish({output}, Layout::kChannelsLast, [=, input = inputs[0].value](Frame& frame) {
-    const Layout layout = frame.layout(input);
-    const ConstTensorView reals = frame.read(input, layout);
-    apply_ramp(ramp, reals, frame.write(output, DataType::kFloat32, reals.shape, layout));
-  });
+  return match.finish({{output, DataType::kFloat32}}, Layout::kChannelsLast,
+                      [=, input = inputs[0].value](Frame& frame) {
+                        const Layout layout = frame.layout(input);
+                        const ConstTensorView reals = frame.read(input, layout);
+                        apply_ramp(ramp, reals,
+                                   frame.write(output, DataType::kFloat32, reals.shape, layout));
+                      });
 }
 
 }  // namespace qfuse::ort

@@ -20,7 +20,7 @@ Choice choose_units(Claims& claims);
 Unit match_convolution(Match& match);
 Unit match_matmul(Match& match);
 Unit match_nbits_matmul(Match& match);
-/// A MatMul of floats by a DequantizeLinear with blocks.
+/// A MatMul or Gemm of floats by a DequantizeLinear with blocks.
 Unit match_block_matmul(Match& match);
 Unit match_dynamic_quantization(Match& match);
 Unit match_pair(Match& match);
