@@ -17,7 +17,8 @@ from random_graphs import RandomGraph
 
 LEVELS = ort.GraphOptimizationLevel
 GUARD = 256
-CLAIMED = """Conv ConvTranspose QLinearConv ConvInteger MatMul Gemm QGemm QLinearMatMul MatMulInteger
+CLAIMED = """Conv
+    ConvTranspose QLinearConv ConvInteger MatMul Gemm QGemm QLinearMatMul MatMulInteger
     MatMulIntegerToFloat DynamicQuantizeMatMul DynamicQuantizeLinear MatMulNBits Add Mul QLinearAdd
     QLinearMul Concat QLinearConcat MaxPool NhwcMaxPool AveragePool QLinearAveragePool
     GlobalAveragePool QLinearGlobalAveragePool Relu Clip LeakyRelu Gelu HardSwish Floor"""
@@ -39,10 +40,9 @@ def or_none(action):
 def run_guarded(session, feed, like):
     """Writes the outputs into dirty memory, and checks that nothing around them changes."""
     for output, array in zip(session.get_outputs(), like, strict=True):
-        if any(
-            type(size) is int and size != real
-            for size, real in zip(output.shape, array.shape, strict=False)
-        ):
+        sizes = zip(output.shape, array.shape, strict=False)
+        differs = any(type(size) is int and size != real for size, real in sizes)
+        if differs or len(output.shape) not in (0, array.ndim):
             return session.run(
                 None, feed
             )  # ONNX Runtime binds only the shape that it has inferred.
@@ -100,7 +100,7 @@ def check_graph(seed, counts):
     )
     model = graph.whole(names)
     reference = or_none(lambda: alone(model))
-    if reference is None:
+    if reference is None or or_none(lambda: alone(model, LEVELS.ORT_ENABLE_ALL)) is None:
         counts["graphs that ONNX Runtime refuses"] += 1
         return
     threads = graph.pick(1, 1, 3)
@@ -132,7 +132,7 @@ def check_graph(seed, counts):
 
 
 def fails_without_provider(graph, lists_of_outputs, feed, cut, left):
-    """ONNX Runtime optimizes the graph before the provider sees it, and then the nodes it is left."""
+    """ONNX Runtime optimizes the graph before the provider sees it, and then the nodes left."""
     has_own = left.keys() & {"MatMul", "Gemm", "Conv", "AveragePool"}
     level = LEVELS.ORT_ENABLE_ALL if has_own else LEVELS.ORT_ENABLE_BASIC
 

@@ -27,7 +27,7 @@ FUNCTIONS = (
 
 
 def weights_of(g, shape, axis, depth, in_integers):
-    """Codes, scales and zero points. ONNX Runtime's integer kernels may saturate on signed 8 bits."""
+    """Codes, scales and zero points. ONNX Runtime's integer ops may saturate on 8 bits."""
     dtype = g.pick(u8, i8)
     codes = g.codes(dtype, *shape) // (2 if in_integers and dtype == i8 else 1)
     count = (shape[axis],) if axis is not None and g.one_in(2) else ()
@@ -218,8 +218,8 @@ def two_activations(g):
     shapes = [
         (np.empty(a, bool) @ np.empty(b, bool)).shape for a, b in zip(first, second, strict=True)
     ]
-    # ONNX Runtime's QLinearMatMul leaves its output unwritten if the depth is 0.
-    form = g.pick("qdq", "integer", "operator" if all(depths) else "qdq")
+    # ONNX Runtime's integer ops leave their output unwritten if the depth is 0.
+    form = g.pick("qdq", "integer", "operator") if all(depths) else "qdq"
     a, b = (g.tensor(each, g.pick(u8, i8) if form == "qdq" else u8) for each in (first, second))
     if form == "qdq":
         return g.result(
