@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-option(QFUSE_INSTALL_DEPENDENCIES "Have tools/dev install the dependencies into .deps" OFF)
+option(QFUSE_INSTALL_DEPENDENCIES "Install the dependencies into .deps, as pip's build does" OFF)
 if(QFUSE_INSTALL_DEPENDENCIES)
   include(lib/package/wheel_dependencies.cmake)
 endif()
@@ -7,6 +7,7 @@ project(qfuse VERSION 0.2.0 LANGUAGES C CXX
         DESCRIPTION "Exact, fused int8 operators for CPU inference engines")
 
 option(QFUSE_BUILD_TOOLS "Build the qfuse command and the demo" ${PROJECT_IS_TOP_LEVEL})
+option(QFUSE_BUILD_ONNXRUNTIME "Build the provider for ONNX Runtime with the tools" ON)
 option(QFUSE_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(QFUSE_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(QFUSE_INSTALL "Generate install rules" ${PROJECT_IS_TOP_LEVEL})

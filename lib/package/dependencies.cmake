@@ -16,9 +16,9 @@ macro(qfuse_depend_on package version target)
 endmacro()
 
 qfuse_depend_on(TBB 2021.8 TBB::tbb)
-qfuse_depend_on(dnnl 3.2 DNNL::dnnl)
+qfuse_depend_on(dnnl 3.13 DNNL::dnnl)
 qfuse_depend_on(fmt 9 fmt::fmt)
-qfuse_depend_on(hwy 1.0.3 hwy::hwy)
+qfuse_depend_on(hwy 1.2 hwy::hwy)
 
 # These two are compiled in, so a user of the installed library needs neither.
 if(NOT TARGET nlohmann_json::nlohmann_json)

@@ -1,9 +1,7 @@
 # The execution provider. It needs ONNX Runtime's C headers, and links to none of its code.
-option(QFUSE_REQUIRE_ONNXRUNTIME "Fail unless the ONNX Runtime provider can be built" OFF)
-
-# The glob makes the next build notice headers that tools/dev has added.
-set(installed ${PROJECT_SOURCE_DIR}/.deps/onnxruntime)
-file(GLOB stamps CONFIGURE_DEPENDS ${installed}/*/.installed)
+if(NOT QFUSE_BUILD_ONNXRUNTIME)
+  return()
+endif()
 
 # The library uses version 24 of the C API, which came with ONNX Runtime 1.24.
 function(qfuse_check_onnxruntime_headers result folder)
@@ -15,16 +13,12 @@ function(qfuse_check_onnxruntime_headers result folder)
 endfunction()
 
 find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h
-  HINTS ${installed}/headers/include
   PATH_SUFFIXES onnxruntime onnxruntime/core/session
   VALIDATOR qfuse_check_onnxruntime_headers)
 if(NOT ONNXRUNTIME_INCLUDE_DIR)
-  if(QFUSE_REQUIRE_ONNXRUNTIME)
-    message(FATAL_ERROR "Found no onnxruntime_c_api.h of ONNX Runtime 1.24 or later. "
-                        "Run tools/dev build, or set ONNXRUNTIME_INCLUDE_DIR.")
-  endif()
-  message(STATUS "Found no headers of ONNX Runtime 1.24 or later: its provider is left out")
-  return()
+  message(FATAL_ERROR "Found no onnxruntime_c_api.h of ONNX Runtime 1.24 or later. Set "
+                      "ONNXRUNTIME_INCLUDE_DIR, or leave the provider out with "
+                      "-DQFUSE_BUILD_ONNXRUNTIME=OFF.")
 endif()
 
 add_library(qfuse_onnxruntime MODULE host.cc

@@ -12,10 +12,9 @@ target_link_libraries(qfuse_profile
 
 # glibc has iconv, but a conda environment's <iconv.h> hides glibc's and needs its own library.
 # FindIconv does not notice that.
-find_library(QFUSE_ICONV_LIBRARY iconv)
-mark_as_advanced(QFUSE_ICONV_LIBRARY)
-if(QFUSE_ICONV_LIBRARY)
-  target_link_libraries(qfuse_profile PRIVATE ${QFUSE_ICONV_LIBRARY})
+find_library(gnu_iconv iconv NO_CACHE)
+if(gnu_iconv)
+  target_link_libraries(qfuse_profile PRIVATE ${gnu_iconv})
 endif()
 
 add_executable(qfuse-profile-example example.cc)

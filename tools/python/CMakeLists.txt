@@ -13,7 +13,11 @@ set_target_properties(qfuse_python PROPERTIES OUTPUT_NAME _core)
 qfuse_compile_together(qfuse_python)
 target_link_libraries(qfuse_python PRIVATE qfuse_tf_ops qfuse_warnings)
 target_link_options(qfuse_python PRIVATE LINKER:--exclude-libs,ALL)
-add_dependencies(qfuse_python qfuse_cli qfuse_tensorflow)
+
+add_library(qfuse_tbb_dlopen SHARED packaging/tbb_dlopen.c)
+target_link_libraries(qfuse_tbb_dlopen PRIVATE ${CMAKE_DL_LIBS} qfuse_warnings)
+
+add_dependencies(qfuse_python qfuse_cli qfuse_tbb_dlopen qfuse_tensorflow)
 set(provider "")
 if(TARGET qfuse_onnxruntime)
   add_dependencies(qfuse_python qfuse_onnxruntime)
@@ -31,4 +35,5 @@ install(CODE "
     [[${scripts}/write_tf_module.py]] [[$<TARGET_FILE:qfuse_python>]] \"\${package}/tf.py\")
   execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND [[${Python_EXECUTABLE}]]
     [[${scripts}/bundle.py]] \"\${package}\" [[$<TARGET_FILE:qfuse_python>]]
-    [[$<TARGET_FILE:qfuse_cli>]] [[$<TARGET_FILE:qfuse_tensorflow>]] ${provider})")
+    [[$<TARGET_FILE:qfuse_tbb_dlopen>]] [[$<TARGET_FILE:qfuse_cli>]]
+    [[$<TARGET_FILE:qfuse_tensorflow>]] ${provider})")

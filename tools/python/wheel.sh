@@ -1,41 +1,41 @@
 # The part of tools/dev that builds and tests the Python package.
 
 wheel_dir=$build_dir/wheel
-pip_quietly=(-m pip --quiet --disable-pip-version-check)
 
 build_wheel() {
   (($# == 0)) || { say "got '$*', expected no argument" && exit 2; }
   install_build_dependencies
-  local builder=$deps/wheel wanted
-  wanted=$(sed -n 's/^requires = \[\(.*\)\]/\1/p' "$root/pyproject.toml" | tr -d '",')
-  if ! is_installed "$builder" "$wanted"; then
-    say "installing into .deps/wheel: $wanted"
-    python3 -m venv "$builder"
-    "$builder/bin/python" "${pip_quietly[@]}" install $wanted >&2
-    mark_installed "$builder" "$wanted"
-  fi
   rm -rf "$wheel_dir"
   # Without pip's isolation the build's paths stay the same, so the next one is incremental.
   # Python would call the compiler by another name than CMake does, and ccache would miss.
-  CXX=${CXX:-c++} PATH=$builder/bin:$PATH CMAKE_BUILD_PARALLEL_LEVEL=$jobs \
-    "$builder/bin/python" -m pip wheel "$root" \
+  CXX=${CXX:-c++} PATH=${python%/*}:$PATH CMAKE_BUILD_PARALLEL_LEVEL=$jobs \
+    "$python" -m pip wheel "$root" \
     --disable-pip-version-check --no-deps --no-build-isolation --wheel-dir "$wheel_dir" \
     --config-settings "build-dir=$build_dir/python" \
     --config-settings cmake.define.QFUSE_WARNINGS_AS_ERRORS=ON >&2
   say "wrote $(echo "$wheel_dir"/*.whl)"
 }
 
-# Installs the wheel into a clean environment outside the checkout, and tests it there.
+# test_in_environment NAME FOLDER PACKAGE...
+# Runs that folder's tests outside the checkout, in a new environment with its requirements.txt.
+test_in_environment() {
+  local environment=$scratch/$1
+  say "installing the wheel and its $1 into a new environment"
+  "$deps/torch/bin/python" -m venv --system-site-packages "$environment"
+  pip_install "$environment/bin/python" "$wheel_dir"/*.whl --requirement "$2/requirements.txt" "${@:3}"
+  (cd "$scratch" && "$environment/bin/python" -B -m pytest -q -rs -p no:cacheprovider \
+    --ignore "$2/frameworks" "$2")
+}
+
 test_wheel() {
   build_wheel
-  local packages=("$@")
-  (($#)) || packages=(--requirement "$root/tests/python/requirements.txt")
+  # The conda-forge Python would otherwise see the user's own packages.
+  export PYTHONNOUSERSITE=1
+  export ORT_DISABLE_TELEMETRY=1 HF_HUB_DISABLE_TELEMETRY=1
+  conda_forge torch "$("$python" -c 'import sys; print("python %d.%d.*" % sys.version_info[:2])')"
   scratch=$(mktemp -d)
   trap 'rm -rf "$scratch"' EXIT
-  python3 -m venv "$scratch/python"
-  say "installing the wheel and its hosts into a new environment"
-  "$scratch/python/bin/python" "${pip_quietly[@]}" install --no-compile "$wheel_dir"/*.whl pytest \
-    "${packages[@]}" >&2
-  cd "$scratch"
-  "$scratch/python/bin/python" -B -m pytest -q -rs -p no:cacheprovider "$root/tests/python"
+  test_in_environment hosts "$root/tests/python" "$@"
+  # Their pins need not agree with TensorFlow's.
+  test_in_environment frameworks "$root/tests/python/frameworks"
 }

@@ -3,7 +3,7 @@
 A process may hold TensorFlow's or PyTorch's oneDNN, and OpenVINO's TBB. So our copies get names of
 their own, both for their files and for their symbols, and neither side can bind to the other.
 
-Usage: bundle.py PACKAGE BINARY...
+Usage: bundle.py PACKAGE MODULE TBB_DLOPEN BINARY...
 """
 
 import hashlib
@@ -18,6 +18,8 @@ from pathlib import Path
 # Every Linux has these, and a process can hold only one of each.
 SYSTEM_LIBRARIES = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so|ld-linux)")
 PRIVATE_SYMBOLS = re.compile("dnnl|xbyak|tbb|hwy|fmt|simdjson", re.IGNORECASE)
+# TBB's weak imports from its optional libraries: tbbmalloc, tbbbind, irml and tcm.
+OPTIONAL_TBB_SYMBOLS = re.compile(r" w ((?:scalable_|__TBB_|__RML_|tcm)\w+)")
 
 
 def run(*command: str | Path) -> str:
@@ -48,6 +50,16 @@ def relink(binary: Path, names: dict[str, str], symbol_map: Path, run_path: str)
     run("patchelf", "--force-rpath", "--set-rpath", run_path, binary)
 
 
+def isolate_tbb(tbb: Path, own_dlopen: Path, symbol_map: Path) -> None:
+    """TBB looks for its optional libraries both with dlopen and through weak symbols."""
+    optional = OPTIONAL_TBB_SYMBOLS.findall(run("nm", "--dynamic", "--undefined-only", tbb))
+    absent = "".join(f"{name} qfuse_absent_{name}\n" for name in optional)
+    symbol_map.write_text(f"dlopen qfuse_tbb_dlopen\n{absent}")
+    run("patchelf", "--clear-symbol-version", "dlopen", tbb)
+    run("patchelf", "--rename-dynamic-symbols", symbol_map, tbb)
+    run("patchelf", "--add-needed", own_dlopen.name, tbb)
+
+
 def copy_nanobind_notices(notices: Path) -> None:
     """Its code is linked into the compiled module."""
     folder = notices / "nanobind"
@@ -57,7 +69,7 @@ def copy_nanobind_notices(notices: Path) -> None:
             shutil.copy(str(file.locate()), folder / f"{file.parent.name}-{file.name}")
 
 
-def main(package: Path, module: Path, *others: Path) -> None:
+def main(package: Path, module: Path, tbb_dlopen: Path, *others: Path) -> None:
     native = package / "native"
     native.mkdir(exist_ok=True)
     libraries = {
@@ -71,11 +83,13 @@ def main(package: Path, module: Path, *others: Path) -> None:
         symbol_map = Path(folder, "symbols")
         symbol_map.write_text("".join(f"{name} qfuse_own_{name}\n" for name in sorted(symbols)))
         relink(Path(shutil.copy(module, package)), names, symbol_map, "$ORIGIN/native")
-        for binary in others:
+        for binary in (tbb_dlopen, *others):
             relink(Path(shutil.copy(binary, native)), names, symbol_map, "$ORIGIN")
         for name, path in libraries.items():
             copy = Path(shutil.copy(path, native / names[name]))
             run("patchelf", "--set-soname", names[name], copy)
+            if name.startswith("libtbb.so"):
+                isolate_tbb(copy, tbb_dlopen, Path(folder, "tbb_symbols"))
             relink(copy, names, symbol_map, "$ORIGIN")
     copy_nanobind_notices(package / "licenses")
 
