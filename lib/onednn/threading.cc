@@ -57,9 +57,7 @@ class ExecutorPool final : public dnnl::threadpool_interop::threadpool_iface {
   [[nodiscard]] int get_num_threads() const override { return threads_; }
   [[nodiscard]] bool get_in_parallel() const override { return in_parallel_; }
   [[nodiscard]] std::uint64_t get_flags() const override { return 0; }
-#if DNNL_VERSION_MAJOR > 3 || DNNL_VERSION_MINOR >= 11
   void wait() override {}
-#endif
 
   void parallel_for(int count, const std::function<void(int, int)>& task) override {
     if (failed_) return;

@@ -50,19 +50,8 @@ struct LaneExtremes {
   }
 
   HWY_INLINE void reduce(T& least, T& greatest) const {
-    if constexpr (sizeof(T) == 1) {
-      // Highway 1.0 cannot reduce bytes, so each pair is first reduced to a 16-bit lane.
-      const hn::Repartition<hwy::MakeWide<T>, D> wide;
-      const auto lows = hn::BitCast(wide, low);
-      const auto highs = hn::BitCast(wide, high);
-      const auto pair_lows = hn::Min(lows, hn::ShiftLeft<8>(lows));
-      const auto pair_highs = hn::Max(highs, hn::ShiftLeft<8>(highs));
-      least = static_cast<T>(hn::GetLane(hn::MinOfLanes(wide, pair_lows)) >> 8);
-      greatest = static_cast<T>(hn::GetLane(hn::MaxOfLanes(wide, pair_highs)) >> 8);
-    } else {
-      least = hn::GetLane(hn::MinOfLanes(D(), low));
-      greatest = hn::GetLane(hn::MaxOfLanes(D(), high));
-    }
+    least = hn::ReduceMin(D(), low);
+    greatest = hn::ReduceMax(D(), high);
   }
 
   hn::Vec<D> low;

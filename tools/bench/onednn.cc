@@ -38,9 +38,7 @@ class Runtime final : public dnnl::threadpool_interop::threadpool_iface {
   [[nodiscard]] int get_num_threads() const override { return team_.size(); }
   [[nodiscard]] bool get_in_parallel() const override { return false; }
   [[nodiscard]] std::uint64_t get_flags() const override { return 0; }
-#if DNNL_VERSION_MAJOR > 3 || DNNL_VERSION_MINOR >= 11
   void wait() override {}
-#endif
   void parallel_for(int count, const std::function<void(int, int)>& task) override {
     team_.for_each(count, [&](int index) { task(index, count); });
   }

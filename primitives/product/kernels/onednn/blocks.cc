@@ -17,9 +17,6 @@ using Descriptor = dnnl::memory::desc;
 using Tag = dnnl::memory::format_tag;
 using Type = dnnl::memory::data_type;
 
-// Earlier releases have only a reference kernel, or lack the attributes.
-#define QFUSE_DNNL_HAS_BLOCKS (DNNL_VERSION_MAJOR > 3 || DNNL_VERSION_MINOR >= 13)
-
 /// A problem as it is put to oneDNN, for one band of its rows.
 struct BlockStatement {
   explicit BlockStatement(const Problem& p)
@@ -41,23 +38,18 @@ struct BlockStatement {
     sums = {{rows, columns}, Type::f32, Tag::ab};
   }
 
-  static Type code_type([[maybe_unused]] const BlockFormat& format) {
-#if QFUSE_DNNL_HAS_BLOCKS
-    if (format.bits == 4) return Type::s4;
-#endif
-    return Type::s8;
+  static Type code_type(const BlockFormat& format) {
+    return format.bits == 4 ? Type::s4 : Type::s8;
   }
 
   [[nodiscard]] std::optional<DnnlChoice> ask(const Executor& executor, int threads) const {
     dnnl::primitive_attr attributes = dnnl_attributes();
-#if QFUSE_DNNL_HAS_BLOCKS
     constexpr int kBothAxes = 0b11;
     attributes.set_scales(DNNL_ARG_SRC, kBothAxes, {1, step_depth});
     attributes.set_scales(DNNL_ARG_WEIGHTS, kBothAxes, {block_size, 1});
     if (has_zero_points)
       attributes.set_zero_points(DNNL_ARG_WEIGHTS, kBothAxes, {block_size, 1},
                                  weights.get_data_type());
-#endif
     return DnnlChoice::make(executor, threads, [&](const dnnl::engine& engine) {
       return dnnl::matmul::primitive_desc(engine, input, weights, sums, attributes, true);
     });
@@ -155,7 +147,7 @@ bool able(const Problem& p, const Cpu& cpu) {
   const bool is_symmetric =
       p.has_real_input() && (p.symmetric || p.granularity == Granularity::kPerBlock);
   // With AVX-VNNI, signed input gets its reference kernel.
-  const bool has_kernel = QFUSE_DNNL_HAS_BLOCKS && cpu.dot_products >= DotProducts::kAvx512Vnni;
+  const bool has_kernel = cpu.dot_products >= DotProducts::kAvx512Vnni;
   // Its order of rounding is its own, and its generated code holds offsets in 32 bits.
   return has_kernel && is_symmetric && !p.reproducible &&
          p.blocks.zero_points <= BlockNumber::kByte && p.channels * p.out_channels < 1 << 29;

@@ -19,10 +19,7 @@ bool can_fuse_residual(const Problem& p) {
       (is_code(p.output_type) || p.activation() != Activation::none())) {
     return false;
   }
-  // oneDNN 3.2 misreads the tail of a binary post-op in its depthwise kernel; 3.11 does not.
-  constexpr bool kMisreadsTails = DNNL_VERSION_MAJOR == 3 && DNNL_VERSION_MINOR < 11;
-  if (kMisreadsTails && p.groups > 1 && p.out_channels % 16 != 0) return false;
-  // Off x86-64, its convolution through gemm gets a binary post-op on a whole tensor wrong.
+  // Off x86-64, oneDNN's convolution through gemm gets a binary post-op on a whole tensor wrong.
   return kIsX86 || p.residual_type == p.output_type;
 }
 
