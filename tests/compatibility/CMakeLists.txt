@@ -8,10 +8,10 @@ endforeach()
 set_tests_properties(released_quick_start PROPERTIES PASS_REGULAR_EXPRESSION "^6\\.977 0\\.000\n$")
 set_tests_properties(released_from_c PROPERTIES PASS_REGULAR_EXPRESSION "^3969\\.375 0\\.000\n$")
 
-if(Python3_FOUND)
-  add_test(NAME released_test COMMAND Python3::Interpreter -B -m unittest released_test
+foreach(suite IN ITEMS layouts released)
+  add_test(NAME ${suite}_test COMMAND Python3::Interpreter -B -m unittest ${suite}_test
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-  set_property(TEST released_test PROPERTY ENVIRONMENT
+  set_property(TEST ${suite}_test PROPERTY ENVIRONMENT
     QFUSE_BIN=$<TARGET_FILE_DIR:qfuse_cli> PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/command
-    CXX=${CMAKE_CXX_COMPILER})
-endif()
+    CXX=${CMAKE_CXX_COMPILER} QFUSE_SOVERSION=$<TARGET_PROPERTY:qfuse,SOVERSION>)
+endforeach()
