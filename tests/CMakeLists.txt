@@ -1,8 +1,5 @@
 find_package(GTest CONFIG REQUIRED GLOBAL)
-find_package(Python3 3.10 COMPONENTS Interpreter)
-if(NOT Python3_FOUND)
-  message(WARNING "Without Python 3.10, the tests of the command and the package are left out")
-endif()
+find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
 # Tests spend their time in the library, and optimizing GoogleTest's macros is slow.
 add_compile_options(-O1)

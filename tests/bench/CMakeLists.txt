@@ -1,5 +1,4 @@
-find_package(Python3 3.10 COMPONENTS Interpreter)
-if(NOT TARGET qfuse-bench OR NOT Python3_FOUND)
+if(NOT QFUSE_BUILD_BENCHMARKS)
   return()
 endif()
 

@@ -202,8 +202,8 @@ class Comparison(unittest.TestCase):
                 self.assertEqual(result.returncode, 2)
                 self.assertIn(message, result.stderr)
 
-    @unittest.skipUnless(importlib.util.find_spec("numpy"), "the exact results need NumPy")
     def test_a_run_checks_outputs_and_can_be_loaded_again(self):
+        self.assertTrue(importlib.util.find_spec("numpy"), "the exact results need NumPy")
         shapes = [f"--shape={shape}" for shape in [*SMALL_PRODUCTS, *SMALL_OTHERS]]
         with tempfile.TemporaryDirectory() as folder:
             saved = Path(folder) / "timings.json"

@@ -1,7 +1,3 @@
-if(NOT Python3_FOUND)
-  return()
-endif()
-
 # These run the programs as a user does, and read their output with another JSON parser.
 foreach(suite IN ITEMS case_format command profile_command tune)
   add_test(NAME ${suite}_test

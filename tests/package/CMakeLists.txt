@@ -1,4 +1,4 @@
-if(NOT Python3_FOUND OR NOT QFUSE_INSTALL)
+if(NOT QFUSE_INSTALL)
   return()
 endif()
 # A program without the sanitizer's runtime cannot load a library that was built with it.
@@ -20,7 +20,8 @@ foreach(scenario IN LISTS scenarios)
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_property(TEST package_test.${scenario} PROPERTY ENVIRONMENT
     QFUSE_BUILD=${PROJECT_BINARY_DIR} QFUSE_LIBRARY=$<TARGET_FILE:qfuse> QFUSE_CMAKE=${cmake_folder}
-    QFUSE_PREFIXES=${prefixes} QFUSE_VERSION=${PROJECT_VERSION} QFUSE_NOTICES=${QFUSE_NOTICES})
+    QFUSE_PREFIXES=${prefixes} QFUSE_VERSION=${PROJECT_VERSION} QFUSE_NOTICES=${QFUSE_NOTICES}
+    QFUSE_SOVERSION=$<TARGET_PROPERTY:qfuse,SOVERSION>)
 endforeach()
 # Both write the build's install manifest.
 set_tests_properties(package_test.Install package_test.Archive PROPERTIES RESOURCE_LOCK install)

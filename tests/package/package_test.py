@@ -94,12 +94,14 @@ class Archive(PackageTest):
 
     def check_hosts_and_notices(self, prefix):
         """These hold with the dependencies that tools/dev installs."""
-        notices = " ".join(path.parent.name for path in prefix.glob("share/licenses/qfuse/*/*"))
-        for library in ("dnn", "tbb", "hwy", "fmt", "simdjson", "cli11", "nlohmann", "xxhash"):
-            self.assertIn(library, notices)
+        notices = {path.parent.name for path in prefix.glob("share/licenses/qfuse/*/*")}
+        bundled = {path.name.split(".")[0][3:] for path in prefix.glob("lib*/qfuse/lib*")}
+        packages = {{"dnnl": "onednn", "hwy": "libhwy"}.get(name, name) for name in bundled}
+        compiled_in = {"cli11", "nlohmann_json", "onnxruntime-cpp", "xxhash"}
+        self.assertEqual(notices, packages | compiled_in)
         runtime = run("c++", "-print-file-name=libstdc++.so.6").strip()
         load = "import ctypes, sys; [ctypes.CDLL(path) for path in sys.argv[1:]]"
-        for name in ("libqfuse_tensorflow.so", LIBRARY.name):
+        for name in ("libqfuse_onnxruntime.so", "libqfuse_tensorflow.so", LIBRARY.name):
             if ".so" in name:
                 run(sys.executable, "-c", load, runtime, next(prefix.glob(f"lib*/{name}")))
 
@@ -144,7 +146,7 @@ class Subproject(PackageTest):
 
 class Exports(unittest.TestCase):
     def test_soname(self):
-        soname = f"soname: [libqfuse.so.{VERSION.split('.')[0]}]"
+        soname = f"soname: [libqfuse.so.{os.environ['QFUSE_SOVERSION']}]"
         self.assertIn(soname, run("readelf", "--dynamic", LIBRARY))
 
     def test_only_the_public_api(self):

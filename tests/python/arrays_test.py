@@ -8,6 +8,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import qfuse
+import torch
 
 BASE = np.random.default_rng(2).integers(-999, 999, (6, 8, 10), np.int32)
 
@@ -129,7 +130,6 @@ def test_calls_release_the_gil():
 
 
 def test_pytorch_tensors():
-    torch = pytest.importorskip("torch")
     tensor = torch.from_numpy(BASE.copy())
     assert np.array_equal(qfuse.clip(tensor.permute(2, 1, 0), 0), np.maximum(BASE.T, 0))
     assert qfuse.clip(tensor, 0, out=tensor) is tensor

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import qfuse
+import torch
+from ml_dtypes import bfloat16
 
 RANDOM = np.random.default_rng(5)
 DEPTH, COLUMNS = 70, 19
@@ -44,7 +46,6 @@ def test_blocks_with_and_without_a_gate(format):
 
 
 def test_bfloat16_in_and_out():
-    bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
     layer, x = qfuse.MatMul(random_blocks("q4_0")[0]), whole_input()
     result = layer(np.asfortranarray(x.astype(bfloat16)), dtype=bfloat16)
     assert result.dtype == bfloat16
@@ -52,7 +53,6 @@ def test_bfloat16_in_and_out():
 
 
 def test_bfloat16_through_dlpack():
-    torch = pytest.importorskip("torch")
     layer, x = qfuse.MatMul(random_blocks("q4_0")[0]), whole_input()
     out = torch.empty((len(x), COLUMNS), dtype=torch.bfloat16)
     layer(torch.from_numpy(x).bfloat16(), out=out)

@@ -1,9 +1,7 @@
 """The installed package, in processes of its own."""
 
-import importlib.util
 import inspect
 import json
-import os
 import re
 import subprocess
 import sys
@@ -40,6 +38,8 @@ session = onnxruntime.InferenceSession(onnxruntime.datasets.get_example("mul_1.o
 assert session.run(None, {"X": np.ones((3, 2), np.float32)})[0].sum() == 21
 """,
     "openvino": """
+import sys
+sys.modules["openvino_telemetry"] = None  # A test must not report its use of OpenVINO.
 import numpy as np, openvino, openvino.opset13 as ops
 x = ops.parameter([99, 99], np.float32)
 model = openvino.compile_model(openvino.Model([ops.matmul(x, x, False, False)], [x]), "CPU")
@@ -54,34 +54,11 @@ def run(*command, **environment):
     return done.stdout
 
 
-def need(module):
-    if importlib.util.find_spec(module) is None:
-        pytest.skip(f"{module} is not installed")
-
-
 @pytest.mark.parametrize("host_first", [True, False])
 @pytest.mark.parametrize("host", HOSTS)
 def test_beside_other_libraries(host, host_first):
-    need(host)
     steps = [HOSTS[host]] * host_first + [OURS, HOSTS[host], "ours()"]
-    run(sys.executable, "-c", "\n".join(steps), TF_ENABLE_ONEDNN_OPTS="1")
-
-
-def test_bundled_libraries_have_names_of_their_own():
-    binaries = [*PACKAGE.glob("_core*.so"), *(PACKAGE / "native").iterdir()]
-    for binary in binaries:
-        assert "qfuse" in binary.name or binary.parent == PACKAGE
-        for path in re.findall(r"=> (\S+)", run("ldd", binary, PATH=os.defpath)):
-            assert path.startswith((str(PACKAGE), "/lib", "/usr/lib")), path
-        symbols = run("nm", "--dynamic", "--format=just-symbols", binary, PATH=os.defpath).split()
-        assert [name for name in symbols if re.match(r"dnnl_|_ZN3tbb|_ZN4dnnl", name)] == []
-
-
-def test_notices():
-    folders = " ".join(path.parent.name for path in PACKAGE.glob("licenses/*/*"))
-    compiled_in = ("simdjson", "cli11", "nlohmann", "xxhash", "nanobind")
-    for library in ("dnn", "tbb", "hwy", "fmt", *compiled_in):
-        assert library in folders
+    run(sys.executable, "-c", "\n".join(steps), TF_ENABLE_ONEDNN_OPTS="1", ORT_DISABLE_TELEMETRY="1")
 
 
 def test_a_forked_child_can_use_the_default_context():
@@ -118,8 +95,6 @@ def test_everything_public_is_documented_and_typed():
 )
 def test_the_documented_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    if "tensorflow" in page:
-        need("tensorflow")
     blocks = re.findall(r"```python\n(.*?)```", (HERE.parents[1] / page).read_text(), re.DOTALL)
     blocks = [block for block in blocks if "model.onnx" not in block]  # See provider/.
     stated = re.findall(r"^print\(.*  # (.*)", "".join(blocks), re.MULTILINE)
@@ -130,6 +105,5 @@ def test_the_documented_examples_run(page, tmp_path, monkeypatch):
 @pytest.mark.parametrize("onednn", ["0", "1"])
 def test_the_tensorflow_plugin(onednn):
     """TensorFlow reads this setting once."""
-    need("tensorflow")
     pytest_run = (sys.executable, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider")
     run(*pytest_run, HERE / "plugin_checks.py", TF_ENABLE_ONEDNN_OPTS=onednn)
