@@ -1,5 +1,6 @@
 """What an install holds. These tests need no host but ONNX Runtime."""
 
+import json
 import os
 import re
 import subprocess
@@ -23,18 +24,22 @@ def output(*command, **environment):
     return subprocess.check_output(command, text=True, timeout=300, **options)
 
 
-def test_the_provider_runs_a_model():
+def test_the_provider_runs_a_model(tmp_path):
     model = onnx.parser.parse_model("""
         <ir_version: 9, opset_import: ["": 17]>
         product (uint8[1, 2] x) => (int32[1, 2] y) <int8[2, 2] w = {127, -128, 127, -128}> {
             y = MatMulInteger(x, w)
         }""")
     options = onnxruntime.SessionOptions()
-    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    options.enable_profiling = True
+    options.profile_file_prefix = str(tmp_path / "profile")
     qfuse.onnxruntime.enable(options)
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     [y] = session.run(None, {"x": np.array([[255, 255]], np.uint8)})
     assert y.tolist() == [[2 * 255 * 127, 2 * 255 * -128]]
+    events = json.loads(Path(session.end_profiling()).read_text())
+    providers = {event["args"]["provider"] for event in events if event["cat"] == "Node"}
+    assert providers == {qfuse.onnxruntime.PROVIDER}
 
 
 def test_binaries_need_only_the_package_and_the_system():
