@@ -58,7 +58,9 @@ def run(*command, **environment):
 @pytest.mark.parametrize("host", HOSTS)
 def test_beside_other_libraries(host, host_first):
     steps = [HOSTS[host]] * host_first + [OURS, HOSTS[host], "ours()"]
-    run(sys.executable, "-c", "\n".join(steps), TF_ENABLE_ONEDNN_OPTS="1", ORT_DISABLE_TELEMETRY="1")
+    run(
+        sys.executable, "-c", "\n".join(steps), TF_ENABLE_ONEDNN_OPTS="1", ORT_DISABLE_TELEMETRY="1"
+    )
 
 
 def test_a_forked_child_can_use_the_default_context():
