@@ -4,12 +4,14 @@
     qfuse.onnxruntime.enable(options)
     session = onnxruntime.InferenceSession("model.onnx", options)
 
+Where a framework makes the session, call `register()` and give it the name `PROVIDER`.
 `python -m qfuse.onnxruntime MODEL` tells whether that is worth it for a model.
 """
 
 from __future__ import annotations
 
 import contextlib
+import re
 import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +21,7 @@ from qfuse._errors import ArgumentTypeError, UnsupportedError
 if TYPE_CHECKING:
     import onnxruntime
 
-__all__ = ["PROVIDER", "enable", "library_path"]
+__all__ = ["PROVIDER", "enable", "library_path", "register"]
 
 PROVIDER = "QfuseExecutionProvider"
 _EXPECTED_THREADS = "qfuse.expected_threads"
@@ -30,11 +32,20 @@ def library_path() -> str:
     """The provider's file, for `RegisterExecutionProviderLibrary` in any language."""
     path = Path(__file__).parents[1] / "native/libqfuse_onnxruntime.so"
     if not path.exists():
-        raise UnsupportedError(
-            "this qfuse was built without ONNX Runtime's headers, so it has no provider. "
-            "Build it with micromamba, mamba or conda on PATH, which fetches them."
-        )
+        raise UnsupportedError(f"this qfuse was built without the provider: {path} is missing")
     return str(path)
+
+
+def register() -> None:
+    """Makes the provider available by name, as in `providers=["QfuseExecutionProvider"]`.
+
+    It changes no session that does not name it, and a second call does nothing.
+    """
+    _require(
+        "1.25.0",
+        "to find a provider by its name. With 1.24.4, use qfuse.onnxruntime.enable(options)",
+    )
+    _devices()
 
 
 def enable(options: onnxruntime.SessionOptions) -> None:
@@ -45,6 +56,7 @@ def enable(options: onnxruntime.SessionOptions) -> None:
     """
     import onnxruntime as ort
 
+    _require("1.24.4", "for qfuse's provider")
     if not isinstance(options, ort.SessionOptions):
         kind = type(options).__name__
         raise ArgumentTypeError(f"options is a {kind}, expected an onnxruntime.SessionOptions")
@@ -60,11 +72,21 @@ def enable(options: onnxruntime.SessionOptions) -> None:
     options.add_session_config_entry(_EXPECTED_THREADS, str(max(options.intra_op_num_threads, 0)))
 
 
+def _require(least: str, purpose: str) -> None:
+    import onnxruntime as ort
+
+    def numbers(version: str) -> list[int]:
+        return [int(part) for part in re.findall(r"\d+", version)[:3]]
+
+    if numbers(ort.__version__) < numbers(least):
+        raise UnsupportedError(
+            f"onnxruntime is {ort.__version__}, expected {least} or later {purpose}"
+        )
+
+
 def _devices() -> list[Any]:
     import onnxruntime as ort
 
-    if tuple(int(part) for part in ort.__version__.split(".")[:2]) < (1, 24):
-        raise UnsupportedError(f"onnxruntime is {ort.__version__}, expected 1.24 or later")
     with _registration:
         if all(device.ep_name != PROVIDER for device in ort.get_ep_devices()):
             ort.register_execution_provider_library("qfuse", library_path())
