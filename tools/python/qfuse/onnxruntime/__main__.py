@@ -1,84 +1,12 @@
 """Tells whether qfuse is worth it for an ONNX model: runs it with and without, and compares."""
 
 import argparse
-import dataclasses
 import importlib.util
-import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from qfuse.onnxruntime._inputs import Feed, complete_inputs, read_inputs
-
-if TYPE_CHECKING:
-    from qfuse.onnxruntime._assessment import Assessment
-
-SHOWN_NODES = 8
-SHOWN_OUTPUTS = 4
-# Less than this is within the noise of a short measurement.
-CLEAR_GAIN = 1.05
-JSON_VERSION = 1
-
-
-def printable(text: str) -> str:
-    """Names come from the model, and must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
-def verdict(result: "Assessment") -> str:
-    ours = result.milliseconds["qfuse"]
-    if result.nodes_taken == 0:
-        return "Not worth it: qfuse takes no node. It runs only models that are quantized."
-    if result.milliseconds["default"] >= CLEAR_GAIN * ours:
-        return "Worth it."
-    saturates = any(each.default_error for each in result.agreement) and not result.is_random
-    if saturates and result.milliseconds["exact"] >= CLEAR_GAIN * ours:
-        return "Worth it if you want exact sums, which ONNX Runtime's default does not give here."
-    return "Not worth it: there is no clear gain."
-
-
-def agreement_lines(result: "Assessment") -> list[str]:
-    if result.is_random:
-        return ["  Unknown: the model gives other outputs on each run, also without qfuse."]
-    worst_first = sorted(result.agreement, key=lambda each: -(each.error or 0))
-    return [
-        f"  {printable(each.output)}: "
-        + (
-            "not comparable, by its shape or its values"
-            if each.error is None
-            else f"{each.error:.3%}"
-        )
-        + (f"; ONNX Runtime's default: {each.default_error:.3%}" if each.default_error else "")
-        for each in worst_first[:SHOWN_OUTPUTS]
-    ]
-
-
-def summary(result: "Assessment", feed: Feed, made_up: set[str]) -> str:
-    ours = result.milliseconds["qfuse"]
-    lines = [verdict(result), "", "Inputs"]
-    lines += [
-        f"  {printable(name)}: {array.dtype} {list(array.shape)}" + ", made up" * (name in made_up)
-        for name, array in feed.items()
-    ]
-    lines += ["Time for one run", f"  {ours:9.2f} ms  with qfuse"]
-    for kind, label in (
-        ("default", "without"),
-        ("exact", "without, in ONNX Runtime's exact configuration"),
-    ):
-        time = result.milliseconds[kind]
-        lines.append(f"  {time:9.2f} ms  {label}; qfuse is {time / ours:.2f} times as fast")
-    lines.append(
-        f"qfuse takes {result.share_taken:.0%} of the time that the model needs without it, "
-        f"in {result.nodes_taken} of {result.nodes} nodes."
-    )
-    lines += ["Difference from the exact configuration's outputs", *agreement_lines(result)]
-    if result.left:
-        lines.append("Heaviest nodes left, by their share of the time with qfuse")
-    lines += [
-        printable(f"  {node.share:6.1%}  {node.op} {node.name}: {node.reason}")
-        for node in result.left[:SHOWN_NODES]
-    ]
-    return "\n".join(lines)
+from qfuse.onnxruntime._inputs import complete_inputs, longer_inputs, read_inputs
+from qfuse.onnxruntime._summary import as_json, printable, summary
 
 
 def named_size(text: str) -> tuple[str, int]:
@@ -118,26 +46,27 @@ def main() -> int:
         parser.error(f"--seconds is {arguments.seconds}, expected 0 to 3600")
     if importlib.util.find_spec("onnxruntime") is None:
         parser.exit(2, f"{parser.prog}: ONNX Runtime is missing. Run: pip install onnxruntime\n")
-    from qfuse.onnxruntime._assessment import DEFAULT, assess, open_session
+    from qfuse.onnxruntime._assessment import assess
+    from qfuse.onnxruntime._sessions import DEFAULT, Opener
 
+    opener = Opener(arguments.model, arguments.threads)
+    sizes = dict(arguments.size)
     doing, advice = f"cannot open {arguments.model}: ", ""
     try:
-        plain = open_session(arguments.model, DEFAULT, arguments.threads)
+        plain = opener.open(DEFAULT)
         doing = ""
         names = [each.name for each in plain.get_inputs()]
         given = read_inputs(arguments.inputs, names) if arguments.inputs else {}
-        feed = complete_inputs(plain.get_inputs(), given, dict(arguments.size))
+        feed = complete_inputs(plain.get_inputs(), given, sizes)
         doing = "the model does not run on these inputs, even without qfuse: "
         advice = "\nGive real ones with --inputs, or other sizes with --size."
         plain.run(None, feed)
-        doing = advice = ""
-        result = assess(arguments.model, plain, feed, arguments.threads, arguments.seconds)
+        doing, advice = "the model runs without qfuse, but the comparison failed: ", ""
+        longer = [] if given else longer_inputs(plain.get_inputs(), sizes)
+        result = assess(opener, plain, feed, longer, arguments.seconds)
     except Exception as error:  # ONNX Runtime's own have no other base.
         parser.exit(2, f"{parser.prog}: {printable(doing + str(error).strip())}{advice}\n")
-    if arguments.json:
-        print(json.dumps({"version": JSON_VERSION, **dataclasses.asdict(result)}, indent=2))
-    else:
-        print(summary(result, feed, feed.keys() - given.keys()))
+    print(as_json(result) if arguments.json else summary(result, given.keys()))
     return 0
 
 

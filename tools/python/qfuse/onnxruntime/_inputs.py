@@ -1,17 +1,30 @@
 """A model's inputs: from a file, and made up where that has none."""
 
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Feed = dict[str, NDArray[Any]]
 
-SEQUENCE_LENGTH = 32
-IMAGE_SIDE = 224
+
+class Extent(NamedTuple):
+    """The sizes of a made-up input's open axes."""
+
+    batch: int
+    sequence: int
+    image_side: int
+
+
+SHORT = Extent(1, 32, 224)
+# The later ones are for models with few positions, or with no open axis but the batch.
+LONG = (Extent(1, 256, 448), Extent(1, 64, 224), Extent(8, 32, 224))
+# Three open axes in one tensor would otherwise make it 512 times as large.
+MOST_GROWTH = 64
 # Low enough for the smallest vocabularies, which are those of phonemes.
 TOKEN_IDS = (1, 50)
 NUMPY_NAMES = {"float": "float32", "double": "float64"}
@@ -35,15 +48,17 @@ def read_inputs(path: Path, names: Sequence[str]) -> Feed:
     return feed
 
 
-def _shape_of(declared: Sequence[int | str | None], sizes: dict[str, int]) -> tuple[int, ...]:
+def _shape_of(
+    declared: Sequence[int | str | None], sizes: dict[str, int], extent: Extent
+) -> tuple[int, ...]:
     def usual(axis: int, name: str) -> int:
         if axis == 0:
-            return 1
+            return extent.batch
         if "past" in name:  # A decoder's cache starts out empty, and its mask spans both.
-            return SEQUENCE_LENGTH if "+" in name or "total" in name else 0
+            return extent.sequence if "+" in name or "total" in name else 0
         if len(declared) == 4:
-            return 3 if axis == 1 and "channel" in name else IMAGE_SIDE
-        return SEQUENCE_LENGTH
+            return 3 if axis == 1 and "channel" in name else extent.image_side
+        return extent.sequence
 
     return tuple(
         size if isinstance(size, int) else sizes.get(size or "", usual(axis, size or ""))
@@ -69,7 +84,9 @@ def _values_for(
     return random.integers(*TOKEN_IDS, shape)
 
 
-def complete_inputs(inputs: Sequence[Any], given: Feed, sizes: dict[str, int]) -> Feed:
+def complete_inputs(
+    inputs: Sequence[Any], given: Feed, sizes: dict[str, int], extent: Extent = SHORT
+) -> Feed:
     """Adds made-up arrays for the session's `inputs` that are not given."""
     open_axes = {size for each in inputs for size in each.shape if isinstance(size, str)}
     for name in sizes.keys() - open_axes:
@@ -77,8 +94,8 @@ def complete_inputs(inputs: Sequence[Any], given: Feed, sizes: dict[str, int]) -
     for each in inputs:
         if each.name in given:
             sizes = dict(zip(each.shape, given[each.name].shape, strict=False)) | sizes
-    shapes = {each.name: _shape_of(each.shape, sizes) for each in inputs}
-    length = next((shape[1] for shape in shapes.values() if len(shape) > 1), SEQUENCE_LENGTH)
+    shapes = {each.name: _shape_of(each.shape, sizes, extent) for each in inputs}
+    length = next((shape[1] for shape in shapes.values() if len(shape) > 1), extent.sequence)
     feed = dict(given)
     for each in inputs:
         if each.name in feed:
@@ -94,3 +111,14 @@ def complete_inputs(inputs: Sequence[Any], given: Feed, sizes: dict[str, int]) -
             _values_for(each.name, shapes[each.name], dtype, length), dtype
         )
     return feed
+
+
+def longer_inputs(inputs: Sequence[Any], sizes: dict[str, int]) -> Iterator[Feed]:
+    """Made-up inputs that are larger than the usual ones, in the order in which to try them."""
+
+    def elements(extent: Extent) -> int:
+        return sum(prod(_shape_of(each.shape, sizes, extent)) for each in inputs)
+
+    for extent in LONG:
+        if elements(SHORT) < elements(extent) <= MOST_GROWTH * elements(SHORT):
+            yield complete_inputs(inputs, {}, sizes, extent)
