@@ -11,12 +11,12 @@ import numpy as np
 import onnx
 import samples
 import vision_graphs
+from contenders import Feed
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from onnxruntime.quantization import quantize_dynamic
 from quantization import quantize_static, quantize_to_four_bits
 from safetensors.numpy import load_file
-from sessions import Feed
 from tokenizers import Tokenizer
 
 SENTENCES = 100

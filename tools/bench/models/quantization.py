@@ -4,8 +4,9 @@ import tempfile
 from pathlib import Path
 
 import onnx
+from contenders import Feed
 from onnxruntime import quantization
-from sessions import Feed
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 
 class _Calibration:
@@ -18,9 +19,7 @@ class _Calibration:
         return next(self._feeds, None)
 
 
-def quantize_static(
-    model: onnx.ModelProto, calibration: list[Feed], signed_activations: bool = False
-) -> onnx.ModelProto:
+def quantize_static(model: onnx.ModelProto, calibration: list[Feed]) -> onnx.ModelProto:
     """Activations get the ranges that they have on the calibration inputs."""
     types = quantization.QuantType
     with tempfile.TemporaryDirectory() as folder:
@@ -32,33 +31,14 @@ def quantize_static(
             _Calibration(calibration),
             per_channel=True,
             reduce_range=False,
-            activation_type=types.QInt8 if signed_activations else types.QUInt8,
+            activation_type=types.QUInt8,
             weight_type=types.QInt8,
-        )
-        return onnx.load(result)
-
-
-def quantize_dynamic(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Only matmuls with constant weights are quantized, each input by its own range."""
-    with tempfile.TemporaryDirectory() as folder:
-        source, result = Path(folder, "float.onnx"), Path(folder, "quantized.onnx")
-        onnx.save(model, source)
-        quantization.quantize_dynamic(
-            source,
-            result,
-            op_types_to_quantize=["MatMul"],
-            per_channel=True,
-            reduce_range=False,
-            weight_type=quantization.QuantType.QInt8,
         )
         return onnx.load(result)
 
 
 def quantize_to_four_bits(model: onnx.ModelProto, accuracy_level: int) -> onnx.ModelProto:
     """MatMulNBits in symmetric blocks of 32. Level 4 permits a kernel to quantize its input."""
-    # It needs a package that only `install --models` brings.
-    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
-
     quantizer = MatMulNBitsQuantizer(
         model, block_size=32, is_symmetric=True, accuracy_level=accuracy_level or None
     )

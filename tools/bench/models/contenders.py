@@ -1,11 +1,27 @@
 """Opens a model, as it is, on ONNX Runtime's own kernels or on the provider."""
 
 from pathlib import Path
+from typing import Any
 
 import onnxruntime as ort
+from numpy.typing import NDArray
+
+Feed = dict[str, NDArray[Any]]
 
 DEFAULT, EXACT, QFUSE = "default", "exact", "qfuse"
 CONTENDERS = (DEFAULT, EXACT, QFUSE)
+ERRORS_ONLY = 3
+
+
+def session_options(threads: int) -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    options.log_severity_level = ERRORS_ONLY
+    options.intra_op_num_threads = threads
+    # qfuse.onnxruntime.enable() turns it off, and what that saves is no merit of qfuse's.
+    options.enable_mem_pattern = False
+    # A pool that kept spinning after its run would take a core from the next session's.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
 
 
 def load_provider(library: Path) -> list[ort.OrtEpDevice]:
@@ -22,7 +38,6 @@ def open_contender(
 ) -> ort.InferenceSession:
     if contender == QFUSE:
         options.add_session_config_entry("qfuse.threads", str(options.intra_op_num_threads))
-        options.enable_mem_pattern = False  # As qfuse.onnxruntime.enable() does.
         options.add_provider_for_devices(load_provider(library), {})
         return ort.InferenceSession(model, options, enable_fallback=False)
     options.add_session_config_entry("session.x64quantprecision", str(int(contender == EXACT)))

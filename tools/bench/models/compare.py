@@ -4,25 +4,21 @@ import argparse
 import json
 import logging
 import re
-import statistics
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 from cold_start import cold_starts
-from contenders import CONTENDERS, DEFAULT, EXACT, QFUSE, open_contender
-from layers import print_layers
+from contenders import CONTENDERS, DEFAULT, EXACT, QFUSE, open_contender, session_options
 from models import MODELS, Model
 from numpy.typing import NDArray
-from sessions import session_options
-from tables import table, threads_label, write_docs
 from timing import interleaved, pin_workers
 
-ROOT = Path(__file__).resolve().parents[2]
-LABELS = {DEFAULT: "ONNX Runtime, default", EXACT: "ONNX Runtime, exact", QFUSE: "qfuse"}
+ROOT = Path(__file__).resolve().parents[3]
 # How much further from the float model than the exact configuration qfuse may be. Rounding alone
 # moves the error of a deep model by a few percent of itself.
 ERROR_MARGIN = 1.25
@@ -54,16 +50,8 @@ def latencies(model: Model, threads: int, seconds: float, library: Path) -> dict
     return interleaved(sessions, model.timed_feeds, seconds)
 
 
-def speed_over(peer: str, times: dict[int, dict[str, list[float]]]) -> str:
-    texts = []
-    for threads, rounds in times.items():
-        low, middle, high = np.percentile(np.divide(rounds[peer], rounds[QFUSE]), [25, 50, 75])
-        texts.append(f"**{middle:.2f}** ({low:.2f} to {high:.2f}) on {threads_label(threads)}")
-    return f"qfuse's speed over the {peer} configuration: {', '.join(texts)}."
-
-
-def compare(name: str, arguments: argparse.Namespace) -> bool:
-    """Prints one model's results. Returns whether qfuse's outputs are as they should be."""
+def compare(name: str, arguments: argparse.Namespace) -> tuple[dict[str, str], bool]:
+    """One model's cells by their headings, and whether qfuse's outputs are as they should be."""
     saved = ROOT / ".deps" / "onnxruntime" / "models" / ort.__version__
     saved.mkdir(parents=True, exist_ok=True)
     model = MODELS[name](saved)
@@ -75,25 +63,19 @@ def compare(name: str, arguments: argparse.Namespace) -> bool:
     errors = errors_against_float(model, max(arguments.threads), library)
     starts = cold_starts(model.file, model.timed_feeds[0], library)
 
-    header = ["Configuration", *(f"ms, {threads_label(threads)}" for threads in times)]
-    header += ["Error", "Opening, ms", "First request, ms", "Later, ms", "Memory, MiB"]
-    rows = [
-        [
-            label,
-            *(f"{statistics.median(rounds[kind]):.1f}" for rounds in times.values()),
-            f"{errors[kind]:.1%}",
-            f"{starts[kind]['open']:.0f}",
-            *(f"{starts[kind][key]:.1f}" for key in ("first", "warm", "memory")),
-        ]
-        for kind, label in LABELS.items()
-    ]
-    lines = [table([header, *rows]), "", speed_over(EXACT, times), speed_over(DEFAULT, times)]
-    text = "\n".join([*lines, machine(arguments.build / "bin" / "qfuse")])
-    print(f"\n## {name}\n\n{text}\n", flush=True)
-    if arguments.write_docs:
-        write_docs(name, text)
-    layers_agree = not arguments.layers or print_layers(model, arguments.threads, library)
-    return layers_agree and errors[QFUSE] <= ERROR_MARGIN * errors[EXACT]
+    cells = {"Model": name}
+    for peer in (DEFAULT, EXACT):
+        for threads, rounds in times.items():
+            heading = f"Speed over {peer}, {threads} thread" + "s" * (threads != 1)
+            cells[heading] = f"{np.median(np.divide(rounds[peer], rounds[QFUSE])):.2f}"
+    cells |= {f"Error, {kind}": f"{errors[kind]:.1%}" for kind in starts}
+    cells |= {f"ms to open, {kind}": f"{start['open']:.0f}" for kind, start in starts.items()}
+    cells |= {f"MiB, {kind}": f"{start['memory']:.0f}" for kind, start in starts.items()}
+    return cells, errors[QFUSE] <= ERROR_MARGIN * errors[EXACT]
+
+
+def print_row(cells: Iterable[str]) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def thread_counts(text: str) -> list[int]:
@@ -108,8 +90,6 @@ def main() -> int:
     add("models", nargs="*", metavar="MODEL", help=f"any of {', '.join(MODELS)} (default: all)")
     add("--threads", type=thread_counts, default=[1, 2], help="thread counts (default: 1,2)")
     add("--seconds", type=float, default=8, help="timing per model and thread count (default: 8)")
-    add("--layers", action="store_true", help="also check and time each product alone")
-    add("--write-docs", action="store_true", help="put the results into docs/onnxruntime.md")
     add("--build", type=Path, default=ROOT / "build", help="the build folder (default: build)")
     arguments = parser.parse_args()
     arguments.build = arguments.build.resolve()
@@ -120,11 +100,23 @@ def main() -> int:
         parser.error(f"--seconds is {arguments.seconds}, expected 0 to 3600")
 
     logging.disable(logging.WARNING)  # The quantizer gives the same advice on every model.
+    inaccurate = []
     try:
-        agreed = [compare(name, arguments) for name in arguments.models or MODELS]
+        for index, name in enumerate(arguments.models or MODELS):
+            cells, is_accurate = compare(name, arguments)
+            if index == 0:
+                print_row(cells)
+                print("|---" * len(cells) + "|")
+            print_row(cells.values())
+            if not is_accurate:
+                inaccurate.append(name)
+        print(f"\n{machine(arguments.build / 'bin' / 'qfuse')}")
     except OSError as error:  # The model hub's errors are among these.
         parser.exit(2, f"{parser.prog}: {error}\n")
-    return 0 if all(agreed) else 1
+    if inaccurate:
+        names = ", ".join(inaccurate)
+        parser.exit(1, f"{parser.prog}: qfuse's error is well above the exact one's on {names}\n")
+    return 0
 
 
 if __name__ == "__main__":

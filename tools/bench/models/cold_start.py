@@ -1,4 +1,4 @@
-"""Measures a session's first request and its memory, each time in a new process."""
+"""Measures how long a session takes to open, and its memory, each time in a new process."""
 
 import json
 import statistics
@@ -9,11 +9,10 @@ import time
 from pathlib import Path
 
 import numpy as np
-from contenders import CONTENDERS, load_provider, open_contender
-from sessions import Feed, session_options
+from contenders import DEFAULT, QFUSE, Feed, load_provider, open_contender, session_options
 
 PROCESSES = 5
-WARM_REQUESTS = 2
+REQUESTS = 3
 
 
 def _private_megabytes() -> float:
@@ -27,23 +26,20 @@ def _measure_here(model: str, inputs: str, contender: str, library: str) -> dict
     options = session_options(threads=1)
     load_provider(Path(library))
     before = _private_megabytes()
-    moments = [time.perf_counter()]
+    start = time.perf_counter()
     session = open_contender(Path(model), contender, options, Path(library))
-    moments.append(time.perf_counter())
-    for _ in range(1 + WARM_REQUESTS):
+    opening = (time.perf_counter() - start) * 1e3
+    for _ in range(REQUESTS):
         session.run(None, feed)
-        moments.append(time.perf_counter())
-    opening, first, *warm = np.diff(moments) * 1e3
-    memory = _private_megabytes() - before
-    return {"open": opening, "first": first, "warm": min(warm), "memory": memory}
+    return {"open": opening, "memory": _private_megabytes() - before}
 
 
 def cold_starts(model: Path, feed: Feed, library: Path) -> dict[str, dict[str, float]]:
-    """For each contender, the medians of milliseconds and of megabytes."""
+    """For the default and for qfuse, the medians of milliseconds and of megabytes."""
     with tempfile.TemporaryDirectory() as folder:
         inputs = Path(folder, "inputs.npz")
         np.savez(inputs, **feed)
-        runs: dict[str, list[dict[str, float]]] = {contender: [] for contender in CONTENDERS}
+        runs: dict[str, list[dict[str, float]]] = {DEFAULT: [], QFUSE: []}
         for _ in range(PROCESSES):
             for contender, results in runs.items():
                 command = [sys.executable, __file__, str(model), str(inputs), contender]

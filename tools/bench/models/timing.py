@@ -1,18 +1,12 @@
-"""Times sessions against each other, whole and node by node."""
+"""Times sessions against each other."""
 
-import json
 import os
-import statistics
-import tempfile
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
-import onnx
 import onnxruntime as ort
-from sessions import Feed, open_session
+from contenders import Feed
 
 LEAST_ROUNDS = 5
 CPUS = sorted(os.sched_getaffinity(0))
@@ -62,25 +56,3 @@ def interleaved(
             times[name].append((time.perf_counter() - start) * 1e3 / len(feeds))
         order.append(order.pop(0))
     return times
-
-
-def node_times(
-    graphs: dict[str, tuple[onnx.ModelProto, ort.SessionOptions]], feeds: list[Feed]
-) -> dict[str, dict[str, float]]:
-    """The median microseconds of each node in each graph, by ONNX Runtime's own profiler."""
-    with tempfile.TemporaryDirectory() as folder:
-        sessions = {}
-        for index, (name, (graph, options)) in enumerate(graphs.items()):
-            options.enable_profiling = True
-            options.profile_file_prefix = str(Path(folder, str(index)))
-            sessions[name] = open_session(graph, options)
-        interleaved(sessions, feeds, seconds=0)
-        return {name: _medians(Path(s.end_profiling())) for name, s in sessions.items()}
-
-
-def _medians(profile: Path) -> dict[str, float]:
-    durations = defaultdict(list)
-    for event in json.loads(profile.read_text()):
-        if event["name"].endswith("_kernel_time"):
-            durations[event["name"].removesuffix("_kernel_time")].append(event["dur"])
-    return {name: statistics.median(values) for name, values in durations.items()}
