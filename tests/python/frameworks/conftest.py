@@ -11,14 +11,17 @@ PAGE = Path(__file__).parents[3] / "docs/frameworks.md"
 
 @pytest.fixture
 def documented_model():
-    """Runs the example under a heading of the page, and gives its `model`."""
+    """Runs the example under a heading of the page, and gives its `model`.
 
-    def run(heading):
+    `edit` is a piece of the example and what replaces it.
+    """
+
+    def run(heading, edit=("", "")):
         example = re.search(
             rf"^## {heading}\n.*?```python\n(.*?)```", PAGE.read_text(), re.M | re.S
         )
         names = {}
-        exec(example[1], names)
+        exec(example[1].replace(*edit), names)
         return names["model"]
 
     return run

@@ -41,11 +41,19 @@ EMBED = {
     "optimum": lambda model: pooled(model(**tokens("pt")).last_hidden_state),
     "fastembed": lambda model: np.array(list(model.embed(SENTENCES))),
 }
+NAME, OPTIONS = '"QfuseExecutionProvider"', '{"report_file": "report"}'
+WITH_OPTIONS = {
+    "sentence-transformers": f'{NAME}, "provider_options": {OPTIONS}',
+    "optimum": f"{NAME}, provider_options={OPTIONS}",
+    "fastembed": f"({NAME}, {OPTIONS})",
+}
 
 
 @pytest.mark.parametrize("framework", EMBED)
-def test_embeddings(framework, documented_model, matmuls_run):
-    actual = EMBED[framework](documented_model(framework))
+def test_embeddings(framework, documented_model, matmuls_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    actual = EMBED[framework](documented_model(framework, (NAME, WITH_OPTIONS[framework])))
+    assert '"taken":true' in (tmp_path / "report").read_text()
     assert matmuls_run() == MATMULS
 
     reals, codes = (in_onnx_runtime_alone(f"onnx/model{end}.onnx") for end in ("", "_quantized"))

@@ -92,7 +92,10 @@ def test_generation(documented_model, matmuls_run, tmp_path, monkeypatch):
     expected_tokens, expected = generate(og.Model("model"))
     assert matmuls_run() == 0
 
-    tokens, logits = generate(documented_model("onnxruntime-genai"))
+    option = 'config.set_provider_option("QfuseExecutionProvider", "report_file", "report")\n'
+    model = documented_model("onnxruntime-genai", ("model = ", option + "model = "))
+    tokens, logits = generate(model)
+    assert '"taken":true' in (tmp_path / "report").read_text()
     assert matmuls_run() == len(MATRICES) * STEPS
     assert tokens == expected_tokens
     assert np.linalg.norm(logits - expected) < 0.02 * np.linalg.norm(expected)
