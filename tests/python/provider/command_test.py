@@ -227,6 +227,7 @@ def test_bad_files_and_flags_are_named(model, tmp_path):
         ([model, "--inputs", text], "not an .npz or .npy file"),
         ([model, "--inputs", tmp_path / "named.npz"], "'image', expected some of ['input0']"),
         ([model, "--inputs", tmp_path / "small.npy"], "even without qfuse"),
+        ([model, "--size", "height=2"], "the axes ['batch', 'height', 'width']"),
         ([model, "--size", "depth=3"], "--size names 'depth'"),
         ([model, "--threads", -1], "--threads is -1"),
     ):

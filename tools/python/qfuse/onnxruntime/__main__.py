@@ -5,7 +5,7 @@ import importlib.util
 import sys
 from pathlib import Path
 
-from qfuse.onnxruntime._inputs import complete_inputs, longer_inputs, read_inputs
+from qfuse.onnxruntime._inputs import complete_inputs, longer_inputs, named_axes, read_inputs
 from qfuse.onnxruntime._summary import as_json, printable, summary
 
 
@@ -59,7 +59,8 @@ def main() -> int:
         given = read_inputs(arguments.inputs, names) if arguments.inputs else {}
         feed = complete_inputs(plain.get_inputs(), given, sizes)
         doing = "the model does not run on these inputs, even without qfuse: "
-        advice = "\nGive real ones with --inputs, or other sizes with --size."
+        axes = named_axes(plain.get_inputs())
+        advice = f"\nGive real ones with --inputs, or --size for some of the axes {axes}."
         plain.run(None, feed)
         doing, advice = "the model runs without qfuse, but the comparison failed: ", ""
         longer = [] if given else longer_inputs(plain.get_inputs(), sizes)

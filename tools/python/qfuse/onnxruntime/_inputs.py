@@ -84,13 +84,16 @@ def _values_for(
     return random.integers(*TOKEN_IDS, shape)
 
 
+def named_axes(inputs: Sequence[Any]) -> list[str]:
+    return sorted({size for each in inputs for size in each.shape if isinstance(size, str)})
+
+
 def complete_inputs(
     inputs: Sequence[Any], given: Feed, sizes: dict[str, int], extent: Extent = SHORT
 ) -> Feed:
     """Adds made-up arrays for the session's `inputs` that are not given."""
-    open_axes = {size for each in inputs for size in each.shape if isinstance(size, str)}
-    for name in sizes.keys() - open_axes:
-        raise InputError(f"--size names {name!r}, expected one of {sorted(open_axes)}")
+    for name in sizes.keys() - named_axes(inputs):
+        raise InputError(f"--size names {name!r}, expected one of {named_axes(inputs)}")
     for each in inputs:
         if each.name in given:
             sizes = dict(zip(each.shape, given[each.name].shape, strict=False)) | sizes
