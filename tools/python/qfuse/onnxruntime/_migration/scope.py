@@ -46,6 +46,11 @@ class Scope:
         for node in graph.node:
             if node.op_type == "Constant" and node.attribute[0].name == "value":
                 self._constants[node.output[0]] = node.attribute[0].t
+            elif node.op_type == "DynamicQuantizeLinear":
+                codes, scale, zero_point = node.output
+                self.declare(codes, np.dtype(np.uint8), self.rank(node.input[0]))
+                self.declare(scale, np.dtype(np.float32), 0)
+                self.declare(zero_point, np.dtype(np.uint8), 0)
 
     def constant(self, name: str) -> NDArray[Any] | None:
         tensor = self._constants.get(name)
@@ -65,10 +70,11 @@ class Scope:
         return len(self._types[name].shape.dim) if known else None
 
     def declare(self, name: str, dtype: np.dtype[Any], rank: int | None) -> None:
-        """Inference does not know the custom operators' outputs."""
+        """Inference does not know the custom operators' outputs, nor what follows from them."""
         shape = None if rank is None else [None] * rank
         kind = helper.np_dtype_to_tensor_dtype(dtype)
-        self._types.setdefault(name, helper.make_tensor_type_proto(kind, shape).tensor_type)
+        if self.rank(name) is None:
+            self._types[name] = helper.make_tensor_type_proto(kind, shape).tensor_type
 
     def add(self, op: str, *inputs: Operand, **attributes: Any) -> str:
         """Adds a node, and returns its output. An array becomes an initializer."""

@@ -25,7 +25,7 @@ def add_standard_nodes(node: CustomNode, scope: Scope) -> None:
 def _scalar(scope: Scope, value: Operand, dtype: np.dtype[Any]) -> Operand:
     if not isinstance(value, str):
         return value
-    has_type, has_rank = scope.dtype(value) == dtype, scope.rank(value) == 0
+    has_type, has_rank = scope.dtype(value) == dtype, scope.rank(value) in (0, 1)
     if not has_type:
         value = scope.cast(value, dtype)
     return value if has_rank else scope.add("Reshape", value, np.zeros(0, np.int64))
