@@ -18,6 +18,7 @@ add_library(qfuse
   support/atomic_file.cc
   support/cpu.cc
   support/errors.cc
+  support/fork.cc
   support/hash.cc
   support/highway_target.cc
   tensor/checks.cc

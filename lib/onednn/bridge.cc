@@ -11,6 +11,7 @@
 
 #include "lib/onednn/threading.h"
 #include "lib/support/fail.h"
+#include "lib/support/fork.h"
 #include "lib/support/guarded.h"
 
 namespace qfuse::detail {
@@ -158,6 +159,7 @@ void refuse_reference(const DnnlChoice& choice) {
 int qfuse::set_onednn_cache_capacity(int primitives) {
   return detail::guarded("set_onednn_cache_capacity", [&] {
     if (primitives < 0) detail::fail("primitives", "is {}, expected 0 or more", primitives);
+    const detail::ForkDelay delay;
     const int previous = dnnl::get_primitive_cache_capacity();
     dnnl::set_primitive_cache_capacity(primitives);
     return previous;

@@ -4,6 +4,9 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
+
+#include "lib/support/fork.h"
 
 #if DNNL_CPU_THREADING_RUNTIME == DNNL_RUNTIME_THREADPOOL
 #include <oneapi/dnnl/dnnl_threadpool.hpp>
@@ -62,9 +65,14 @@ class ExecutorPool final : public dnnl::threadpool_interop::threadpool_iface {
   void parallel_for(int count, const std::function<void(int, int)>& task) override {
     if (failed_) return;
     in_parallel_ = true;
+    delay_.reset();
     holding_failure([&] {
-      executor_.run(count, [&](int index) { call_onednn([&] { task(index, count); }); });
+      executor_.run(count, [&](int index) {
+        const ForkDelay delay;
+        call_onednn([&] { task(index, count); });
+      });
     });
+    delay_.emplace();
     in_parallel_ = false;
   }
 
@@ -93,6 +101,8 @@ class ExecutorPool final : public dnnl::threadpool_interop::threadpool_iface {
   bool in_parallel_ = false;
   std::atomic<bool> failed_ = false;
   std::exception_ptr failure_;
+  // Some primitives generate code in their first run, under oneDNN's own locks.
+  std::optional<ForkDelay> delay_{std::in_place};
 };
 
 }  // namespace

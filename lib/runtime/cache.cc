@@ -6,9 +6,11 @@
 #include <future>
 #include <list>
 #include <mutex>
+#include <optional>
 #include <unordered_map>
 
 #include "lib/support/buffer.h"
+#include "lib/support/fork.h"
 
 namespace qfuse::detail {
 namespace {
@@ -54,7 +56,10 @@ class Cache::Store {
 
   bool warm(const ErasedKey& erased, Builder build) {
     const Clock::time_point start = Clock::now();
-    const EntryPointer entry = build();
+    const EntryPointer entry = [&] {
+      const ForkDelay delay;
+      return build();
+    }();
     const Clock::duration duration = Clock::now() - start;
     const std::size_t hash = std::hash<std::string_view>()(erased.bytes);
     const std::size_t bytes = bytes_of(erased, *entry);
@@ -154,7 +159,9 @@ class Cache::Store {
   }
 
   EntryPointer build_and_insert(const Key& key, FunctionRef<EntryPointer()> build,
-                                std::unique_lock<tbb::spin_mutex>& lock) {
+                                std::unique_lock<ForkSafe<tbb::spin_mutex>>& lock) {
+    // A child must not inherit a build that nobody will finish, here or in oneDNN's own cache.
+    std::optional<ForkDelay> delay(std::in_place);
     // Until it is built the node is in the index but not in ready_, out of eviction's reach.
     std::promise<EntryPointer> promise;
     Nodes building;
@@ -193,6 +200,7 @@ class Cache::Store {
     }
     const Nodes evicted = evict_excess();
     lock.unlock();
+    delay.reset();
     tracer_.record(EventKind::kMiss, start, duration, EventOrigin(key.hash),
                    [&] { return subject(key.erased, *entry); });
     record_evictions(evicted);
@@ -228,7 +236,7 @@ class Cache::Store {
   Nodes ready_;  // The most recently used comes first.
   // A hit holds the lock for nanoseconds, far less than it costs to sleep. It shares its cache
   // line with the hit count, and with nothing that a hit only reads.
-  alignas(kCacheLine) tbb::spin_mutex mutex_;
+  alignas(kCacheLine) ForkSafe<tbb::spin_mutex> mutex_;
   CacheStats stats_;
 };
 

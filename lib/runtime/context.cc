@@ -8,6 +8,7 @@
 #include "lib/runtime/warmup.h"
 #include "lib/runtime/weight_archive.h"
 #include "lib/support/fail.h"
+#include "lib/support/fork.h"
 #include "lib/support/guarded.h"
 #include "qfuse/info.h"
 
@@ -30,6 +31,7 @@ bool checked_reproducible(const ContextOptions& options) {
 
 std::uint8_t number_of_kernel(const std::string& name) {
   if (name.empty()) return 0;
+  const detail::ForkDelay delay;
   const std::span<const std::string_view> names = kernels();
   const auto found = std::ranges::find(names, name);
   if (found == names.end()) {
@@ -76,6 +78,7 @@ void detail::ContextState::open_weight_file(const std::string& path) {
 
 detail::Cpu detail::ContextState::cpu() const {
   if (const KnownCpu seen = cpu_.load(std::memory_order_relaxed); seen.known) return seen.cpu;
+  const ForkDelay delay;
   const Cpu cpu{.runs_avx2 = std::string_view(highway_target_name()) == "AVX2",
                 .dot_products = route == Route::kHighway ? DotProducts::kNone : dnnl_dot_products(),
                 .runs_dots = highway_has_dot_products()};

@@ -11,9 +11,11 @@
 #include <exception>
 #include <new>
 #include <thread>
+#include <tuple>
 
 #include "lib/support/fail.h"
 #include "lib/support/float_environment.h"
+#include "lib/support/fork.h"
 #include "qfuse/limits.h"
 
 namespace qfuse::detail {
@@ -23,6 +25,8 @@ using Task = FunctionRef<void(int)>;
 
 // TBB prints a warning when an arena asks for more workers than the process may have.
 int allowed_arena_size(int wanted) {
+  if (workers_are_lost()) return 1;
+  const ForkDelay delay;
   const auto allowed =
       tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism);
   return static_cast<int>(std::min<std::size_t>(wanted, allowed));
@@ -56,6 +60,7 @@ void run_on_host(const ParallelFor& parallel_for, int tasks, Task& task) {
 }
 
 int resolve_threads(const ContextOptions& options) {
+  const ForkDelay delay;
   const int threads = options.threads;
   if (threads < 0 || threads > limits::kMaxThreads) {
     fail("threads", "is {}, expected 0 to {}", threads, limits::kMaxThreads);
@@ -69,6 +74,7 @@ int resolve_threads(const ContextOptions& options) {
   }
   switch (options.threading) {
     case Threading::kOwnArena:
+      if (workers_are_lost()) return 1;
       return threads > 0 ? threads : allowed_arena_size(tbb::info::default_concurrency());
     case Threading::kCallerArena:
       return threads;
@@ -98,9 +104,13 @@ Executor::Executor(const ContextOptions& options)
       pool_size_(options.pool_size) {
   if (threading_ == Threading::kOwnArena && threads_ > 1)
     arena_ = std::make_unique<Arena>(threads_);
+  // The host runs loops of its own on them.
+  if (threading_ == Threading::kCallerArena) claim_workers();
 }
 
-Executor::~Executor() = default;
+Executor::~Executor() {
+  if (workers_are_lost()) std::ignore = arena_.release();
+}
 
 int Executor::concurrency() const {
   if (pool_size_) return std::clamp(pool_size_(), 1, threads_);
@@ -114,14 +124,15 @@ bool Executor::may_have_concurrency(int threads) const {
 }
 
 int Executor::arena_size() const {
-  if (threading_ == Threading::kCallerArena) return tbb::this_task_arena::max_concurrency();
+  if (threading_ == Threading::kCallerArena && !workers_are_lost())
+    return tbb::this_task_arena::max_concurrency();
   return arena_ ? arena_->size : 1;
 }
 
 void Executor::run(int tasks, Task task) const try {
-  if (tasks > 1 && arena_) {
+  if (tasks > 1 && arena_ && claim_workers()) {
     arena_->arena.execute([&] { run_in_current_arena(tasks, task); });
-  } else if (tasks > 1 && threading_ == Threading::kCallerArena) {
+  } else if (tasks > 1 && threading_ == Threading::kCallerArena && claim_workers()) {
     run_in_current_arena(tasks, task);
   } else if (tasks > 1 && threading_ == Threading::kHostCallback) {
     run_on_host(parallel_for_, tasks, task);

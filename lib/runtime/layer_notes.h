@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "lib/runtime/tuning.h"
+#include "lib/support/fork.h"
 #include "lib/support/function_ref.h"
 
 namespace qfuse::detail {
@@ -36,7 +37,7 @@ class LayerNotes {
   /// The lock must be held.
   Note& note_of(std::size_t layer);
 
-  tbb::spin_mutex mutex_;
+  ForkSafe<tbb::spin_mutex> mutex_;
   std::unordered_map<std::size_t, Note> notes_;
 };
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lib/runtime/saved_op.h"
+#include "lib/support/fork.h"
 
 namespace qfuse::detail {
 
@@ -32,7 +33,7 @@ class OpRegistry {
   }
 
  private:
-  mutable std::mutex mutex_;
+  mutable ForkSafe<std::mutex> mutex_;
   std::vector<std::weak_ptr<const SavableOp>> ops_;
   std::size_t prune_at_ = 0;
 };

@@ -12,6 +12,7 @@
 #include "lib/runtime/context_state.h"
 #include "lib/runtime/saved_op.h"
 #include "lib/support/buffer.h"
+#include "lib/support/fork.h"
 
 namespace qfuse::detail {
 
@@ -87,7 +88,7 @@ class PackedWeights {
   const std::size_t plain_bytes_;
   const SavedWeights saved_;
   std::atomic<const Copy*> published_ = nullptr;
-  mutable std::mutex mutex_;  // Guards the three below.
+  mutable ForkSafe<std::mutex> mutex_;  // Guards the three below.
   Buffer plain_;
   std::unique_ptr<const Copy> newest_;
   bool has_packed_ = false;

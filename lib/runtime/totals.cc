@@ -1,7 +1,5 @@
 #include "lib/runtime/totals.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <functional>
 #include <iterator>
@@ -25,12 +23,6 @@ auto subject_of(const EventTotal& total) {
 }
 
 }  // namespace
-
-unsigned process_generation() {
-  static std::atomic<unsigned> forks = 0;
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++forks; });
-  return forks.load(std::memory_order_relaxed);
-}
 
 void Totals::forget_parents_rows(Shard& shard) {
   if (const unsigned now = process_generation(); std::exchange(shard.generation, now) != now) {

@@ -10,13 +10,11 @@
 #include <vector>
 
 #include "lib/support/buffer.h"
+#include "lib/support/fork.h"
 #include "lib/support/function_ref.h"
 #include "qfuse/trace.h"
 
 namespace qfuse::detail {
-
-/// Changes in each forked child.
-unsigned process_generation();
 
 /// A clock of unknown rate. On x86 it takes less than half as long to read as steady_clock.
 inline std::int64_t ticks() {
@@ -51,7 +49,7 @@ class Totals {
 
   /// A thread keeps to one, so that threads seldom meet.
   struct alignas(kCacheLine) Shard {
-    tbb::spin_mutex mutex;
+    ForkSafe<tbb::spin_mutex> mutex;
     unsigned generation = 0;
     std::unordered_map<std::uint64_t, Row> rows;
   };

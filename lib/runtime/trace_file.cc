@@ -18,7 +18,7 @@ constexpr std::string_view kLastLine = "{\"event\":\"full\",\"context\":\"all\",
 
 /// The files in use, by device and inode, since many paths can lead to one.
 struct OpenFiles {
-  std::mutex mutex;
+  ForkSafe<std::mutex> mutex;
   std::map<std::pair<dev_t, ino_t>, std::weak_ptr<const TraceFile>> by_identity;
 };
 
@@ -38,6 +38,7 @@ std::shared_ptr<const TraceFile> TraceFile::open(const std::string& path) {
   struct stat status{};
   if (::fstat(file->descriptor_, &status) != 0) return nullptr;
 
+  const ForkDelay delay;
   static OpenFiles& files = *new OpenFiles;  // Never destroyed, for contexts made during exit.
   const std::lock_guard lock(files.mutex);
   std::erase_if(files.by_identity, [](const auto& entry) { return entry.second.expired(); });

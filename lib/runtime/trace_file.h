@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "lib/support/fork.h"
+
 namespace qfuse::detail {
 
 /// A file that lines are appended to. Threads may share it.
@@ -30,7 +32,7 @@ class TraceFile {
   bool write(std::string_view line) const;
 
   int descriptor_;
-  mutable std::mutex mutex_;
+  mutable ForkSafe<std::mutex> mutex_;
 };
 
 }  // namespace qfuse::detail

@@ -14,6 +14,7 @@
 
 #include "lib/runtime/totals.h"
 #include "lib/runtime/trace_file.h"
+#include "lib/support/fork.h"
 #include "lib/support/function_ref.h"
 #include "qfuse/context.h"
 #include "qfuse/trace.h"
@@ -113,7 +114,7 @@ class Tracer {
   mutable std::atomic<bool> is_full_ = false;
   /// One more than the generation of the process that `context_id_` is for.
   mutable std::atomic<unsigned> announced_ = 0;
-  mutable std::mutex mutex_;  // Guards changes to the two below.
+  mutable ForkSafe<std::mutex> mutex_;  // Guards changes to the two below.
   mutable std::string context_id_;
   mutable std::unordered_set<std::uint64_t> dropped_;
 };

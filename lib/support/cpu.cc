@@ -14,6 +14,7 @@
 #include <string_view>
 
 #include "lib/onednn/threading.h"
+#include "lib/support/fork.h"
 #include "lib/support/guarded.h"
 #include "qfuse/info.h"
 
@@ -85,6 +86,7 @@ std::string cpu_name() {
 
 SystemInfo system_info() {
   return detail::guarded("system_info", [] {
+    const detail::ForkDelay delay;
     const dnnl_version_t& dnnl = *dnnl_version();
     const std::string_view isa = dnnl_cpu_isa2str(dnnl_get_effective_cpu_isa());
     constexpr std::string_view kPrefix = "cpu_isa_";

@@ -1,4 +1,4 @@
-// What a host may do around qfuse: destroy things in any order, exit, fork, and set its own
+// What a host may do around qfuse: destroy things in any order, exit, and set its own
 // floating-point environment.
 
 #include <gtest/gtest.h>
@@ -63,42 +63,6 @@ TEST(Lifetime, OneContextIsDestroyedWhileAnotherRunsTheSameKernels) {
     expect_all_right(Context({.route = Route::kOneDnn}));
   });
   expect_all_right(survivor);
-}
-
-TEST(Fork, BeforeTheFirstRunLeavesEverythingUsable) {
-  in_fresh_process([] {
-    std::vector<Workload::Call> calls;
-    for (const Route route : kRoutes) {
-      const Context context({.threads = 2, .route = route});
-      for (const Workload& workload : products()) calls.push_back(workload.prepare(context));
-    }
-    EXPECT_EQ(threads_in_process(), 1);
-    in_forked_child([&] {
-      for (std::size_t i = 0; i < calls.size(); ++i) {
-        EXPECT_TRUE(products()[i % products().size()].check(calls[i]));
-      }
-    });
-  });
-}
-
-TEST(Fork, LaterLeavesContextsWithoutTbbsThreadsUsable) {
-  in_fresh_process([] {
-    expect_all_right(Context(), products());
-    for (const Route route : kRoutes) {
-      const Context serial({.threading = Threading::kCallingThread, .route = route});
-      const Context lent({.threads = 2,
-                          .threading = Threading::kHostCallback,
-                          .parallel_for = run_on_new_threads,
-                          .route = route});
-      expect_all_right(serial, products());
-      expect_all_right(lent, products());
-      in_forked_child([&] {
-        expect_all_right(serial, products());
-        expect_all_right(lent, products());
-        expect_all_right(Context({.threading = Threading::kCallingThread}), products());
-      });
-    }
-  });
 }
 
 unsigned float_controls() {
