@@ -26,6 +26,8 @@ enum class OpKind : std::uint8_t { kMatMul, kConvolution, kTransposedConvolution
 struct SavedOpInfo {
   std::string name{};
   OpKind kind = OpKind::kMatMul;
+  /// Whether it was made from BlockWeights.
+  bool has_block_weights = false;
 };
 
 /// A file that Context::save_weights() wrote. It makes the ops that had a name again, without their
@@ -45,9 +47,17 @@ class QFUSE_API WeightFile {
   WeightFile& operator=(const WeightFile&) = default;
   ~WeightFile() = default;
 
+  /// The bytes of a weight file that holds this one op, whether it has a name or not. They leave
+  /// out packed weights, so they do not depend on the CPU, and an op made from them does not hold
+  /// them.
+  [[nodiscard]] static std::vector<std::byte> bytes_of(const MatMul& op);
+  [[nodiscard]] static std::vector<std::byte> bytes_of(const Convolution& op);
+  [[nodiscard]] static std::vector<std::byte> bytes_of(const TransposedConvolution& op);
+
   /// Those with a name, in the order in which they were first made.
   [[nodiscard]] std::vector<SavedOpInfo> ops() const;
 
+  /// In a file of one op, an empty name stands for that op.
   [[nodiscard]] MatMul matmul(const Context& context, std::string_view name) const;
   [[nodiscard]] Convolution convolution(const Context& context, std::string_view name) const;
   [[nodiscard]] TransposedConvolution transposed_convolution(const Context& context,

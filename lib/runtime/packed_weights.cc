@@ -11,9 +11,6 @@
 namespace qfuse::detail {
 namespace {
 
-/// Starts the name of each packed array in a weight file. The layout's description follows.
-constexpr std::string_view kPackedPrefix = "packed ";
-
 std::string array_name(const WeightLayout& layout) {
   return std::string(kPackedPrefix) + layout.description();
 }

@@ -23,6 +23,9 @@ using ByName = std::map<std::string, Value, std::less<>>;
 /// The array that holds the weights in their plain order, from which any layout can be packed.
 inline constexpr std::string_view kPlainArray = "plain";
 
+/// Starts the name of each packed array. The layout's description follows.
+inline constexpr std::string_view kPackedPrefix = "packed ";
+
 /// An op on its way into a file. It borrows from the op.
 struct OpToSave {
   std::string kind{};

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <nlohmann/json.hpp>
@@ -62,10 +63,12 @@ std::uint64_t checksum_of(std::string_view name, std::uint64_t hash) {
   return hash_values(name, hash);
 }
 
+using WriteAt = FunctionRef<void(std::size_t offset, const void* data, std::size_t bytes)>;
+
 /// Appends arrays to a file, and equal ones once.
 class ArrayWriter {
  public:
-  explicit ArrayWriter(const AtomicFile& file) : file_(file), pending_(kCacheLine) {}
+  explicit ArrayWriter(WriteAt write) : write_(write), pending_(kCacheLine) {}
 
   Json add(std::string_view name, std::span<const std::byte> bytes) {
     const std::uint64_t hash = hash_in_pieces(Executor::serial(), bytes);
@@ -76,7 +79,7 @@ class ArrayWriter {
 
   /// Returns the file's size.
   std::uint64_t flush() {
-    file_.write(written_, pending_.data(), pending_.size());
+    write_(written_, pending_.data(), pending_.size());
     written_ += pending_.size();
     pending_.clear();
     return written_;
@@ -95,11 +98,44 @@ class ArrayWriter {
     }
   }
 
-  const AtomicFile& file_;
+  WriteAt write_;
   std::vector<std::byte> pending_;  // It starts with room for the header.
   std::uint64_t written_ = 0;
   std::unordered_map<std::uint64_t, std::uint64_t> offsets_;
 };
+
+Json checked_text(std::string_view argument, std::string_view value) {
+  Json parsed = Json::parse(json_string(value));
+  if (parsed != Json(value)) fail(argument, "is {}, expected UTF-8", in_quotes(value));
+  return parsed;
+}
+
+/// `root` is the index but for its ops.
+void write_archive(Json root, std::span<const OpToSave> ops, WriteAt write) {
+  Json& entries = root["ops"] = Json::array();
+  ArrayWriter arrays(write);
+  for (const OpToSave& op : ops) {
+    Json entry{{"kind", op.kind}, {"name", checked_text("name", op.name)}, {"source", op.source}};
+    for (const auto& [field, value] : op.numbers) entry["numbers"][field] = value;
+    entry["arrays"] = Json::object();
+    for (const auto& [name, bytes] : op.arrays) entry["arrays"][name] = arrays.add(name, bytes);
+    entries.push_back(std::move(entry));
+  }
+  // The plain weights come last and apart, so that their pages are not read along with the others.
+  arrays.flush();
+  for (std::size_t i = 0; i < ops.size(); ++i) {
+    if (!ops[i].plain) continue;
+    const Buffer plain = ops[i].plain();
+    entries[i]["arrays"][std::string(kPlainArray)] =
+        arrays.add(kPlainArray, {plain.data(), plain.size()});
+  }
+  const std::string index = root.dump(-1, ' ', false, Json::error_handler_t::replace);
+  const ArchiveHeader header{.index_offset = arrays.flush(),
+                             .index_bytes = index.size(),
+                             .index_checksum = hash_values(index)};
+  write(header.index_offset, index.data(), index.size());
+  write(0, &header, sizeof(header));
+}
 
 }  // namespace
 
@@ -203,37 +239,30 @@ std::shared_ptr<const WeightArchive> WeightArchive::map(std::string_view argumen
 
 void WeightArchive::write(const std::string& path, std::string_view model,
                           std::span<const OpToSave> ops) {
-  const auto text = [](std::string_view argument, std::string_view value) {
-    Json parsed = Json::parse(json_string(value));
-    if (parsed != Json(value)) fail(argument, "is {}, expected UTF-8", in_quotes(value));
-    return parsed;
-  };
-  Json root{{"model", text("model", model)}, {"cpu", cpu_name()}, {"packed_for", packed_for()}};
-  Json& entries = root["ops"] = Json::array();
-  AtomicFile file(path);
-  ArrayWriter arrays(file);
-  for (const OpToSave& op : ops) {
-    Json entry{{"kind", op.kind}, {"name", text("name", op.name)}, {"source", op.source}};
-    for (const auto& [field, value] : op.numbers) entry["numbers"][field] = value;
-    entry["arrays"] = Json::object();
-    for (const auto& [name, bytes] : op.arrays) entry["arrays"][name] = arrays.add(name, bytes);
-    entries.push_back(std::move(entry));
-  }
-  // The plain weights come last and apart, so that their pages are not read along with the others.
-  arrays.flush();
-  for (std::size_t i = 0; i < ops.size(); ++i) {
-    if (!ops[i].plain) continue;
-    const Buffer plain = ops[i].plain();
-    entries[i]["arrays"][std::string(kPlainArray)] =
-        arrays.add(kPlainArray, {plain.data(), plain.size()});
-  }
-  const std::string index = root.dump(-1, ' ', false, Json::error_handler_t::replace);
-  const ArchiveHeader header{.index_offset = arrays.flush(),
-                             .index_bytes = index.size(),
-                             .index_checksum = hash_values(index)};
-  file.write(header.index_offset, index.data(), index.size());
-  file.write(0, &header, sizeof(header));
+  Json root{
+      {"model", checked_text("model", model)}, {"cpu", cpu_name()}, {"packed_for", packed_for()}};
+  // Writing into it, as cp would, pulls the weights from under every process that has it mapped.
+  AtomicFile file(path, AtomicFile::Mode::kReadOnly);
+  write_archive(std::move(root), ops, [&](std::size_t offset, const void* data, std::size_t bytes) {
+    file.write(offset, data, bytes);
+  });
   file.commit();
+}
+
+std::vector<std::byte> WeightArchive::portable_bytes(std::vector<OpToSave> ops) {
+  for (OpToSave& op : ops) {
+    std::erase_if(op.arrays,
+                  [](const auto& each) { return each.first.starts_with(kPackedPrefix); });
+    op.numbers.erase("first_layout");
+    op.numbers.erase("first_size");
+  }
+  std::vector<std::byte> file;
+  write_archive({{"model", ""}, {"cpu", ""}, {"packed_for", ""}}, ops,
+                [&](std::size_t offset, const void* data, std::size_t bytes) {
+                  file.resize(std::max(file.size(), offset + bytes));
+                  std::copy_n(static_cast<const std::byte*>(data), bytes, file.data() + offset);
+                });
+  return file;
 }
 
 std::vector<std::shared_ptr<const SavedOp>> WeightArchive::with_source(std::uint64_t source) const {

@@ -22,6 +22,8 @@ class WeightArchive : public std::enable_shared_from_this<WeightArchive> {
   static std::shared_ptr<const WeightArchive> map(std::string_view argument,
                                                   const std::string& path);
   static void write(const std::string& path, std::string_view model, std::span<const OpToSave> ops);
+  /// A file's bytes without what depends on the CPU or on earlier calls, such as packed weights.
+  static std::vector<std::byte> portable_bytes(std::vector<OpToSave> ops);
 
   /// The path, or "the buffer".
   [[nodiscard]] const std::string& label() const { return label_; }

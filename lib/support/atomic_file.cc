@@ -15,7 +15,7 @@
 
 namespace qfuse::detail {
 
-AtomicFile::AtomicFile(const std::string& path) : target_(path) {
+AtomicFile::AtomicFile(const std::string& path, Mode mode) : target_(path) {
   std::error_code error;
   const std::filesystem::file_status status = std::filesystem::status(path, error);
   if (path.empty() || (exists(status) && !is_regular_file(status))) {
@@ -24,9 +24,11 @@ AtomicFile::AtomicFile(const std::string& path) : target_(path) {
   // A symbolic link stays one.
   if (const auto resolved = std::filesystem::canonical(path, error); !error) target_ = resolved;
   temporary_ = fmt::format("{}.{:08x}.tmp", target_, std::random_device()());
-  descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  const mode_t withheld = mode == Mode::kReadOnly ? 0222 : 0;
+  descriptor_ =
+      ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666 & ~withheld);
   if (descriptor_ < 0) fail_to_write();
-  if (exists(status)) ::fchmod(descriptor_, static_cast<mode_t>(status.permissions()));
+  if (exists(status)) ::fchmod(descriptor_, static_cast<mode_t>(status.permissions()) & ~withheld);
 }
 
 AtomicFile::~AtomicFile() {

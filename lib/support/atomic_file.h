@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 
 namespace qfuse::detail {
@@ -9,7 +10,10 @@ namespace qfuse::detail {
 /// mapped keep it. Failures throw an Error that blames "path".
 class AtomicFile {
  public:
-  explicit AtomicFile(const std::string& path);
+  enum class Mode : std::uint8_t { kWritable, kReadOnly };
+
+  /// It keeps the permissions of a file that it replaces, less those that `mode` takes away.
+  explicit AtomicFile(const std::string& path, Mode mode = Mode::kWritable);
   ~AtomicFile();
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;

@@ -337,6 +337,8 @@ std::shared_ptr<const TransposedConvolutionState> load_transposed(const Context&
   return make_op<TransposedConvolutionState>(context, archive, op);
 }
 
+const SavableOp& as_savable(const TransposedConvolutionState& op) { return op; }
+
 }  // namespace detail
 
 TransposedConvolution::TransposedConvolution(const Context& context, const ConstTensorView& weights,

@@ -12,4 +12,6 @@ std::shared_ptr<const TransposedConvolutionState> load_transposed(const Context&
                                                                   const WeightArchive& archive,
                                                                   const SavedOp& op);
 
+const SavableOp& as_savable(const TransposedConvolutionState& op);
+
 }  // namespace qfuse::detail

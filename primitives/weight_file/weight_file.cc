@@ -28,11 +28,12 @@ std::shared_ptr<const WeightArchive> of_model(std::shared_ptr<const WeightArchiv
 }
 
 const SavedOp& find_op(const WeightArchive& archive, std::string_view name, OpKind kind) {
-  const auto has_name = [&](const SavedOp& op) { return op.name == name && op.kind != kSavedPart; };
-  const auto count = name.empty() ? 0 : std::ranges::count_if(archive.ops(), has_name);
-  if (count != 1) {
-    fail("name", "is {}, which names {} ops in {}; expected one", in_quotes(name), count,
-         archive.label());
+  const auto has_name = [&](const SavedOp& op) {
+    return (name.empty() || op.name == name) && op.kind != kSavedPart;
+  };
+  if (const auto count = std::ranges::count_if(archive.ops(), has_name); count != 1) {
+    fail("name", "is {}, which names {} ops in {}; expected one", in_quotes(name),
+         name.empty() ? 0 : count, archive.label());
   }
   const SavedOp& op = *std::ranges::find_if(archive.ops(), has_name);
   if (op.kind != saved_kind(kind)) {
@@ -40,6 +41,20 @@ const SavedOp& find_op(const WeightArchive& archive, std::string_view name, OpKi
          saved_kind(kind));
   }
   return op;
+}
+
+// Weights per channel are kept in blocks too, for input per block. Those have no scales.
+bool has_block_weights(const SavedOp& op) {
+  const auto scales = op.numbers.find("block_scales");
+  return scales != op.numbers.end() && scales->second != static_cast<int>(BlockNumber::kNone);
+}
+
+std::vector<std::byte> bytes_of_op(const SavableOp& op) {
+  return guarded(kWeightFileOp, [&] {
+    std::vector<OpToSave> ops;
+    op.save(ops);
+    return WeightArchive::portable_bytes(std::move(ops));
+  });
 }
 
 }  // namespace
@@ -62,6 +77,18 @@ WeightFile::WeightFile(std::span<const std::byte> buffer, std::string_view model
                                 model);
       })) {}
 
+std::vector<std::byte> WeightFile::bytes_of(const MatMul& op) {
+  return detail::bytes_of_op(*op.state_);
+}
+
+std::vector<std::byte> WeightFile::bytes_of(const Convolution& op) {
+  return detail::bytes_of_op(*op.state_);
+}
+
+std::vector<std::byte> WeightFile::bytes_of(const TransposedConvolution& op) {
+  return detail::bytes_of_op(detail::as_savable(*op.state_));
+}
+
 std::vector<SavedOpInfo> WeightFile::ops() const {
   return guarded(kWeightFileOp, [&] {
     std::vector<SavedOpInfo> infos;
@@ -69,7 +96,7 @@ std::vector<SavedOpInfo> WeightFile::ops() const {
       using enum OpKind;
       for (const OpKind kind : {kMatMul, kConvolution, kTransposedConvolution}) {
         if (!op.name.empty() && op.kind == detail::saved_kind(kind))
-          infos.push_back({op.name, kind});
+          infos.push_back({op.name, kind, detail::has_block_weights(op)});
       }
     }
     return infos;

@@ -137,6 +137,31 @@ TEST_F(Weights, ALoadedOpCanBeSavedOverItsOwnFile) {
       [&](const TensorView& output, const RunOptions&) { op.run(layer_.input.view, output); }));
 }
 
+TEST_F(Weights, AFileIsReadOnlyEvenIfItReplacesAWritableOne) {
+  using enum std::filesystem::perms;
+  const std::string first = save_layer();
+  EXPECT_EQ(std::filesystem::status(path_).permissions() & (owner_all | group_write | others_write),
+            owner_read);
+  std::filesystem::permissions(path_, owner_read | owner_write | group_read | group_write);
+  EXPECT_NE(save_layer("newer"), first);
+  EXPECT_EQ(std::filesystem::status(path_).permissions(), owner_read | group_read);
+}
+
+TEST_F(Weights, OneOpComesBackFromItsBytesWhichItDoesNotKeep) {
+  const Context context;
+  const MatMul op(context, layer_.weights.view, layer_.matmul_options());
+  std::vector<std::byte> bytes = WeightFile::bytes_of(op);
+  const auto is_right = [&](const MatMul& each) {
+    return layer_.check(
+        [&](const TensorView& output, const RunOptions&) { each.run(layer_.input.view, output); });
+  };
+  EXPECT_TRUE(is_right(op));
+  EXPECT_EQ(WeightFile::bytes_of(op), bytes);
+  const MatMul loaded = WeightFile(bytes).matmul(context, "");
+  bytes.assign(bytes.size(), std::byte{0});
+  EXPECT_TRUE(is_right(loaded));
+}
+
 TEST_F(Weights, AFailedSaveLeavesTheOldFile) {
   const std::string old = save_layer();
   in_forked_child([&] {
