@@ -34,16 +34,10 @@ std::optional<SplitKey> split_key(std::string_view key) {
       "route"};
   SplitKey split{.layer = std::string(take(key, ' '))};
   const std::string_view sizes = split.layer == "convolution" ? "NHW" : "BM";
-  std::string_view channels;
-  bool depthwise = false;
   while (!key.empty()) {
     const std::string_view field = take(key, ' ');
     std::string_view value = field;
     const std::string_view name = take(value, '=');
-    if (name == "C") channels = value;
-    if (name == "groups") depthwise = value == channels;
-    // Older traces call all depthwise weights safe, since those kernels add no pairs.
-    if (name == "pairs" && depthwise) continue;
     const bool is_size = name.size() == 1 && sizes.find(name) != std::string_view::npos;
     if (is_size || name == "threads") {
       std::int64_t number = 0;

@@ -64,11 +64,6 @@ std::string_view tuned_kernel(ContextState& context, const Problem& p) {
     // `qfuse tune` times a transposed convolution as the convolution that stands for it.
     Problem plain = p;
     plain.upsampling = {};
-    const Measurements* found = context.tuning.find(plain.describe());
-    if (found != nullptr) return found;
-    // The first release's traces tell only whether all pairs are safe.
-    plain.chain = 1;
-    plain.few_unsafe_pairs = false;
     return context.tuning.find(plain.describe());
   });
   if (measured == nullptr) return {};

@@ -1,6 +1,9 @@
 // Where the running time goes: rates, baselines and timelines.
 
+#include <cmath>
 #include <nlohmann/json.hpp>
+#include <random>
+#include <set>
 
 #include "tests/profile/samples.h"
 #include "tools/profile/analyse/comparison.h"
@@ -93,6 +96,73 @@ TEST(ChromeTrace, PutsContextsOnOneClockAndThreadsOnTheirOwnTracks) {
   EXPECT_EQ(events[1]["tid"], 8);
   EXPECT_EQ(events[1]["pid"], 9);
   EXPECT_EQ(timeline_of(log_line("exec") + log_line("exec"))[1]["ts"], 500);
+}
+
+/// Returns how many tracks there are.
+std::size_t expect_nesting(const nlohmann::json& events) {
+  const auto track = [](const nlohmann::json& e) {
+    return std::pair<int, int>(e["pid"], e["tid"]);
+  };
+  const auto ns = [](double microseconds) { return std::llround(microseconds * 1000); };
+  std::set<std::pair<int, int>> tracks;
+  for (const nlohmann::json& a : events) {
+    tracks.insert(track(a));
+    EXPECT_GE(a["ts"], 0);
+    const auto end = ns(a["ts"]) + ns(a["dur"]);
+    for (const nlohmann::json& b : events) {
+      const bool starts_within = ns(a["ts"]) < ns(b["ts"]) && ns(b["ts"]) < end;
+      EXPECT_FALSE(starts_within && track(a) == track(b) && ns(b["ts"]) + ns(b["dur"]) > end)
+          << a << b;
+    }
+  }
+  return tracks.size();
+}
+
+std::string timed_log_line(double start_ms, double duration_ms) {
+  return fmt::format(
+      "onednn_verbose,v1,{:.6f},primitive,exec,cpu,matmul,gemm:jit,undef,src:u8::blocked:ab::f0,,,"
+      "4x4:4x4,{}\n",
+      1.7e12 + start_ms, duration_ms);
+}
+
+std::string timed_run(double start_us, double duration_us, std::int64_t thread = 7) {
+  return fmt::format(R"({{"event":"run","context":"a","time_us":{},"duration_us":{},"thread":{},)"
+                     R"("bytes":0,"key":"op"}})"
+                     "\n",
+                     start_us, duration_us, thread);
+}
+
+TEST(ChromeTrace, GivesALogAsManyTracksAsItHadThreads) {
+  std::string log;
+  for (int i = 0; i < 100; ++i) log += timed_log_line(i, 1.75);
+  EXPECT_EQ(expect_nesting(timeline_of(log)), 2U);
+  EXPECT_EQ(expect_nesting(timeline_of(timed_log_line(5, 1) + timed_log_line(0, 9))), 2U);
+  EXPECT_EQ(expect_nesting(timeline_of(repeat(log_line("exec"), 100))), 1U);
+}
+
+TEST(ChromeTrace, KeepsWhatACallContainsOnItsTrack) {
+  std::string trace = timed_run(0, 1);
+  for (int i = 0; i < 20; ++i) trace += timed_run(2 + i, 0.5);
+  EXPECT_EQ(expect_nesting(timeline_of(trace + timed_run(2, 30) + timed_run(32, 1))), 1U);
+}
+
+TEST(ChromeTrace, SlicesNestWhateverTheirOrderAndThreads) {
+  std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed): repeatable runs
+  for (const unsigned span : {50, 2000, 100000}) {
+    std::string trace;
+    std::string log;
+    for (int i = 0; i < 200; ++i) {
+      const double start = static_cast<double>(random() % span) / 7000;
+      const double duration = static_cast<double>(random() % 40) / 7000;
+      trace += timed_run(start, duration, i % 9 == 0 ? 1 << 22 : 7);
+      log += timed_log_line(start, duration);
+    }
+    for (const std::string& file : {trace, log}) {
+      const nlohmann::json events = timeline_of(file);
+      EXPECT_EQ(events.size(), 200U);
+      expect_nesting(events);
+    }
+  }
 }
 
 TEST(Names, StayTextOnThePageAndTheTerminal) {

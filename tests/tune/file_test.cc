@@ -71,7 +71,7 @@ TEST_F(TuningFile, AnImageFollowsOneOfAnotherSizeAndPadding) {
       context_with(tuning_header() +
                    "gemm-packed convolution N=1 H=8 W=8 C=8 OC=8 groups=8 kernel=3x3 strides=2x2 "
                    "padding=0,1,0,1 "
-                   "src=uint8 dst=uint8 pairs=safe route=auto threads=1\nend\n");
+                   "src=uint8 dst=uint8 route=auto threads=1\nend\n");
   EXPECT_EQ(kernel_for(context, {.input = {2, 9, 9, 8},
                                  .weights = {3, 3, 1, 8},
                                  .strides = {2, 2},
@@ -85,14 +85,6 @@ TEST_F(TuningFile, NeverSelectsAKernelThatIsUnable) {
     EXPECT_EQ(kernel_for(context_with(tuning_header() + entry(kernel, 4) + "end\n"), layer(4)),
               default_);
   }
-}
-
-TEST_F(TuningFile, FromAReleasedTraceServesTrainedWeightsToo) {
-  Case trained = layer(4);
-  trained.bell_shaped_weights = true;
-  const Context context = context_with(good_);
-  EXPECT_EQ(kernel_for(context, trained), "gemm-widened");
-  EXPECT_NE(context.cache_entries().at(0).key.find("pairs=mostly_safe"), std::string::npos);
 }
 
 TEST_F(TuningFile, LeavesTheRouteInCharge) {

@@ -1,9 +1,10 @@
 add_library(qfuse_profile STATIC
   analyse/analysis.cc analyse/churn.cc analyse/comparison.cc analyse/hot_spots.cc
   analyse/key_facts.cc analyse/onednn_key.cc analyse/report.cc analyse/reuse.cc
-  read/byte_source.cc read/line_reader.cc read/onednn_parser.cc read/progress.cc read/trace_parser.cc
+  read/byte_source.cc read/line_reader.cc read/onednn_parser.cc read/progress.cc
+  read/trace_migration.cc read/trace_parser.cc
   render/charts.cc render/chrome_trace.cc render/html.cc render/json.cc render/phrases.cc
-  render/summary.cc render/warmup.cc
+  render/summary.cc render/tracks.cc render/warmup.cc
   command.cc output_file.cc profile.cc text.cc)
 qfuse_compile_together(qfuse_profile)
 target_include_directories(qfuse_profile PUBLIC ${PROJECT_SOURCE_DIR})

@@ -24,6 +24,9 @@ class Reading {
   Report read() {
     while (const std::optional<std::string_view> line = lines_.next()) add_line(*line);
     if (!analysis_ || analysis_->empty()) throw InputError(why_no_events());
+    if (analysis_->source() == Source::kTrace) {
+      for (const Event& event : trace_.closing_events()) analysis_->add(event);
+    }
 
     Report report = std::move(*analysis_).finish();
     report.skipped_lines = foreign_ + damaged_ + other_source_ + lines_.long_lines();

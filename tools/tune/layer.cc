@@ -119,8 +119,7 @@ void read_matmul(Fields& fields, Layer& layer) {
   const std::int64_t depth = fields.size("K");
   const std::int64_t columns = fields.size("N");
   MatMulOptions& options = layer.matmul;
-  // The first release's traces say transposed_rows.
-  options.transpose_input = fields.has("src_order") || fields.has("transposed_rows");
+  options.transpose_input = fields.has("src_order");
   options.varying_rows = fields.has("rows");
   options.transpose_weights = fields.has("weights_order");
   layer.input.shape =

@@ -40,6 +40,10 @@ void Analysis::add(const Event& event) {
     is_full_ = true;
     return;
   }
+  if (event.kind == EventKind::kRepeatedPacks) {
+    find_key(event.key).stats.repeated_reorders.add(event);
+    return;
+  }
   Cache& cache = find_cache(event.context);
   // A miss and the evictions that it causes are one step, so the peak is read between steps.
   if (event.kind != EventKind::kEvict) {
@@ -171,7 +175,7 @@ void Analysis::add_keyed(const Event& event, Cache& cache) {
       break;
     case EventKind::kPack:
     case EventKind::kRepack:
-      add_pack(event, key, entry);
+      add_pack(event, key);
       break;
     default:
       add_run(event, cache, key, entry);
@@ -199,14 +203,10 @@ void Analysis::insert(const Event& event, Cache& cache, Entry& entry) {
   if (cache.all_bytes > cache.byte_limit) byte_limit_binds_ = true;
 }
 
-void Analysis::add_pack(const Event& event, Key& key, Entry& entry) {
+void Analysis::add_pack(const Event& event, Key& key) {
   report_.packs.add(event);
   memory_.packed_weights += static_cast<double>(event.bytes);
-  if (event.kind == EventKind::kRepack || event.repeated == true) {
-    key.stats.repeated_reorders.add(event);
-  } else if (!event.repeated && std::exchange(entry.used, true)) {
-    key.later_uses.add(event);
-  }
+  if (event.kind == EventKind::kRepack || event.repeated) key.stats.repeated_reorders.add(event);
 }
 
 void Analysis::add_run(const Event& event, Cache& cache, Key& key, Entry& entry) {
@@ -308,25 +308,6 @@ void Analysis::finish_curve() {
   report_.timeline.at(report_.timeline_in_ms ? elapsed_ms_ : static_cast<double>(events_ - 1));
 }
 
-// For traces whose packs do not say. Layers of one shape share a key, and each rightly packs once.
-// They run far more often than that, if not at the size that they were packed for.
-void Analysis::guess_repeated_packs(const std::vector<Tally>& later_uses) {
-  std::vector<KeyStats>& keys = report_.keys;
-  if (std::ranges::all_of(later_uses, [](const Tally& uses) { return uses.count == 0; })) return;
-  std::unordered_map<std::string, std::int64_t> surplus_runs;
-  const auto surplus = [&](std::size_t i) {
-    return keys[i].runs.count - (later_uses[i].count + 1) * 2;
-  };
-  for (std::size_t i = 0; i < keys.size(); ++i) {
-    std::int64_t& total = surplus_runs[layer_of(keys[i].key)];
-    total = std::min(total + surplus(i), Tally::kMostCount);
-  }
-  for (std::size_t i = 0; i < keys.size(); ++i) {
-    if (surplus(i) <= 0 && surplus_runs[layer_of(keys[i].key)] <= 0)
-      keys[i].repeated_reorders += later_uses[i];
-  }
-}
-
 void Analysis::finish_keys() {
   keys_by_text_ = {};
   std::vector<KeyStats>& stats = report_.keys;
@@ -342,7 +323,6 @@ void Analysis::finish_keys() {
 
   const bool from_log = source() == Source::kOneDnn;
   const std::vector<bool> reorders = from_log ? find_weight_reorders(stats) : std::vector<bool>();
-  if (!from_log) guess_repeated_packs(later_uses);
   for (std::size_t i = 0; i < stats.size(); ++i) {
     KeyStats& key = stats[i];
     if (from_log && reorders[i]) key.repeated_reorders += later_uses[i];

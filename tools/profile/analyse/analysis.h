@@ -35,7 +35,7 @@ class Analysis {
     Entry* entry = nullptr;
     std::int64_t cache_serial = -1;
     KeyStats stats;
-    Tally later_uses;  // A trace's packs, or a log's runs, after the first in each context.
+    Tally later_uses;  // A log's runs after the first in each context.
     std::map<std::string, Tally, std::less<>> runs_by_layer;
   };
 
@@ -77,7 +77,7 @@ class Analysis {
   void add_keyed(const Event& event, Cache& cache);
   void add_miss(const Event& event, const Cache& cache, const Entry& entry);
   void insert(const Event& event, Cache& cache, Entry& entry);
-  void add_pack(const Event& event, Key& key, Entry& entry);
+  void add_pack(const Event& event, Key& key);
   void add_run(const Event& event, Cache& cache, Key& key, Entry& entry);
   void advance(const Event& event);
   void mark(Timelines& timelines, std::int64_t Timeline::Interval::* series) const;
@@ -85,7 +85,6 @@ class Analysis {
 
   void finish_curve();
   void finish_keys();
-  void guess_repeated_packs(const std::vector<Tally>& later_uses);
 
   Limits limits_;
   Report report_;

@@ -26,7 +26,8 @@ enum class EventKind : std::uint8_t {
   kClear,
   kResize,
   kWarm,
-  kFull,  ///< The trace reached its bound.
+  kFull,           ///< The trace reached its bound.
+  kRepeatedPacks,  ///< `count` of the key's earlier packs were repeated ones.
 };
 
 /// One line of either source. The views last until the next line is parsed.
@@ -47,8 +48,8 @@ struct Event {
   std::int64_t count = 1;
   std::string_view layer;
   std::int64_t thread = 0;
-  /// For kPack: whether the weights had been packed before. The first release's traces do not say.
-  std::optional<bool> repeated;
+  /// For kPack: whether the weights had been packed before.
+  bool repeated = false;
   std::optional<std::int64_t> process;  ///< For kStart.
   std::optional<double> start_us;       ///< Likewise: the context's time 0, on the machine's clock.
 };

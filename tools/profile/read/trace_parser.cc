@@ -124,7 +124,7 @@ Parsed read_event(const Fields& fields, Event& event) {
   event.reference = fields.reference == "true";
   event.layer = fields.layer;
   event.thread = parse_count(fields.thread).value_or(0);
-  if (event.is_total || !fields.op.empty()) event.repeated = fields.repeated == "true";
+  event.repeated = fields.repeated == "true";
   if (event.kind == EventKind::kResize) {
     for (const std::string_view word : split(fields.key, ' ')) {
       const std::optional<std::int64_t> value = parse_count(word.substr(word.find('=') + 1));
@@ -225,7 +225,10 @@ Parsed TraceParser::parse_object(std::string_view text, Event& event) {
   }
   event = {};
   event.context = fields.context;
-  return fields.format == "qfuse-trace" ? read_header(fields, event) : read_event(fields, event);
+  const Parsed parsed =
+      fields.format == "qfuse-trace" ? read_header(fields, event) : read_event(fields, event);
+  if (parsed == Parsed::kEvent) migration_.migrate(event, !fields.op.empty());
+  return parsed;
 }
 
 Parsed TraceParser::parse(std::string_view line, Event& event) {

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <ostream>
 #include <utility>
@@ -48,9 +50,15 @@ void ChromeTrace::add(Source source, const Event& event) {
   end_us_ = start_us + duration_us;
   // A log's times count from 1970, which would leave a double too few digits.
   if (source == Source::kOneDnn) {
-    if (!origin_us_) origin_us_ = start_us;
+    // A later line may have started earlier, and viewers drop what starts before 0.
+    constexpr double kHourUs = 3600e6;
+    if (!origin_us_) origin_us_ = std::max(start_us - kHourUs, 0.0);
     start_us -= *origin_us_;
   }
+  const Slice slice{std::round(start_us * 1000), std::round((start_us + duration_us) * 1000)};
+  // A log names no threads, so a slice within another is no part of it.
+  const std::int64_t track =
+      tracks_.place(clock->second.process, event.thread, slice, source == Source::kTrace);
   const std::string key =
       source == Source::kTrace ? std::string(event.key) : readable_onednn_key(event.key);
   std::string name(event.layer.empty() ? op_of(key) : event.layer);
@@ -60,8 +68,8 @@ void ChromeTrace::add(Source source, const Event& event) {
               "\n"
               R"({{"name":{},"cat":"{}","ph":"X","ts":{:.3f},"dur":{:.3f},"pid":{},"tid":{},)"
               R"("args":{{"key":{},"implementation":{}}}}})",
-              as_json(name), category, start_us, duration_us, clock->second.process, event.thread,
-              as_json(key), as_json(event.implementation));
+              as_json(name), category, slice.start / 1000, (slice.end - slice.start) / 1000,
+              clock->second.process, track, as_json(key), as_json(event.implementation));
 }
 
 void ChromeTrace::finish() { out_ << "\n]}\n"; }

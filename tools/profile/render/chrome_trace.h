@@ -6,10 +6,12 @@
 #include <string>
 
 #include "tools/profile/read/event.h"
+#include "tools/profile/render/tracks.h"
 
 namespace qfuse::profile {
 
-/// Writes events in Chrome's trace format as they are read, with a track for each thread.
+/// Writes events in Chrome's trace format as they are read, with a track for each thread, and
+/// further ones for what overlaps.
 class ChromeTrace {
  public:
   explicit ChromeTrace(std::ostream& out);
@@ -26,6 +28,7 @@ class ChromeTrace {
 
   std::ostream& out_;
   std::map<std::string, Clock, std::less<>> clocks_;
+  Tracks tracks_;
   std::optional<double> origin_us_;
   std::int64_t processes_ = 0;
   /// Where the next event of a log without timestamps goes.
