@@ -80,6 +80,54 @@ def test_an_unfit_out_is_refused_and_untouched(wrap):
     assert not wide.any()
 
 
+class LendsOnlyIfTold(OnlyDLPack):
+    def __dlpack__(self, *, copy=None, **options):
+        return self.array.__dlpack__(copy=copy is not False, **options)
+
+
+class OldProducer(OnlyDLPack):
+    def __dlpack__(self):
+        return self.array.__dlpack__()
+
+
+class CannotLend(OnlyDLPack):
+    def __dlpack__(self, *, copy=None, **options):
+        if copy is False:
+            raise BufferError("it needs a copy")
+        return self.array.__dlpack__(copy=True, **options)
+
+
+class OldProducerOfCopies(OnlyDLPack):
+    def __dlpack__(self):
+        return self.array.copy().__dlpack__()
+
+
+def flagged_capsule(array):
+    return array.__dlpack__(max_version=(1, 0), copy=True)
+
+
+WRITERS = [
+    lambda out: qfuse.clip(np.uint8([[5, 6]]), out=out),
+    lambda out: qfuse.tf.quantized_relu(np.uint8([[5, 6]]), 0.0, 1.0, out=out),
+]
+
+
+@pytest.mark.parametrize("write", WRITERS)
+@pytest.mark.parametrize("wrap", [LendsOnlyIfTold, OldProducer, memoryview])
+def test_out_is_asked_for_its_own_memory(wrap, write):
+    array = np.zeros((1, 2), np.uint8)
+    write(wrap(array))
+    assert array.tolist() == [[5, 6]]
+
+
+@pytest.mark.parametrize("write", WRITERS)
+@pytest.mark.parametrize("wrap", [CannotLend, OldProducerOfCopies, flagged_capsule])
+def test_an_out_that_gives_only_copies_is_refused(wrap, write):
+    with pytest.raises(qfuse.InvalidArgumentError, match="copy") as refusal:
+        write(wrap(np.zeros((1, 2), np.uint8)))
+    assert refusal.value.argument == "out"
+
+
 def test_dense_arrays_are_not_copied():
     # An op refuses an output that partly overlaps its input, which a copy would not.
     memory = np.zeros(65, np.uint8)

@@ -63,14 +63,22 @@ def test_beside_other_libraries(host, host_first):
     )
 
 
-def test_a_forked_child_can_use_the_default_context():
+def test_a_child_that_is_forked_beside_busy_threads_runs_any_op_and_ends():
     script = """
-import os, numpy as np, qfuse
-x = np.full(1 << 24, 9, np.uint8)
-qfuse.clip(x, 0, 5)
-if (child := os.fork()) == 0:
-    os._exit(int(qfuse.clip(x, 0, 5).max()))
-assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 5
+import os, signal, sys, threading, numpy as np, qfuse
+w, x = np.full((256, 256), 3, np.int8), np.full((128, 256), 9, np.uint8)
+layer = qfuse.MatMul(w)
+def serve():
+    while True:
+        layer(x)
+layer(x)
+threading.Thread(target=serve, daemon=True).start()
+for _ in range(5):
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        ops = [layer, qfuse.MatMul(w), qfuse.MatMul(w, context=qfuse.Context(2))]
+        sys.exit(5 * all((op(x) == 3 * 9 * 256).all() for op in ops))
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 5
 """
     run(sys.executable, "-c", script)
 

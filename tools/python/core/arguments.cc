@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "qfuse/error.h"
+#include "tools/python/core/interpreter.h"
 #include "tools/tf_ops/refuse.h"
 
 namespace qfuse::python {
@@ -186,6 +187,7 @@ Padding to_padding(nb::handle value) {
 
 void translate_errors() {
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
+    const InCall call;
     try {
       std::rethrow_exception(thrown);
     } catch (const Error& error) {

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "qfuse/limits.h"
+#include "tools/python/core/module.h"
 #include "tools/tf_ops/refuse.h"
 
 namespace qfuse::python {
@@ -71,6 +72,23 @@ std::optional<DataType> type_of(nb::dlpack::dtype type) {
   return std::nullopt;
 }
 
+bool is_flagged_as_copy(nb::handle capsule) {
+  /// The start of DLPack's DLManagedTensorVersioned.
+  struct Header {
+    std::uint32_t major, minor;
+    void *context, *deleter;
+    std::uint64_t flags;
+  };
+  constexpr std::uint64_t kIsCopied = 2;
+  constexpr const char* kName = "dltensor_versioned";
+  return PyCapsule_IsValid(capsule.ptr(), kName) != 0 &&
+         (static_cast<Header*>(PyCapsule_GetPointer(capsule.ptr(), kName))->flags & kIsCopied) != 0;
+}
+
+[[noreturn]] void refuse_copy() {
+  refuse("out", "hands out a copy of its elements, expected an array that lends its own memory");
+}
+
 template <std::size_t kSize>
 std::byte* gather(const std::byte* from, std::span<const std::int64_t> shape,
                   const std::int64_t* strides, std::byte* to) {
@@ -125,6 +143,15 @@ Array::Array(const Output& output, const Shape& shape) {
   if (!take_strides(borrow("out", object, true), output.rows)) {
     refuse("out", "is not contiguous or not aligned, expected an array in C order");
   }
+  // Neither protocol has to own up to a copy, but two that exist at once differ in their address.
+  static const nb::handle ndarray =
+      nb::object(nb::module_::import_("numpy").attr("ndarray")).release();
+  if (!object.type().is(ndarray) && !PyCapsule_CheckExact(object.ptr()) &&
+      view.shape.elements() > 0) {
+    Array again;
+    again.borrow("out", object, true);
+    if (again.view.data != view.data) refuse_copy();
+  }
   if (has_type && view.type != type) {
     refuse("out", "is {}, but dtype is {}", to_string(view.type), to_string(type));
   }
@@ -142,7 +169,7 @@ void Array::read(std::string_view name, nb::handle array, Rows rows) {
            to_string(view.shape), limits::kMaxBufferBytes);
   }
   copy_.resize(view.shape.elements() * size);
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   (size == 1   ? gather<1>
    : size == 2 ? gather<2>
                : gather<4>)(static_cast<const std::byte*>(view.data),
@@ -177,9 +204,11 @@ Array::Strides Array::borrow(std::string_view name, nb::handle array, bool write
       return strides;
     }
   }
-  if (nb::ndarray<> writable; writes && nb::try_cast(array, writable, false)) {
+  const nb::object lent = writes ? helper("export_without_copy")(array) : nb::borrow(array);
+  if (writes && is_flagged_as_copy(lent)) refuse_copy();
+  if (nb::ndarray<> writable; writes && nb::try_cast(lent, writable, false)) {
     tensor_ = nb::ndarray<nb::ro>(writable);
-  } else if (!nb::try_cast(array, tensor_, false) || !tensor_.is_valid()) {
+  } else if (!nb::try_cast(lent, tensor_, false) || !tensor_.is_valid()) {
     refuse_type(name, array, kExpected);
   } else if (writes) {
     refuse(name, "is read-only");
@@ -222,13 +251,16 @@ bool Array::take_strides(const Strides& strides, Rows rows) {
 void bind_quantization(nb::module_& module) {
   nb::class_<OwnedQuantization>(module, "Quantization")
       .def(nb::init<nb::handle, nb::handle, nb::handle>(), nb::arg().none(), nb::arg().none(),
-           nb::arg().none())
-      .def("_fields", [](const OwnedQuantization& self) {
-        const Quantization& q = self.quantization;
-        return nb::make_tuple(from_numbers(q.scale, self.scales),
-                              from_numbers(q.zero_point, self.zero_points),
-                              q.axis ? nb::cast(*q.axis) : nb::none());
-      });
+           nb::arg().none(), kInCall)
+      .def(
+          "_fields",
+          [](const OwnedQuantization& self) {
+            const Quantization& q = self.quantization;
+            return nb::make_tuple(from_numbers(q.scale, self.scales),
+                                  from_numbers(q.zero_point, self.zero_points),
+                                  q.axis ? nb::cast(*q.axis) : nb::none());
+          },
+          kInCall);
 }
 
 }  // namespace qfuse::python

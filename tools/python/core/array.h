@@ -57,6 +57,8 @@ class Array {
   /// In bytes. NumPy has at most so many dimensions.
   using Strides = std::array<std::int64_t, 64>;
 
+  Array() = default;
+
   void read(std::string_view name, nb::handle array, Rows rows);
   /// Sets the view's data, type and shape.
   Strides borrow(std::string_view name, nb::handle array, bool writes);

@@ -13,7 +13,6 @@ using nb::handle;
 
 /// Guarded by the GIL. It is never destroyed, since threads may outlive the interpreter.
 const Context* default_context = nullptr;
-Threading default_threading = Threading::kOwnArena;
 
 ContextOptions to_options(const nb::dict& given) {
   const auto read = [&](auto convert, const char* name) { return convert(name, given[name]); };
@@ -96,7 +95,7 @@ nb::tuple describe_system() {
 
 Context to_context(handle value) {
   if (value.is_none()) {
-    if (default_context == nullptr) default_context = new Context({.threading = default_threading});
+    if (default_context == nullptr) default_context = new Context;
     return *default_context;
   }
   const Context* context = nullptr;
@@ -107,38 +106,44 @@ Context to_context(handle value) {
 void bind_context(nb::module_& module) {
   nb::class_<Context> context(module, "Context");
   context
-      .def("__init__",
-           [](Context* self, const nb::dict& options) {
-             const ContextOptions given = to_options(options);
-             without_gil([&] { new (self) Context(given); });
-           })
-      .def("__init__", [](Context* self) { new (self) Context(to_context(nb::none())); })
-      .def("_threads", &Context::threads)
-      .def("_cache_stats", cache_stats)
-      .def("_cache_entries", cache_entries)
-      .def("_tuning_report", [](const Context& self) { return as_bytes(self.tuning_report()); })
-      .def("_warmup_report", [](const Context& self) { return as_bytes(self.warmup_report()); })
-      .def("_weight_file_report",
-           [](const Context& self) { return as_bytes(self.weight_file_report()); })
-      .def("_totals", totals)
-      .def("_clear_cache", &Context::clear_cache);
+      .def(
+          "__init__",
+          [](Context* self, const nb::dict& options) {
+            const ContextOptions given = to_options(options);
+            without_gil([&] { new (self) Context(given); });
+          },
+          kInCall)
+      .def(
+          "__init__", [](Context* self) { new (self) Context(to_context(nb::none())); }, kInCall)
+      .def("_threads", &Context::threads, kInCall)
+      .def("_cache_stats", cache_stats, kInCall)
+      .def("_cache_entries", cache_entries, kInCall)
+      .def(
+          "_tuning_report", [](const Context& self) { return as_bytes(self.tuning_report()); },
+          kInCall)
+      .def(
+          "_warmup_report", [](const Context& self) { return as_bytes(self.warmup_report()); },
+          kInCall)
+      .def(
+          "_weight_file_report",
+          [](const Context& self) { return as_bytes(self.weight_file_report()); }, kInCall)
+      .def("_totals", totals, kInCall)
+      .def("_clear_cache", &Context::clear_cache, kInCall);
   define(context, "_resize_cache", resize_cache);
   define(context, "_write_totals", write_totals);
   define(context, "_save_weights", save_weights);
   define(module, "swap_layer_name", swap_layer_name);
 
-  // The parent's context is left alone, since a thread that is gone may hold its locks.
-  module.def("forget_default_context", [] {
-    default_context = nullptr;
-    default_threading = Threading::kCallingThread;
-  });
-  module.def("version", version);
-  module.def("system_info", describe_system);
-  module.def("kernels", [] {
-    nb::list names;
-    for (const std::string_view name : kernels()) names.append(name);
-    return names;
-  });
+  module.def("version", version, kInCall);
+  module.def("system_info", describe_system, kInCall);
+  module.def(
+      "kernels",
+      [] {
+        nb::list names;
+        for (const std::string_view name : kernels()) names.append(name);
+        return names;
+      },
+      kInCall);
   define(
       module, "set_onednn_cache_capacity", +[](handle primitives) {
         return set_onednn_cache_capacity(to_int("primitives", primitives, 0));

@@ -7,6 +7,7 @@ NB_MODULE(_core, module) {
   // The package keeps a context and the tables of types until the process ends.
   nb::set_leak_warnings(false);
   translate_errors();
+  wait_for_calls_at_exit();
   bind_quantization(module);
   bind_context(module);
   bind_products(module);

@@ -3,14 +3,17 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include <functional>
 #include <new>
 #include <optional>
 #include <string>
 #include <type_traits>
+#include <vector>
 
 #include "qfuse/convolution.h"
 #include "qfuse/matmul.h"
 #include "qfuse/transposed_convolution.h"
+#include "qfuse/weight_file.h"
 #include "tools/python/core/array.h"
 #include "tools/python/core/module.h"
 #include "tools/tf_ops/refuse.h"
@@ -20,16 +23,33 @@ namespace {
 
 using nb::handle;
 
-/// A plan, and the output that it was made for.
+/// A plan, and what it was made for.
 struct SizedPlan {
   [[nodiscard]] Shape output_shape(const Shape& /*input*/) const { return output.shape; }
-  void run(const ConstTensorView& input, const TensorView& to, const RunOptions& options) const {
-    plan.run(input, to, options);
+  void run(const ConstTensorView& from, const TensorView& to, const RunOptions& more) const {
+    if (run_other_type && from.type != input.type && from.shape == input.shape) {
+      return run_other_type(from, to, more);
+    }
+    plan.run(from, to, more);
   }
 
   Plan plan;
+  TensorSpec input;
   TensorSpec output;
+  PlanOptions options;
+  /// The op itself, if the caller left the input's type open.
+  std::function<void(const ConstTensorView&, const TensorView&, const RunOptions&)>
+      run_other_type{};
 };
+
+/// Those of plan(), in a form that can be pickled.
+nb::tuple arguments_of_plan(const SizedPlan& self) {
+  const auto name = [](const TensorSpec& spec) { return nb::cast(to_string(spec.type)); };
+  return nb::make_tuple(from_shape(self.input.shape),
+                        self.run_other_type ? nb::none() : name(self.input), name(self.output),
+                        self.options.residual ? name(*self.options.residual) : nb::none(),
+                        self.options.per_channel_output);
+}
 
 /// The one-call matmul, in the form of an op.
 struct OneCallMatMul {
@@ -91,8 +111,10 @@ nb::object run(const Op& op, handle input, handle input_quantization, handle out
 
 template <typename Op>
 auto plan(const Op& op, handle input_shape, handle input_dtype, handle dtype, handle residual_dtype,
-          handle per_channel_output) {
-  const TensorSpec input{to_type("input_dtype", input_dtype), to_shape("input_shape", input_shape)};
+          handle per_channel_output, bool takes_floats) {
+  const DataType usual_type = takes_floats ? DataType::kFloat32 : DataType::kUInt8;
+  const TensorSpec input{input_dtype.is_none() ? usual_type : to_type("input_dtype", input_dtype),
+                         to_shape("input_shape", input_shape)};
   const TensorSpec output{to_type("dtype", dtype), op.output_shape(input.shape)};
   PlanOptions options{.per_channel_output = to_flag("per_channel_output", per_channel_output)};
   if (!residual_dtype.is_none()) {
@@ -101,7 +123,10 @@ auto plan(const Op& op, handle input_shape, handle input_dtype, handle dtype, ha
   if constexpr (std::is_same_v<Op, TransposedConvolution>) {
     without_gil([&] { op.warm_up(input, output, options); });
   } else {
-    return SizedPlan{without_gil([&] { return op.plan(input, output, options); }), output};
+    SizedPlan sized{without_gil([&] { return op.plan(input, output, options); }), input, output,
+                    options};
+    if (input_dtype.is_none()) sized.run_other_type = std::bind_front(&Op::run, op);
+    return sized;
   }
 }
 
@@ -114,7 +139,12 @@ nb::class_<Op> bind_op(nb::module_& module, const char* name) {
       op, "output_shape", +[](const Op& self, handle input_shape) {
         return from_shape(self.output_shape(to_shape("input_shape", input_shape)));
       });
-  op.def("weight_bytes", &Op::weight_bytes);
+  op.def("weight_bytes", &Op::weight_bytes, kInCall);
+  define(
+      op, "to_bytes", +[](const Op& self) {
+        const std::vector<std::byte> file = without_gil([&] { return WeightFile::bytes_of(self); });
+        return nb::bytes(file.data(), file.size());
+      });
   return op;
 }
 
@@ -217,10 +247,15 @@ nb::object run_matmul(handle context, handle input, handle weights, handle input
 void bind_products(nb::module_& module) {
   nb::class_<SizedPlan> sized_plan(module, "Plan");
   define(sized_plan, "run", run<SizedPlan>);
-  sized_plan.def("facts", [](const SizedPlan& self) {
-    const Plan& p = self.plan;
-    return nb::make_tuple(p.kernel(), p.implementation(), p.is_reference(), p.workspace_bytes());
-  });
+  sized_plan.def(
+      "facts",
+      [](const SizedPlan& self) {
+        const Plan& p = self.plan;
+        return nb::make_tuple(p.kernel(), p.implementation(), p.is_reference(),
+                              p.workspace_bytes());
+      },
+      kInCall);
+  define(sized_plan, "arguments", arguments_of_plan);
   auto matmul_op = bind_op<MatMul>(module, "MatMul");
   define(matmul_op, "__init__", make_matmul);
   auto convolution_op = bind_op<Convolution>(module, "Convolution");

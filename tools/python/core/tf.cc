@@ -72,7 +72,7 @@ class PythonCall final : public tf_ops::BoundCall {
 
   TensorView output(std::string_view /*name*/, DataType type, const Shape& shape,
                     std::string_view /*cause*/) override {
-    const nb::gil_scoped_acquire held;
+    const WithGil held;
     const handle out = std::exchange(out_, Py_None);
     const Array& array = arrays_.emplace_back(Array::Output{.out = out, .usual_type = type}, shape);
     if (array.view.type != type || array.view.shape != shape) {
@@ -184,7 +184,7 @@ void bind_tf(nb::module_& module) {
   define(prepared, "run", run_prepared);
   define(module, "prepare_tf_op", prepare);
   define(module, "run_tf_op", run_op);
-  module.def("describe_tf_ops", describe_ops);
+  module.def("describe_tf_ops", describe_ops, kInCall);
 }
 
 }  // namespace qfuse::python

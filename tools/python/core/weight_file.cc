@@ -15,10 +15,9 @@ using nb::handle;
 
 // The last op may be destroyed by a thread that does not hold the GIL.
 void release_buffer(Py_buffer* view) {
-  if (Py_IsInitialized() != 0) {
-    const nb::gil_scoped_acquire held;
-    PyBuffer_Release(view);
-  }
+  const InCall call;
+  const WithGil held;
+  PyBuffer_Release(view);
   delete view;
 }
 
@@ -55,12 +54,15 @@ void bind_weight_file(nb::module_& module) {
   nb::class_<WeightFile> file(module, "WeightFile");
   define(file, "__init__", open_weight_file);
   define(file, "load", load_saved);
-  file.def("ops", [](const WeightFile& self) {
-    nb::list ops;
-    for (const SavedOpInfo& op : self.ops())
-      ops.append(nb::make_tuple(op.name, static_cast<int>(op.kind)));
-    return ops;
-  });
+  file.def(
+      "ops",
+      [](const WeightFile& self) {
+        nb::list ops;
+        for (const SavedOpInfo& op : self.ops())
+          ops.append(nb::make_tuple(op.name, static_cast<int>(op.kind), op.has_block_weights));
+        return ops;
+      },
+      kInCall);
 }
 
 }  // namespace qfuse::python

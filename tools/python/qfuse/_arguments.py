@@ -1,5 +1,6 @@
 """The types of arguments, and the conversions that the compiled module leaves to NumPy."""
 
+import mmap
 import reprlib
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -53,6 +54,11 @@ class BlockWeights:
     scales: Array | None = None
     zero_points: Array | None = None
 
+    def __getstate__(self) -> dict[str, object]:
+        # Views of a model file cannot be pickled.
+        is_view = isinstance(self.data, memoryview | mmap.mmap)
+        return vars(self) | {"data": bytes(cast(memoryview, self.data)) if is_view else self.data}
+
 
 # In the order of qfuse::ErrorCode and of qfuse::DataType.
 ERRORS = (
@@ -100,6 +106,22 @@ def bfloat16_as_float16(array: Any) -> Result | None:
     """The same memory under a type that NumPy lends, if it is NumPy's and has bfloat16."""
     is_bfloat16 = isinstance(array, np.ndarray) and array.dtype.name == "bfloat16"
     return array.view(np.float16) if is_bfloat16 else None
+
+
+def export_without_copy(out: Any) -> object:
+    """A DLPack capsule of `out`. What gives none is returned, for the caller to judge."""
+    # Producers refuse the keywords that are newer than they are.
+    for keywords in ({"max_version": (1, 0), "copy": False}, {"max_version": (1, 0)}, {}):
+        try:
+            return out.__dlpack__(**keywords)
+        except (TypeError, NotImplementedError):
+            continue
+        except AttributeError:
+            break
+        except Exception as error:
+            message = f"out cannot lend its own memory to be written: {error}"
+            raise _errors.InvalidArgumentError(message, "out") from error
+    return out
 
 
 def as_numbers(name: str, value: Any, dtype: np.dtype[Any]) -> Result:

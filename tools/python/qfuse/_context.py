@@ -3,10 +3,11 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from qfuse import _core
 from qfuse._arguments import wrong_type
+from qfuse._pickling import PICKLE_VERSION, Shared, check_version
 
 _TUNING_STATES = ("none", "in_use", "unreadable", "damaged", "stale", "foreign")
 _EVENT_KINDS = ("hit", "miss", "evict", "pack", "repack", "run", "clear", "resize", "warm")
@@ -88,7 +89,7 @@ class Context(_core.Context):
     """The threads, the cache of kernels and the scratch memory that ops share.
 
     Any number of threads may use one context at once. Ops that are given none use
-    default_context().
+    default_context(). A pickle holds the options, and a copy is the context itself.
 
     Args:
         threads: How many threads one call may use. 0 means all of the machine's.
@@ -130,26 +131,36 @@ class Context(_core.Context):
         warmup_file: str | os.PathLike[str] | None = None,
         weight_file: str | os.PathLike[str] | None = None,
     ) -> None:
-        super().__init__(
-            {
-                "threads": threads,
-                "threading": threading,
-                "cache_capacity": cache_capacity,
-                "cache_bytes": cache_bytes,
-                "scratch_bytes": scratch_bytes,
-                "route": route,
-                "kernel": "" if kernel is None else kernel,
-                "reproducible": reproducible,
-                "strict": strict,
-                "allow_saturation": allow_saturation,
-                "trace_file": encode_path("trace_file", trace_file),
-                "tuning_file": encode_path("tuning_file", tuning_file),
-                "trace_bytes": trace_bytes,
-                "keep_totals": keep_totals,
-                "warmup_file": encode_path("warmup_file", warmup_file),
-                "weight_file": encode_path("weight_file", weight_file),
-            }
-        )
+        self._options: dict[str, object] = {
+            "threads": threads,
+            "threading": threading,
+            "cache_capacity": cache_capacity,
+            "cache_bytes": cache_bytes,
+            "scratch_bytes": scratch_bytes,
+            "route": route,
+            "kernel": "" if kernel is None else kernel,
+            "reproducible": reproducible,
+            "strict": strict,
+            "allow_saturation": allow_saturation,
+            "trace_file": encode_path("trace_file", trace_file),
+            "tuning_file": encode_path("tuning_file", tuning_file),
+            "trace_bytes": trace_bytes,
+            "keep_totals": keep_totals,
+            "warmup_file": encode_path("warmup_file", warmup_file),
+            "weight_file": encode_path("weight_file", weight_file),
+        }
+        super().__init__(self._options)
+
+    __copy__ = Shared.__copy__
+    __deepcopy__ = Shared.__deepcopy__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = vars(self).copy()
+        if (options := state.pop("_options", None)) is None:
+            return default_context, ()
+        stats = self.cache_stats()
+        options = options | {"cache_capacity": stats.capacity, "cache_bytes": stats.byte_capacity}
+        return restore_context, (PICKLE_VERSION, type(self), options), state
 
     @property
     def threads(self) -> int:
@@ -205,8 +216,16 @@ class Context(_core.Context):
         self._resize_cache(capacity, bytes)
 
 
+def restore_context(version: int, *saved: Any) -> Context:
+    check_version(version)
+    kind, options = saved
+    context: Context = kind.__new__(kind)
+    Context.__init__(context, **options)
+    return context
+
+
 def default_context() -> Context:
-    """The context of ops that are given none. In a forked child it uses the calling thread."""
+    """The context of ops that are given none."""
     context = Context.__new__(Context)
     _core.Context.__init__(context)
     return context
@@ -235,7 +254,3 @@ def kernels() -> list[str]:
 def set_onednn_cache_capacity(primitives: int) -> int:
     """Bounds the cache of qfuse's own copy of oneDNN, and returns the previous capacity."""
     return _core.set_onednn_cache_capacity(primitives)
-
-
-# TBB's workers do not survive a fork.
-os.register_at_fork(after_in_child=_core.forget_default_context)

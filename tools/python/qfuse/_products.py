@@ -17,12 +17,12 @@ from qfuse._arguments import (
     Size,
 )
 from qfuse._context import Context
+from qfuse._handles import OpHandle, PlanHandle
 from qfuse._quantization import Quantization
 
 
 class _Runnable:
-    def __init__(self, native: _core._Product | _core.Plan) -> None:
-        self._run = native.run
+    _handle: OpHandle | PlanHandle
 
     def __call__(
         self,
@@ -46,7 +46,7 @@ class _Runnable:
             residual: Any type but int32, of the output's shape. It may be `out` itself.
             out: The array to write and to return, in place of a new one.
         """
-        return self._run(
+        return self._handle.run(
             input,
             input_quantization,
             output_quantization,
@@ -58,40 +58,57 @@ class _Runnable:
 
 
 class Plan(_Runnable):
-    """An op made ready for one shape. It is called like the op, and skips the cache.
+    """An op made ready for one shape. It is called like the op, and skips the cache."""
 
-    Attributes:
-        kernel: Its name in kernels().
-        implementation: The route and the kernel, as "conv1x1 via jit_uni_int8_1x1:avx2".
-        is_reference: Whether that is one of oneDNN's slow reference kernels.
-        workspace_bytes: The scratch memory that a call borrows from the context.
-    """
+    _handle: PlanHandle
 
-    def __init__(self, native: _core.Plan) -> None:
-        super().__init__(native)
-        self.kernel, self.implementation, self.is_reference, self.workspace_bytes = native.facts()
+    def __init__(self, handle: PlanHandle) -> None:
+        self._handle = handle
+
+    @property
+    def kernel(self) -> str:
+        """Its name in kernels()."""
+        return self._handle.native.facts()[0]
+
+    @property
+    def implementation(self) -> str:
+        """The route and the kernel, as "conv1x1 via jit_uni_int8_1x1:avx2"."""
+        return self._handle.native.facts()[1]
+
+    @property
+    def is_reference(self) -> bool:
+        """Whether that is one of oneDNN's slow reference kernels."""
+        return self._handle.native.facts()[2]
+
+    @property
+    def workspace_bytes(self) -> int:
+        """The scratch memory that a call borrows from the context."""
+        return self._handle.native.facts()[3]
 
 
 class _Layer(_Runnable):
-    def __init__(self, native: _core._Product) -> None:
-        super().__init__(native)
-        self._native = native
+    _handle: OpHandle
+
+    def __init__(
+        self, native: _core._Product, context: Context | None, takes_floats: bool = False
+    ) -> None:
+        self._handle = OpHandle(native, context, takes_floats)
 
     @property
     def weight_bytes(self) -> int:
         """The memory that the op's weights take now."""
-        return self._native.weight_bytes()
+        return self._handle.native.weight_bytes()
 
     def output_shape(self, input_shape: Sequence[int]) -> tuple[int, ...]:
         """The shape that a call gives."""
-        return self._native.output_shape(input_shape)
+        return self._handle.native.output_shape(input_shape)
 
 
 class _Product(_Layer):
     def plan(
         self,
         input_shape: Sequence[int],
-        input_dtype: DType = "uint8",
+        input_dtype: DType | None = None,
         dtype: DType = "float32",
         *,
         residual_dtype: DType | None = None,
@@ -99,10 +116,15 @@ class _Product(_Layer):
     ) -> Plan:
         """Builds the kernel and packs the weights, so that the first call is as fast as the rest.
 
-        `per_channel_output` says whether an 8-bit output will be quantized per channel.
+        Args:
+            input_dtype: Without it the plan is for float32 with BlockWeights, and else for uint8.
+                It then takes other types too, and finds their kernels in the cache.
+            per_channel_output: Whether an 8-bit output will be quantized per channel.
         """
         return Plan(
-            self._native.plan(input_shape, input_dtype, dtype, residual_dtype, per_channel_output)
+            PlanHandle(
+                self._handle, input_shape, input_dtype, dtype, residual_dtype, per_channel_output
+            )
         )
 
 
@@ -161,7 +183,9 @@ class MatMul(_Product):
                 gate_bias,
                 name,
                 varying_rows,
-            )
+            ),
+            context,
+            takes_floats=isinstance(weights, BlockWeights),
         )
 
 
@@ -211,7 +235,8 @@ class Convolution(_Product):
                 layout,
                 name,
                 symmetric,
-            )
+            ),
+            context,
         )
 
 
@@ -247,7 +272,8 @@ class TransposedConvolution(_Layer):
     ) -> None:
         window = (strides, dilations, padding, groups, layout, name, output_padding)
         super().__init__(
-            _core.TransposedConvolution(context, weights, quantization, bias, activation, *window)
+            _core.TransposedConvolution(context, weights, quantization, bias, activation, *window),
+            context,
         )
 
     def warm_up(
@@ -259,7 +285,7 @@ class TransposedConvolution(_Layer):
         residual_dtype: DType | None = None,
     ) -> None:
         """Builds the kernel and packs the weights, ahead of the first call."""
-        self._native.plan(input_shape, input_dtype, dtype, residual_dtype, False)
+        self._handle.native.plan(input_shape, input_dtype, dtype, residual_dtype, False, False)
 
 
 def matmul(
