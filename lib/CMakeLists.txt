@@ -1,29 +1,5 @@
-add_library(qfuse
-  onednn/bridge.cc
-  onednn/kernel_names.cc
-  onednn/threading.cc
-  runtime/cache.cc
-  runtime/context.cc
-  runtime/executor.cc
-  runtime/json_text.cc
-  runtime/layer_notes.cc
-  runtime/packed_weights.cc
-  runtime/scratch.cc
-  runtime/totals.cc
-  runtime/trace_file.cc
-  runtime/tracer.cc
-  runtime/tuning.cc
-  runtime/warmup.cc
-  runtime/weight_archive.cc
-  support/atomic_file.cc
-  support/cpu.cc
-  support/errors.cc
-  support/fork.cc
-  support/hash.cc
-  support/highway_target.cc
-  tensor/checks.cc
-  tensor/tensor.cc
-  tensor/window_geometry.cc)
+file(GLOB sources CONFIGURE_DEPENDS */*.cc)
+add_library(qfuse ${sources})
 add_library(qfuse::qfuse ALIAS qfuse)
 
 target_compile_features(qfuse PUBLIC cxx_std_20)

@@ -4,7 +4,7 @@ if(QFUSE_BUILD_BENCHMARKS)
   find_package(benchmark CONFIG REQUIRED GLOBAL)
 endif()
 
-file(GLOB tools CONFIGURE_DEPENDS */CMakeLists.txt)
+file(GLOB tools CONFIGURE_DEPENDS */CMakeLists.txt hosts/*/CMakeLists.txt)
 foreach(tool IN LISTS tools)
   cmake_path(GET tool PARENT_PATH folder)
   add_subdirectory(${folder})

@@ -21,7 +21,8 @@ enum class Threading : std::uint8_t {
 };
 
 /// Must call `task(data, i)` once for each i below `count`, on any threads and in any order, and
-/// return or throw only when none is running. Tasks never throw, nest or wait for each other.
+/// return or throw only when none is running. Tasks never throw or nest, and a pool may run them
+/// one after another.
 /// It is invoked on the thread that called the op, so thread-local state of the host reaches it.
 using ParallelFor = std::function<void(int count, void (*task)(void* data, int index), void* data)>;
 
@@ -139,6 +140,15 @@ class QFUSE_API Context {
 
   /// How many threads a call from this thread may use.
   [[nodiscard]] int threads() const;
+
+  /// Calls `work` on this thread, and keeps the context's other threads at hand until it returns.
+  /// The ops that it calls then start no thread, and even short ones use several. Held threads that
+  /// get no work go to sleep. Calls may nest. What `work` throws passes unchanged.
+  void hold_threads(const std::function<void()>& work) const;
+  /// Calls `task(i)` for each i below `count` on the context's threads, held or not, for the host's
+  /// own steps between ops. A task must not call an op of this context. The first exception ends
+  /// the loop, and is thrown here.
+  void parallel_for(int count, const std::function<void(int)>& task) const;
 
   [[nodiscard]] CacheStats cache_stats() const;
   /// One sentence on the tuning file: that it is in use, or why not. Valid while the context is.

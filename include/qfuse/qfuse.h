@@ -20,6 +20,7 @@
 #include "qfuse/quantize.h"
 #include "qfuse/range.h"
 #include "qfuse/tensor.h"
+#include "qfuse/thread_group.h"
 #include "qfuse/trace.h"
 #include "qfuse/transposed_convolution.h"
 #include "qfuse/weight_file.h"

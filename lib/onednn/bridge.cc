@@ -11,8 +11,8 @@
 
 #include "lib/onednn/threading.h"
 #include "lib/support/fail.h"
-#include "lib/support/fork.h"
 #include "lib/support/guarded.h"
+#include "lib/threads/fork.h"
 
 namespace qfuse::detail {
 namespace {

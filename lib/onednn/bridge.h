@@ -7,10 +7,10 @@
 #include <span>
 #include <string>
 
+#include "lib/cache/cache.h"
 #include "lib/onednn/kernel_names.h"
-#include "lib/runtime/cache.h"
-#include "lib/runtime/executor.h"
 #include "lib/support/function_ref.h"
+#include "lib/threads/executor.h"
 #include "qfuse/tensor.h"
 
 namespace qfuse::detail {

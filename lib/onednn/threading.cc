@@ -6,7 +6,7 @@
 #include <memory>
 #include <optional>
 
-#include "lib/support/fork.h"
+#include "lib/threads/fork.h"
 
 #if DNNL_CPU_THREADING_RUNTIME == DNNL_RUNTIME_THREADPOOL
 #include <oneapi/dnnl/dnnl_threadpool.hpp>
@@ -141,7 +141,7 @@ const char* dnnl_runtime_name() { return "openmp"; }
 
 // A host that lends its threads, or forbids them, must not get an OpenMP team beside them.
 int dnnl_threads_for(const Executor& executor, int wanted) {
-  return executor.threading() == Threading::kOwnArena ? wanted : 1;
+  return executor.pool().threading() == Threading::kOwnArena ? wanted : 1;
 }
 
 void create_with_threads(const Executor& /*executor*/, int threads, FunctionRef<void()> create) {
@@ -156,11 +156,11 @@ const char* dnnl_runtime_name() { return "tbb"; }
 
 // This runtime takes the whole arena that it finds itself in.
 int dnnl_threads_for(const Executor& executor, int wanted) {
-  return wanted > 1 ? std::min(executor.arena_size(), executor.concurrency()) : 1;
+  return wanted > 1 ? std::min(executor.pool().arena_size(), executor.concurrency()) : 1;
 }
 
 void create_with_threads(const Executor& executor, int threads, FunctionRef<void()> create) {
-  executor.in_arena(threads, create);
+  executor.pool().in_arena(threads, create);
 }
 
 #else

@@ -2,8 +2,8 @@
 
 #include <oneapi/dnnl/dnnl.hpp>
 
-#include "lib/runtime/executor.h"
 #include "lib/support/function_ref.h"
+#include "lib/threads/executor.h"
 
 // Everything that depends on the threading runtime that oneDNN was built with.
 

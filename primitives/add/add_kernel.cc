@@ -1,7 +1,7 @@
 #include "primitives/add/add_kernel.h"
 
 // clang-format off
-#include "lib/support/simd.h"
+#include "lib/cpu/simd.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "primitives/add/add_kernel.cc"
 #include <hwy/foreach_target.h>

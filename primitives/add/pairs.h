@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "lib/runtime/executor.h"
 #include "lib/support/function_ref.h"
+#include "lib/threads/executor.h"
 #include "qfuse/tensor.h"
 
 // What add and multiply share: two 8-bit tensors that broadcast against each other.

@@ -4,7 +4,7 @@
 #include <cstring>
 
 // clang-format off
-#include "lib/support/simd.h"
+#include "lib/cpu/simd.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "primitives/add/shuffle_plan.cc"
 #include <hwy/foreach_target.h>

@@ -7,7 +7,7 @@
 #include "primitives/elementwise/channel_walk.h"
 
 // clang-format off
-#include "lib/support/simd.h"
+#include "lib/cpu/simd.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "primitives/clip/clamp.cc"
 #include <hwy/foreach_target.h>

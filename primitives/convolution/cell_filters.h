@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "lib/runtime/weight_archive.h"
+#include "lib/store/weight_archive.h"
 #include "primitives/convolution/convolution_state.h"
 #include "qfuse/transposed_convolution.h"
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "lib/runtime/weight_archive.h"
+#include "lib/store/weight_archive.h"
 #include "qfuse/transposed_convolution.h"
 
 namespace qfuse::detail {

@@ -4,7 +4,7 @@
 #include <limits>
 #include <string>
 
-#include "lib/support/cpu.h"
+#include "lib/cpu/cpu.h"
 #include "lib/support/fail.h"
 
 namespace qfuse::detail {

@@ -10,7 +10,7 @@
 #include <span>
 #include <string_view>
 
-#include "lib/runtime/context_state.h"
+#include "lib/context/context_state.h"
 #include "lib/support/function_ref.h"
 #include "lib/tensor/checks.h"
 

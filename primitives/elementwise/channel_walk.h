@@ -8,10 +8,10 @@
 #include <optional>
 #include <utility>
 
-#include "lib/runtime/executor.h"
 #include "lib/support/buffer.h"
 #include "lib/support/function_ref.h"
 #include "lib/support/integers.h"
+#include "lib/threads/executor.h"
 #include "qfuse/tensor.h"
 
 // Cuts a tensor that has parameters per channel into blocks that suit vector kernels, whatever its

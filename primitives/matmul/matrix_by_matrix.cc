@@ -16,7 +16,7 @@ Problem one_matrix_of(Problem problem, int tasks) {
 MatrixByMatrix::MatrixByMatrix(ContextState& context, const Problem& whole)
     : context_(context),
       whole_(whole),
-      tasks_(whole.batch >= useful_threads(whole) ? useful_threads(whole) : 1),
+      tasks_(whole.batch >= Effort(whole).tasks ? Effort(whole).tasks : 1),
       schedule_(context, one_matrix_of(whole, tasks_)) {
   scratch_.add<std::byte>(static_cast<std::int64_t>(schedule_.scratch_bytes()));
   zero_points_ = scratch_.add<std::int32_t>(whole.out_channels);
@@ -47,7 +47,8 @@ void MatrixByMatrix::run(const Operands& operands, const ConstTensorView& weight
                matrix, terms, own);
   };
   const std::int64_t count = operands.output.shape.elements() > 0 ? whole_.batch : 0;
-  context_.tracer.run([&] { context_.executor.for_each_that_may_throw(tasks_, count, run_item); },
+  const Executor for_all = context_.executor.for_work(Effort(whole_).nanoseconds);
+  context_.tracer.run([&] { for_all.for_each_that_may_throw(tasks_, count, run_item); },
                       EventOrigin(whole_, 0, name),
                       [&] { return describe_kernel(whole_, kernel(), workspace_bytes()); });
 }

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "lib/runtime/context_state.h"
+#include "lib/context/context_state.h"
 #include "lib/tensor/window_geometry.h"
 #include "qfuse/pooling.h"
 #include "qfuse/tensor.h"

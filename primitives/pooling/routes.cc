@@ -6,11 +6,11 @@
 #include <limits>
 #include <optional>
 
+#include "lib/cpu/cpu.h"
 #include "lib/onednn/bridge.h"
-#include "lib/runtime/key_words.h"
-#include "lib/runtime/warmup.h"
-#include "lib/support/cpu.h"
+#include "lib/store/key_words.h"
 #include "lib/support/integers.h"
+#include "primitives/key_families.h"
 #include "primitives/pooling/kernels.h"
 #include "primitives/pooling/pool.h"
 

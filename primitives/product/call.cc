@@ -288,7 +288,7 @@ void run_pieces(const Executor& executor, const Schedule& schedule, const CallCo
       if (call.rows > 0) skip_rows(problem, call.rows / problem.matrices(), call);
       call.rows = std::min(left, kernel.problem.rows());
       if (stage) stage->prepare(done, call);
-      kernel.run(executor, call);
+      kernel.run(executor.for_work(kernel.effort.nanoseconds), call);
     }
   }
 }

@@ -7,7 +7,7 @@
 #include <span>
 #include <string_view>
 
-#include "lib/runtime/context_state.h"
+#include "lib/context/context_state.h"
 #include "lib/tensor/checks.h"
 #include "primitives/product/epilogue/memo.h"
 #include "primitives/product/epilogue/scaling.h"

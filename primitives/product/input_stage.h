@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "lib/runtime/scratch.h"
 #include "lib/tensor/checks.h"
+#include "lib/threads/scratch.h"
 #include "primitives/product/kernel.h"
 #include "primitives/product/row_coding.h"
 #include "primitives/quantize/rows.h"

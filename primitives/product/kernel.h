@@ -5,11 +5,12 @@
 #include <memory>
 #include <string_view>
 
-#include "lib/runtime/cache.h"
-#include "lib/runtime/context_state.h"
-#include "lib/runtime/packed_weights.h"
-#include "lib/runtime/scratch.h"
-#include "lib/support/cpu.h"
+#include "lib/cache/cache.h"
+#include "lib/cache/packed_weights.h"
+#include "lib/context/context_state.h"
+#include "lib/cpu/cpu.h"
+#include "lib/threads/scratch.h"
+#include "primitives/product/division.h"
 #include "primitives/product/epilogue/corrections.h"
 #include "primitives/product/epilogue/epilogue.h"
 #include "primitives/product/epilogue/scaling.h"
@@ -60,8 +61,9 @@ inline constexpr std::uint32_t kOwnLayoutId = 1U << 25;
 /// The cache entry of a product: one row of the table of kernels, made ready for one problem.
 class Kernel : public CacheEntry {
  public:
-  explicit Kernel(const Problem& for_problem)
+  Kernel(const Problem& for_problem, const Effort& of_effort)
       : problem(for_problem),
+        effort(of_effort),
         epilogue_arrays(scratch.add<std::byte>(epilogue_bytes(problem.out_channels))) {
     extra_bytes = sizeof(Problem);
   }
@@ -69,6 +71,7 @@ class Kernel : public CacheEntry {
   virtual void run(const Executor& executor, const KernelCall& call) const = 0;
 
   const Problem problem;
+  const Effort effort;
   ScratchLayout scratch;
   const ScratchPart<std::byte> epilogue_arrays;
   /// Its row's.
@@ -110,9 +113,5 @@ struct KernelRow {
 inline constexpr float kCostWithVnni = 0.4F;
 
 inline bool always_exact(const Problem& /*problem*/) { return true; }
-
-/// How many threads the problem keeps busy for longer than it takes to wake them, if its products
-/// are done `speed` times as fast as in 16 bits on AVX2.
-int useful_threads(const Problem& problem, std::int64_t speed = 1);
 
 }  // namespace qfuse::detail

@@ -21,7 +21,7 @@ static_assert(kTable.size() <= RowSet().size());
 
 class EmptyKernel final : public Kernel {
  public:
-  explicit EmptyKernel(const Problem& p) : Kernel(p) { implementation = "empty"; }
+  explicit EmptyKernel(const Problem& p) : Kernel(p, Effort(p)) { implementation = "empty"; }
   void run(const Executor& /*executor*/, const KernelCall& /*call*/) const override {}
 };
 

@@ -9,8 +9,8 @@
 #include <string>
 #include <string_view>
 
-#include "lib/runtime/context_state.h"
-#include "lib/runtime/packed_weights.h"
+#include "lib/cache/packed_weights.h"
+#include "lib/context/context_state.h"
 #include "lib/support/buffer.h"
 #include "primitives/product/call.h"
 #include "primitives/product/weights/plain.h"

@@ -4,8 +4,8 @@
 #include <bit>
 #include <limits>
 
-#include "lib/runtime/key_words.h"
-#include "lib/runtime/warmup.h"
+#include "lib/store/key_words.h"
+#include "primitives/key_families.h"
 #include "primitives/product/call.h"
 #include "primitives/product/schedule.h"
 #include "qfuse/info.h"
@@ -160,7 +160,7 @@ bool is_for(const ContextState& context, const Problem& p) {
   return p.route == context.route && p.allows_saturation == context.allow_saturation &&
          p.reproducible == context.reproducible &&
          (context.kernel == 0 || p.kernel == context.kernel) &&
-         (on_one || context.executor.may_have_concurrency(p.threads));
+         (on_one || context.pool.may_have_size(p.threads));
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 
 // clang-format off
 #include "lib/tensor/types.h"
-#include "lib/support/simd.h"
+#include "lib/cpu/simd.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "primitives/quantize/convert_kernel.cc"
 #include <hwy/foreach_target.h>

@@ -11,7 +11,7 @@
 #include "lib/tensor/range_math.h"
 
 // clang-format off
-#include "lib/support/simd.h"
+#include "lib/cpu/simd.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "primitives/quantize/rows.cc"
 #include <hwy/foreach_target.h>

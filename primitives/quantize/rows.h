@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "lib/runtime/executor.h"
+#include "lib/threads/executor.h"
 #include "qfuse/quantize.h"
 #include "qfuse/tensor.h"
 

@@ -9,7 +9,7 @@
 #include "primitives/elementwise/channel_walk.h"
 
 // clang-format off
-#include "lib/support/simd.h"
+#include "lib/cpu/simd.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "primitives/range/scan.cc"
 #include <hwy/foreach_target.h>

@@ -4,8 +4,8 @@
 #include <limits>
 #include <optional>
 
-#include "lib/runtime/executor.h"
 #include "lib/support/function_ref.h"
+#include "lib/threads/executor.h"
 #include "qfuse/tensor.h"
 
 namespace qfuse::detail {

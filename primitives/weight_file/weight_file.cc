@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "lib/runtime/weight_archive.h"
+#include "lib/store/weight_archive.h"
 #include "lib/support/fail.h"
 #include "lib/support/guarded.h"
 #include "lib/support/text_file.h"

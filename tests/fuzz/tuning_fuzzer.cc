@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "lib/runtime/tuning.h"
+#include "lib/store/tuning.h"
 #include "qfuse/error.h"
 #include "tests/fuzz/fuzz.h"
 #include "tools/profile/text.h"

@@ -7,19 +7,19 @@
 #include <set>
 
 #include "lib/onednn/kernel_names.h"
+#include "primitives/product/drivers/onednn/block_weights.h"
 #include "primitives/product/kernel_table.h"
-#include "primitives/product/kernels/onednn/block_weights.h"
 #include "qfuse/info.h"
 
 namespace qfuse::detail {
 namespace {
 
-constexpr Cpu kAvx2{.is_x86 = true, .runs_avx2 = true};
-constexpr Cpu kSkylake{.is_x86 = true};
+constexpr Cpu kAvx2{.is_x86 = true, .vector_bytes = 32};
+constexpr Cpu kSkylake{.is_x86 = true, .vector_bytes = 64};
 constexpr Cpu kArm{.is_x86 = false};
-constexpr Cpu kAvxVnni{true, true, DotProducts::kAvxVnni, true};
-constexpr Cpu kAvx512Vnni{true, false, DotProducts::kAvx512Vnni, true};
-constexpr Cpu kAmx{true, false, DotProducts::kAmx, true};
+constexpr Cpu kAvxVnni{true, 32, DotProducts::kAvxVnni, true};
+constexpr Cpu kAvx512Vnni{true, 64, DotProducts::kAvx512Vnni, true};
+constexpr Cpu kAmx{true, 64, DotProducts::kAmx, true};
 
 Problem matmul(std::int64_t rows, std::int64_t depth, std::int64_t columns) {
   return {.x = {.input = rows, .output = rows},

@@ -10,7 +10,7 @@
 #include <string>
 #include <thread>
 
-#include "lib/support/simd.h"
+#include "lib/cpu/simd.h"
 #include "qfuse/info.h"
 
 namespace qfuse::test {

@@ -12,6 +12,13 @@ target_link_libraries(qfuse-bench PRIVATE
 # The time is spent in the libraries, so -O1 measures the same and compiles faster.
 target_compile_options(qfuse-bench PRIVATE -O1)
 
+# It times each item of work, which the shared library does not let a host do.
+add_executable(qfuse-scaling scaling/main.cc scaling/model.cc scaling/networks.cc $<TARGET_OBJECTS:qfuse>)
+qfuse_compile_together(qfuse-scaling)
+target_include_directories(qfuse-scaling PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(qfuse-scaling PRIVATE ${qfuse_dependencies} qfuse_warnings CLI11::CLI11)
+target_compile_options(qfuse-scaling PRIVATE -O1)
+
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   add_library(hide_avx512 MODULE hide_avx512.c)
   target_compile_definitions(hide_avx512 PRIVATE _GNU_SOURCE)

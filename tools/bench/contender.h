@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -16,7 +17,13 @@ namespace qfuse::bench {
 
 /// One way to compute a case, ready to be timed.
 struct Contender {
+  void with_threads(const std::function<void()>& timing) const {
+    context ? context->hold_threads(timing) : timing();
+  }
+
   std::function<void()> run{};
+  /// Of qfuse's own contenders. Its threads are held while `run` is timed, as the peers' spin.
+  std::optional<Context> context{};
   /// If set, what another thread does over and over while `run` is timed.
   std::function<void()> rival{};
   /// Holds the result after the first run. Empty if the contender computes nothing to check.

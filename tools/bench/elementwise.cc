@@ -197,7 +197,9 @@ Contender elementwise_contender(const Case& c, const std::string& variant, int t
   if (variant == "memcpy") {
     return {.run = copy(bytes, threads), .bytes = static_cast<double>(bytes)};
   }
-  return {.run = [operation, context = Context({.threads = threads})] { operation.run(context); },
+  const Context context({.threads = threads});
+  return {.run = [operation, context] { operation.run(context); },
+          .context = context,
           .output = operation.output,
           .bytes = static_cast<double>(bytes)};
 }

@@ -80,7 +80,9 @@ class Runner {
  private:
   void measure(benchmark::State& state) const {
     const RivalThread rival(contender_);
-    for ([[maybe_unused]] auto iteration : state) contender_.run();
+    contender_.with_threads([&] {
+      for ([[maybe_unused]] auto iteration : state) contender_.run();
+    });
     constexpr auto kRate = benchmark::Counter::kIsIterationInvariantRate;
     if (contender_.multiply_adds > 0) {
       state.counters["multiply_adds"] = {contender_.multiply_adds, kRate};

@@ -49,6 +49,7 @@ Contender one_call_contender(const Case& c, const std::string& variant, int thre
   const MatMulOptions options{.transpose_weights = c.transposed};
   return {
       .run = [=] { matmul(context, operands.input, operands.weights, operands.output, options); },
+      .context = context,
       .output = operands.output,
       .implementation =
           std::string(matmul_kernel(context, operands.input.spec(), operands.weights.spec(),

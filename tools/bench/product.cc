@@ -81,6 +81,7 @@ Contender steady_state(const Data& data, const ContextOptions& options) {
   const Plan plan = call.plan(op);
   const double seconds = now() - start;
   return {.run = call.on(op),
+          .context = context,
           .output = call.output,
           .implementation = plan.implementation(),
           .setup_seconds = seconds};

@@ -80,7 +80,10 @@ class Server {
     if (command == "prepare") return prepare(request);
     if (command == "time") {
       const Contender& contender = contenders_.at(request["variant"]);
-      return {{"seconds", text(time_calls(contender, std::stod(request["seconds"])))}};
+      double seconds = 0;
+      contender.with_threads(
+          [&] { seconds = time_calls(contender, std::stod(request["seconds"])); });
+      return {{"seconds", text(seconds)}};
     }
     if (command != "clear") throw std::invalid_argument("there is no command '" + command + "'");
     contenders_.clear();

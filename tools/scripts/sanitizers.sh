@@ -48,9 +48,9 @@ sanitize() {
   if (($#)); then
     test_sanitized address "$@"
   else
-    test_sanitized address concurrency_test host_test warm_test
+    test_sanitized address concurrency_test host_test team_test warm_test
     # oneDNN's own cache passes objects between threads by means that the sanitizer cannot see.
-    ONEDNN_PRIMITIVE_CACHE_CAPACITY=0 test_sanitized thread concurrency_test
+    ONEDNN_PRIMITIVE_CACHE_CAPACITY=0 test_sanitized thread concurrency_test team_test
   fi
 }
 

@@ -168,6 +168,26 @@ QFUSE_API qfuse_status qfuse_context_create(const qfuse_context_options* options
 QFUSE_API void qfuse_context_destroy(qfuse_context* context);
 QFUSE_API qfuse_status qfuse_context_threads(const qfuse_context* context, int32_t* threads,
                                              qfuse_error* error);
+
+/// As Context::hold_threads(), with `work(user)`.
+QFUSE_API qfuse_status qfuse_context_hold_threads(const qfuse_context* context,
+                                                  void (*work)(void* user), void* user,
+                                                  qfuse_error* error);
+/// As Context::parallel_for(), with `task(user, i)`.
+QFUSE_API qfuse_status qfuse_context_parallel_for(const qfuse_context* context, int32_t count,
+                                                  void (*task)(void* user, int index), void* user,
+                                                  qfuse_error* error);
+
+/// As ThreadGroup, for a host whose threads all enter an op together.
+typedef struct qfuse_thread_group qfuse_thread_group;
+
+QFUSE_API qfuse_status qfuse_thread_group_create(const qfuse_context* context, int32_t threads,
+                                                 qfuse_thread_group** group, qfuse_error* error);
+QFUSE_API void qfuse_thread_group_destroy(qfuse_thread_group* group);
+QFUSE_API qfuse_status qfuse_thread_group_run(const qfuse_thread_group* group, int32_t index,
+                                              void (*work)(void* user), void* user,
+                                              qfuse_error* error);
+
 QFUSE_API qfuse_status qfuse_context_cache_stats(const qfuse_context* context,
                                                  qfuse_cache_stats* stats, qfuse_error* error);
 /// Visits a copy of the list, most recently used first, so `visit` may call qfuse.

@@ -9,7 +9,7 @@
 
 #include <hwy/highway.h>
 
-#include "primitives/product/kernels/chunk-inl.h"
+#include "primitives/product/micro/chunk-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {

@@ -1,6 +1,6 @@
 #include "primitives/product/epilogue/corrections.h"
 
-#include "lib/support/simd.h"
+#include "lib/cpu/simd.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "primitives/product/epilogue/corrections.cc"
@@ -8,7 +8,7 @@
 
 #include <hwy/highway.h>
 
-#include "primitives/product/kernels/chunk-inl.h"
+#include "primitives/product/micro/chunk-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {

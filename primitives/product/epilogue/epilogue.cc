@@ -1,6 +1,6 @@
 #include "primitives/product/epilogue/epilogue.h"
 
-#include "lib/support/simd.h"
+#include "lib/cpu/simd.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "primitives/product/epilogue/epilogue.cc"
@@ -11,7 +11,7 @@
 #include "primitives/product/epilogue/activations-inl.h"
 #include "primitives/product/epilogue/chunk_steps-inl.h"
 #include "primitives/product/epilogue/finisher-inl.h"
-#include "primitives/product/kernels/chunk-inl.h"
+#include "primitives/product/micro/chunk-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {

@@ -15,7 +15,7 @@
 #include "primitives/product/epilogue/activations-inl.h"
 #include "primitives/product/epilogue/epilogue.h"
 #include "primitives/product/epilogue/store_codes-inl.h"
-#include "primitives/product/kernels/chunk-inl.h"
+#include "primitives/product/micro/chunk-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {

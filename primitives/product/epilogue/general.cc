@@ -3,7 +3,7 @@
 #include <limits>
 #include <type_traits>
 
-#include "lib/support/simd.h"
+#include "lib/cpu/simd.h"
 #include "lib/tensor/types.h"
 #include "primitives/product/epilogue/epilogue.h"
 

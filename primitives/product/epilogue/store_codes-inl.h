@@ -15,7 +15,7 @@
 #include <type_traits>
 
 #include "primitives/product/epilogue/activations-inl.h"
-#include "primitives/product/kernels/chunk-inl.h"
+#include "primitives/product/micro/chunk-inl.h"
 
 // GCC 12 warns of the lanes that its own intrinsics for AVX-512 leave undefined.
 #pragma GCC diagnostic push

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <string>
 
-#include "lib/runtime/packed_weights.h"
+#include "lib/cache/packed_weights.h"
 #include "lib/support/fail.h"
 #include "lib/support/hash.h"
 #include "lib/tensor/checks.h"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "lib/cpu/simd.h"
 #include "lib/support/buffer.h"
-#include "lib/support/simd.h"
 #include "primitives/product/epilogue/epilogue.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -13,7 +13,7 @@
 
 #include <hwy/highway.h>
 
-#include "primitives/product/kernels/chunk-inl.h"
+#include "primitives/product/micro/chunk-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {

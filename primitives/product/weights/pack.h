@@ -6,6 +6,9 @@
 
 namespace qfuse::detail {
 
+/// An op packs once, so it wakes threads only for a good deal of work.
+inline constexpr std::int64_t kPackedBytesPerTask = 256 << 10;
+
 /// `[depth, columns]` weights to pack. `(byte ^ flip)` as int8 is a weight's value.
 struct PackSource {
   ByteMatrix matrix{};

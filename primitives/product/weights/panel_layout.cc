@@ -33,23 +33,23 @@ std::size_t PanelLayout::bytes() const {
 }
 
 template <typename Visit>
-void PanelLayout::for_each_run(const Visit& visit) const {
+void PanelLayout::for_each_run(const Executor& executor, const Visit& visit) const {
   const std::int64_t all_columns = sizes_.groups * sizes_.columns;
-  std::int64_t packed = 0;
-  for (std::int64_t group_start = 0; group_start < all_columns; group_start += sizes_.columns) {
-    for (std::int64_t column = 0; column < sizes_.columns; column += kChunk) {
-      const std::int64_t width = std::min(kChunk, sizes_.columns - column);
-      for (std::int64_t run = 0; run < sizes_.runs; ++run) {
-        visit(run * sizes_.run_length * all_columns + group_start + column, packed, width);
-        packed += sizes_.padded_run_length * width;
-      }
+  const std::int64_t panels = divide_up(sizes_.columns, kChunk);
+  const int tasks = executor.tasks_for(static_cast<std::int64_t>(bytes()), kPackedBytesPerTask);
+  executor.for_each(tasks, sizes_.groups * panels, [&](int /*task*/, std::int64_t panel) {
+    const std::int64_t width = std::min(kChunk, sizes_.columns - panel % panels * kChunk);
+    const std::int64_t column = panel / panels * sizes_.columns + panel % panels * kChunk;
+    for (std::int64_t run = 0; run < sizes_.runs; ++run) {
+      visit(run * sizes_.run_length * all_columns + column,
+            (column * sizes_.runs + run * width) * sizes_.padded_run_length, width);
     }
-  }
+  });
 }
 
-void PanelLayout::pack(const Executor& /*executor*/, const std::int8_t* plain,
+void PanelLayout::pack(const Executor& executor, const std::int8_t* plain,
                        std::byte* packed) const {
-  for_each_run([&](std::int64_t from, std::int64_t to, std::int64_t width) {
+  for_each_run(executor, [&](std::int64_t from, std::int64_t to, std::int64_t width) {
     const ByteMatrix run{reinterpret_cast<const std::uint8_t*>(plain) + from,
                          sizes_.groups * sizes_.columns};
     pack_pairs({run, 0, sizes_.run_length, sizes_.padded_run_length, width},
@@ -59,7 +59,7 @@ void PanelLayout::pack(const Executor& /*executor*/, const std::int8_t* plain,
 }
 
 void PanelLayout::unpack(const std::byte* packed, std::int8_t* plain) const {
-  for_each_run([&](std::int64_t to, std::int64_t from, std::int64_t width) {
+  for_each_run(Executor::serial(), [&](std::int64_t to, std::int64_t from, std::int64_t width) {
     for (std::int64_t k = 0; k < sizes_.run_length; ++k) {
       for (std::int64_t column = 0; column < width; ++column) {
         plain[to + k * sizes_.groups * sizes_.columns + column] =

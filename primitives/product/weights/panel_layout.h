@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "lib/runtime/packed_weights.h"
+#include "lib/cache/packed_weights.h"
 #include "lib/support/integers.h"
 #include "primitives/product/problem.h"
 
@@ -40,7 +40,7 @@ class PanelLayout final : public WeightLayout {
  private:
   /// Calls `visit(plain offset, packed offset, width)` for each run of each panel.
   template <typename Visit>
-  void for_each_run(const Visit& visit) const;
+  void for_each_run(const Executor& executor, const Visit& visit) const;
 
   Sizes sizes_;
 };

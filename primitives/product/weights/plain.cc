@@ -6,7 +6,7 @@
 #include <span>
 #include <utility>
 
-#include "lib/runtime/weight_archive.h"
+#include "lib/store/weight_archive.h"
 #include "lib/support/fail.h"
 #include "lib/support/hash.h"
 #include "primitives/product/weights/block_source.h"

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lib/runtime/packed_weights.h"
+#include "lib/cache/packed_weights.h"
 #include "lib/support/buffer.h"
 #include "lib/tensor/checks.h"
 #include "primitives/product/epilogue/scaling.h"

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <limits>
 
-#include "lib/runtime/packed_weights.h"
+#include "lib/cache/packed_weights.h"
 #include "qfuse/limits.h"
 
 namespace qfuse::detail {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string_view>
 
-#include "lib/runtime/saved_op.h"
+#include "lib/store/saved_op.h"
 #include "lib/tensor/window_geometry.h"
 #include "primitives/product/weights/plain.h"
 #include "qfuse/weight_file.h"

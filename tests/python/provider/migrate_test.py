@@ -215,9 +215,7 @@ def test_every_operand_and_attribute(op, migrated, tmp_path):
         path = migrated(case.model())
         for provider in (None, report):
             assert_same(outputs_of(path, case.operands, provider)["y"], case.expected())
-        # A zero point of two axes is reshaped in the graph, and the provider leaves its product.
-        if "input_zero_point" not in case.fed or case.operands["input_zero_point"].ndim < 2:
-            assert [node["taken"] for node in products_in(report)] == [True], report.read_text()
+        assert [node["taken"] for node in products_in(report)] == [True], report.read_text()
 
 
 @pytest.mark.parametrize("op", OPERATORS)

@@ -193,7 +193,7 @@ def headline_verdicts(results: Results) -> list[Verdict]:
     return [
         *(verdict for row in zip(*per_threads, strict=True) for verdict in row),
         *_scaling_verdicts(results),
-        Verdict("Whole models (tools/onnxruntime/compare)", None, "each >= 1"),
+        Verdict("Whole models (tools/bench/models/compare)", None, "each >= 1"),
         _each("Matmul: packed / int8 bytes", None, _packed_ratios(results.of("matmul")), 1.1),
         _each("Convolution: packed / int8 bytes", None, _packed_ratios(convolutions), 2.1),
     ]

@@ -85,7 +85,7 @@ def thread_counts(text: str) -> list[int]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="tools/onnxruntime/compare", description=__doc__)
+    parser = argparse.ArgumentParser(prog="tools/bench/models/compare", description=__doc__)
     add = parser.add_argument
     add("models", nargs="*", metavar="MODEL", help=f"any of {', '.join(MODELS)} (default: all)")
     add("--threads", type=thread_counts, default=[1, 2], help="thread counts (default: 1,2)")

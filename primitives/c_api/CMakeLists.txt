@@ -1,1 +1,0 @@
-target_sources(qfuse PRIVATE boundary.cc context.cc ops.cc products.cc tf.cc weight_file.cc)

@@ -1,0 +1,60 @@
+#include "primitives/product/drivers/blocks/blocking.h"
+
+#include <algorithm>
+
+#include "primitives/product/kernel.h"
+
+namespace qfuse::detail {
+namespace {
+
+// Sized for 32 KiB of first-level and 512 KiB of second-level cache. All are counts of elements.
+constexpr std::int64_t kPassDepth = 768;
+constexpr std::int64_t kItemInputs = 196608;
+constexpr std::int64_t kFinishedSums = 1024;
+
+// Items are whole tiles on every target.
+constexpr std::int64_t kWholeTileRows = 8;
+// Fewer rows than this do not repay widening the weights once more.
+constexpr std::int64_t kLeastItemRows = 32;
+constexpr std::int64_t kMostItemRows = 128;
+// A gate's epilogue takes two chunks at a time.
+constexpr std::int64_t kColumnStep = 2 * kChunk;
+
+BlockFormat widened_format(BlockFormat format) {
+  const bool has_zero_points = format.zero_points != BlockNumber::kNone;
+  return {8, format.log2_size, BlockNumber::kFloat32,
+          has_zero_points ? BlockNumber::kFloat32 : BlockNumber::kNone};
+}
+
+}  // namespace
+
+BlocksBlocking::BlocksBlocking(const Problem& problem, const Cpu& cpu)
+    : TaskBlocking(Effort(problem, std::min<std::int64_t>(speed_of_bytes(cpu), 2))),
+      panels{problem.blocks, problem.channels, problem.out_channels},
+      widened_panel{widened_format(problem.blocks), std::min(problem.channels, kPassDepth), kChunk},
+      step_depth(std::min(problem.blocks.size(), kInputBlockSize)),
+      steps(divide_up(problem.channels, step_depth)),
+      pass_blocks(balanced(panels.blocks(), widened_panel.blocks(), 1)) {
+  const std::int64_t rows = problem.rows();
+  const std::int64_t most_rows =
+      std::clamp(kItemInputs / (steps * kInputBlockSize), kLeastItemRows, kMostItemRows);
+  // A few rows read four panels at once.
+  const std::int64_t column_step = rows <= kWholeTileRows ? 2 * kColumnStep : kColumnStep;
+  const Division item = divide(effort, 1, {rows, kWholeTileRows, most_rows, 6},
+                               {panels.columns, column_step, panels.columns, 12});
+  item_rows = item.rows;
+  item_columns = round_up(item.columns, column_step);
+  column_ranges = divide_up(panels.columns, item_columns);
+  items = divide_up(rows, item_rows) * column_ranges;
+  finished_columns = std::min(item_columns, round_up(kFinishedSums / item_rows, column_step));
+
+  // From the second-level cache, side by side is always faster, since the panels share the inputs.
+  constexpr std::int64_t kCachedBytes = 1 << 20;
+  in_streams = panels.bytes() <= kCachedBytes || !cpu.reads_one_stream_fastest;
+
+  inputs = scratch.add<std::byte>(item_rows * steps * sizeof(Step<std::int16_t>));
+  widened = scratch.add<std::byte>(widened_panel.bytes());
+  sums = scratch.add<float>(item_rows * finished_columns);
+}
+
+}  // namespace qfuse::detail

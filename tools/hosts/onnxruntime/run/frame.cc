@@ -1,0 +1,155 @@
+#include "tools/hosts/onnxruntime/run/frame.h"
+
+#include <algorithm>
+#include <new>
+#include <stdexcept>
+#include <string>
+
+#include "tools/hosts/onnxruntime/run/transpose.h"
+
+namespace qfuse::ort {
+namespace {
+
+Shape with_axis_moved(Shape shape, bool to_the_end) {
+  if (shape.rank() < 3) return shape;
+  std::int64_t* const first = &shape[1];
+  std::int64_t* const end = first + shape.rank() - 1;
+  std::rotate(first, to_the_end ? first + 1 : end - 1, end);
+  return shape;
+}
+
+// Whether both layouts have the same bytes.
+bool has_one_layout(const Shape& shape) {
+  return shape.rank() < 3 || shape[1] == 1 || shape.elements() == 0 ||
+         shape.elements() == shape[0] * shape[1];
+}
+
+void change_layout(const void* from, void* to, DataType type, const Shape& shape, Layout target) {
+  const std::int64_t pixels = shape.elements() / shape[0] / shape[1];
+  const bool to_last = target == Layout::kChannelsLast;
+  transpose(from, to, size_of(type),
+            {shape[0], to_last ? shape[1] : pixels, to_last ? pixels : shape[1]});
+}
+
+}  // namespace
+
+Shape in_layout(const Shape& shape, Layout layout) {
+  return layout == Layout::kOnnx ? shape : with_axis_moved(shape, true);
+}
+
+Shape in_onnx_order(const Shape& shape, Layout layout) {
+  return layout == Layout::kOnnx ? shape : with_axis_moved(shape, false);
+}
+
+Shape with_rank(const Shape& shape, int rank) {
+  if (rank <= shape.rank()) return shape;
+  std::vector<std::int64_t> dims(rank - shape.rank(), 1);
+  dims.insert(dims.end(), shape.begin(), shape.end());
+  return Shape(dims);
+}
+
+Shape as_image(const Shape& shape) {
+  return shape.rank() == 3 ? Shape{shape[0], 1, shape[1], shape[2]} : shape;
+}
+
+Shape from_image(const Shape& image, int rank) {
+  return rank == 3 ? Shape{image[0], image[2], image[3]} : image;
+}
+
+Frame::Frame(const Call& call, OrtAllocator* allocator, std::span<const ValueId> values,
+             std::span<const Border> borders)
+    : call_(call),
+      allocator_(allocator),
+      values_(values),
+      borders_(borders),
+      tensors_(values.size()) {}
+
+std::size_t Frame::slot_of(ValueId value) const {
+  const auto found = std::ranges::lower_bound(values_, value);
+  if (found == values_.end() || *found != value)
+    throw std::logic_error("a unit uses a tensor that it has not declared");
+  return found - values_.begin();
+}
+
+Frame::Block Frame::allocate(DataType type, const Shape& shape) const {
+  const std::size_t bytes = std::max<std::size_t>(shape.elements() * size_of(type), 1);
+  Block block(allocator_->Alloc(allocator_, bytes), {allocator_});
+  if (block == nullptr) throw std::bad_alloc();
+  return block;
+}
+
+void* Frame::make_room(std::size_t slot, Layout layout) {
+  Tensor& tensor = tensors_[slot];
+  const auto index = static_cast<std::size_t>(layout);
+  const Border& border = borders_[slot];
+  const bool is_output =
+      border.output != kNotAnOutput && (layout == border.layout || has_one_layout(tensor.shape));
+  if (!is_output) tensor.blocks[index] = allocate(tensor.type, tensor.shape);
+  void* const room = is_output ? call_.output(border.output, tensor.type, tensor.shape)
+                               : tensor.blocks[index].get();
+  tensor.data[index] = room;
+  return room;
+}
+
+const void* Frame::data_in(std::size_t slot, Layout layout) {
+  const Tensor& tensor = tensors_[slot];
+  const void* const written = tensor.data[static_cast<std::size_t>(tensor.layout)];
+  if (layout == tensor.layout || has_one_layout(tensor.shape)) return written;
+  if (const void* turned = tensor.data[static_cast<std::size_t>(layout)]) return turned;
+  void* const room = make_room(slot, layout);
+  change_layout(written, room, tensor.type, tensor.shape, layout);
+  return room;
+}
+
+ConstTensorView Frame::read(ValueId value, Layout layout, int rank) {
+  const std::size_t slot = slot_of(value);
+  const Tensor& tensor = tensors_[slot];
+  if (rank <= tensor.shape.rank())
+    return {data_in(slot, layout), tensor.type, in_layout(tensor.shape, layout)};
+  const Shape extended = with_rank(tensor.shape, rank);
+  const void* const data = data_in(slot, Layout::kOnnx);
+  if (layout == Layout::kOnnx || has_one_layout(extended))
+    return {data, tensor.type, in_layout(extended, layout)};
+  const TensorView turned = temporary(tensor.type, in_layout(extended, layout));
+  change_layout(data, turned.data, tensor.type, extended, layout);
+  return turned;
+}
+
+TensorView Frame::write(ValueId value, DataType type, const Shape& shape, Layout layout) {
+  const std::size_t slot = slot_of(value);
+  Tensor& tensor = tensors_[slot];
+  tensor.type = type;
+  tensor.shape = in_onnx_order(shape, layout);
+  tensor.layout = has_one_layout(tensor.shape) ? Layout::kOnnx : layout;
+  return {make_room(slot, tensor.layout), type, shape};
+}
+
+TensorView Frame::temporary(DataType type, const Shape& shape) {
+  return {temporaries_.emplace_back(allocate(type, shape)).get(), type, shape};
+}
+
+ConstTensorView Frame::in_onnx_layout(const ConstTensorView& tensor, Layout layout) {
+  if (layout == Layout::kOnnx) return tensor;
+  const Shape shape = with_axis_moved(tensor.shape, false);
+  if (has_one_layout(shape)) return {tensor.data, tensor.type, shape};
+  const TensorView turned = temporary(tensor.type, shape);
+  change_layout(tensor.data, turned.data, tensor.type, shape, Layout::kOnnx);
+  return turned;
+}
+
+void Frame::borrow(ValueId value, const ConstTensorView& tensor) {
+  const std::size_t slot = slot_of(value);
+  Tensor& borrowed = tensors_[slot] = {tensor.type, tensor.shape, borders_[slot].layout};
+  borrowed.data[static_cast<std::size_t>(borrowed.layout)] = tensor.data;
+}
+
+void Frame::end_unit(std::span<const ValueId> written, std::span<const ValueId> dead) {
+  temporaries_.clear();
+  for (const ValueId value : written) {
+    if (const std::size_t slot = slot_of(value); borders_[slot].output != kNotAnOutput)
+      data_in(slot, borders_[slot].layout);
+  }
+  for (const ValueId value : dead) tensors_[slot_of(value)].blocks = {};
+}
+
+}  // namespace qfuse::ort

@@ -1,0 +1,169 @@
+// Maximum and average pooling, in the QDQ form or the operator form.
+
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "qfuse/limits.h"
+#include "qfuse/pooling.h"
+#include "qfuse/quantize.h"
+#include "tools/hosts/onnxruntime/units/coded.h"
+#include "tools/hosts/onnxruntime/units/rules.h"
+#include "tools/hosts/onnxruntime/units/window.h"
+
+namespace qfuse::ort {
+namespace {
+
+/// A pooling's window, as ONNX Runtime places it on an image of any size.
+class PoolWindow : public OnnxWindow {
+ public:
+  struct Placed {
+    PoolOptions options;
+    Shape output;
+  };
+
+  explicit PoolWindow(const Node& node)
+      : OnnxWindow(node, node.integers("kernel_shape")),
+        counts_padding_(node.integer("count_include_pad", 0) != 0),
+        counts_overhang_(is_operator_form(node)),
+        rounds_up_(node.integer("ceil_mode", 0) != 0) {
+    node.ignore({"storage_order"});  // It is that of the indices.
+    for (const WindowAxis& axis : axes) {
+      if (axis.dilation != 1) throw Declined("it is dilated");
+      if (std::max(axis.pads.before, axis.pads.after) >= axis.window)
+        throw Declined("its padding is as large as its window");
+    }
+    if (axes[0].window * axes[1].window > limits::kMaxChannels)
+      throw Declined("its window is too large");
+    if (rounds_up_ && node.text("auto_pad", "NOTSET") == "VALID")
+      throw Declined("it has both ceil_mode and VALID padding");
+    // Its values depend on whether ONNX Runtime turns it into the operator form.
+    if (rounds_up_ && counts_padding_ && !counts_overhang_)
+      throw Declined("it has both ceil_mode and count_include_pad");
+  }
+
+  [[nodiscard]] Placed place(const Shape& image) const {
+    const Along y = place(axes[0], image[1]);
+    const Along x = place(axes[1], image[2]);
+    return {
+        {{y.window, x.window}, strides(), {y.before, y.after, x.before, x.after}, counts_padding_},
+        {image[0], y.output, x.output, image[3]}};
+  }
+
+ private:
+  struct Along {
+    std::int64_t window, before, after, output;
+  };
+
+  [[nodiscard]] Along place(const WindowAxis& axis, std::int64_t input) const {
+    const auto [before, after] = axis.padding(input);
+    const std::int64_t padded = before + input + after;
+    const std::int64_t travel = padded - axis.window;
+    // The division rounds toward zero, so a window that is a little too large still has one place.
+    std::int64_t output = travel / axis.stride + 1;
+    if (rounds_up_ && travel % axis.stride > 0) ++output;
+    if (rounds_up_ && (output - 1) * axis.stride >= before + input) --output;
+    if (output < 0) {
+      throw std::invalid_argument("input has " + std::to_string(input) +
+                                  " pixels along an axis, expected more for a window of " +
+                                  std::to_string(axis.window));
+    }
+    const std::int64_t window = counts_overhang_ ? axis.window : std::min(axis.window, padded);
+    return {window, before,
+            std::max<std::int64_t>((output - 1) * axis.stride + window - before - input, 0),
+            output};
+  }
+
+  bool counts_padding_;
+  /// Whether what hangs over the padding counts as more of it.
+  bool counts_overhang_;
+  bool rounds_up_;
+};
+
+// For more pixels than the library's sums hold. `image` is `[N, H, W, C]`.
+void average_in_double(const ConstTensorView& image, const TensorView& means) {
+  const auto as_unsigned = [](const auto& tensor) {
+    return tensor.type == DataType::kInt8 ? 128 : 0;
+  };
+  const auto* codes = static_cast<const std::uint8_t*>(image.data);
+  auto* result = static_cast<std::uint8_t*>(means.data);
+  const std::int64_t pixels = image.shape[1] * image.shape[2];
+  for (std::int64_t item = 0; item < image.shape[0]; ++item) {
+    std::vector<std::int64_t> sums(image.shape[3]);
+    for (std::int64_t pixel = 0; pixel < pixels; ++pixel) {
+      for (std::int64_t& sum : sums) sum += *codes++ ^ as_unsigned(image);
+    }
+    for (const std::int64_t sum : sums) {
+      const double mean = static_cast<double>(sum) / static_cast<double>(pixels) -
+                          as_unsigned(image) - image.quantization.zero_point;
+      const double code =
+          std::nearbyint(mean * image.quantization.scale / means.quantization.scale) +
+          means.quantization.zero_point + as_unsigned(means);
+      *result++ = static_cast<std::uint8_t>(static_cast<int>(std::clamp(code, 0., 255.)) ^
+                                            as_unsigned(means));
+    }
+  }
+}
+
+}  // namespace
+
+Unit match_pool(Match& match) {
+  const Node& node = match.anchor;
+  if (node.output(1) != kNoValue) throw Declined("it gives the indices of the maxima too");
+  const bool averages = !node.op.ends_with("MaxPool");
+  Codes input{node.input(0)};
+  Codes output{node.output()};
+  // The operator form takes the maximum of the codes as they are.
+  if (!averages &&
+      match.graph.declaration(input.value).type != ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT) {
+    input.type = output.type = match.use(input.value, {DataType::kUInt8, DataType::kInt8});
+  } else {
+    input = coded_input(match);
+    output = coded_output(match, output.value);
+  }
+  const PoolWindow window(node);
+  const bool keeps_codes = input.type == output.type &&
+                           input.quantization.scale == output.quantization.scale &&
+                           input.quantization.zero_point == output.quantization.zero_point;
+  return match.finish({output}, window.layout, [=, context = match.claims.context](Frame& frame) {
+    ConstTensorView image = read_codes(frame, input, window.layout);
+    image.shape = window.image_of(image.shape);
+    const auto [options, shape] = window.place(image.shape);
+    TensorView pooled = write_codes(frame, output, from_image(shape, window.rank), window.layout);
+    pooled.shape = shape;
+    if (shape.elements() == 0) return;
+    if (averages) return average_pool(context, image, pooled, options);
+    const TensorView maxima{pooled.data, input.type, shape, input.quantization};
+    max_pool(context, image, maxima, options);
+    if (!keeps_codes) requantize(context, maxima, pooled);
+  });
+}
+
+Unit match_global_pool(Match& match) {
+  const Layout layout = image_layout_of(match.anchor);
+  const Codes input = coded_input(match);
+  const Codes output = coded_output(match, match.anchor.output());
+  return match.finish({output}, Layout::kOnnx, [=, context = match.claims.context](Frame& frame) {
+    ConstTensorView image = read_codes(frame, input, layout);
+    Shape shape = image.shape;
+    const int last = shape.rank() - 1;
+    if (last < 2)
+      throw std::invalid_argument("input has shape " + to_string(shape) +
+                                  ", expected rank 3 or more");
+    image.shape = {shape[0], 1, shape[last - 1], shape[last]};
+    for (int axis = 1; axis < last - 1; ++axis) image.shape[1] *= shape[axis];
+    for (int axis = 1; axis < last; ++axis) shape[axis] = 1;
+    TensorView means = write_codes(frame, output, shape, layout);
+    means.shape = {shape[0], shape[last]};
+    if (shape.elements() == 0) return;
+    const std::int64_t height = image.shape[1];
+    const std::int64_t width = image.shape[2];
+    if (std::max(height, width) > limits::kMaxWindow || height * width > limits::kMaxChannels)
+      return average_in_double(image, means);
+    global_average_pool(context, image, means);
+  });
+}
+
+}  // namespace qfuse::ort

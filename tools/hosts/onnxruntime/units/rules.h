@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tools/hosts/onnxruntime/graph/match.h"
+
+namespace qfuse::ort {
+
+struct Choice {
+  std::vector<Unit> units;
+  /// By a node's position: why it stays with ONNX Runtime. Empty for one that a unit has.
+  std::vector<std::string> reasons;
+};
+
+/// Makes a unit, with its weights packed, of all that qfuse can run.
+Choice choose_units(Claims& claims);
+
+// Each makes a unit around the match's anchor, or throws.
+Unit match_convolution(Match& match);
+Unit match_matmul(Match& match);
+Unit match_nbits_matmul(Match& match);
+/// A MatMul or Gemm of floats by a DequantizeLinear with blocks.
+Unit match_block_matmul(Match& match);
+Unit match_dynamic_quantization(Match& match);
+Unit match_pair(Match& match);
+Unit match_table(Match& match);
+Unit match_concat(Match& match);
+Unit match_pool(Match& match);
+Unit match_global_pool(Match& match);
+Unit match_real_step(Match& match);
+
+/// Whether match_table() knows the op's function.
+bool has_table(const Node& node);
+
+}  // namespace qfuse::ort
