@@ -39,6 +39,14 @@ def test_prepared_ops_fill_out(op, case):
     check_outputs(case, result)
 
 
+def test_a_padding_list_of_zeros_leaves_same_padding():
+    image, filters = np.ones((1, 1, 3, 1), np.uint8), np.ones((1, 3, 1, 1), np.int8)
+    arguments = {"strides": [1] * 4, "padding": "SAME", "padding_list": [0] * 8}
+    bias = np.zeros(1, np.float32)
+    result = qfuse.tf.QuantizedConv2DWithBias(image, filters, bias, 0, 255, -1, 1, **arguments)
+    assert result.output.ravel().tolist() == [2, 3, 2]
+
+
 def test_numbers_and_lists_serve_as_parameters():
     codes = np.array([[-9, 0], [9, 2**31 - 1]], np.int32)
     bounds = {"quantization_min_val": -(2**31), "quantization_max_val": 2**31 - 1}

@@ -77,12 +77,15 @@ qfuse::Padding padding_of(const Variant& variant, const ConvAttributes& attribut
     fail("padding", "is {}, expected a value of Padding", static_cast<int>(attributes.padding));
   }
   const std::vector<std::int64_t>& list = attributes.padding_list;
-  if (list.empty()) return {.keep_size = attributes.padding == Padding::kSame};
+  const qfuse::Padding unlisted{.keep_size = attributes.padding == Padding::kSame};
+  if (list.empty()) return unlisted;
   check_given("padding_list", true, variant.padding_list);
   if (list.size() != 8) fail("padding_list", "has {} elements, expected 8", list.size());
   if (list[0] != 0 || list[1] != 0 || list[6] != 0 || list[7] != 0) {
     fail("padding_list", "is {}, expected 0 for batch and channels", to_string(Shape(list)));
   }
+  // TensorFlow takes a list of zeros for no list, so SAME still pads.
+  if (std::ranges::count(list, 0) == std::ssize(list)) return unlisted;
   return {list[2], list[3], list[4], list[5]};
 }
 
