@@ -58,6 +58,10 @@ def with_constants(function, inputs):
         return session.run(function(**nodes))
 
 
+def arguments_of(case):
+    return inputs_of(case, lambda tensor: constant(array_of(tensor), tensor["dtype"]))
+
+
 def op_of(op, case):
     function = getattr(tf.raw_ops, op)
     attributes = {
@@ -72,7 +76,7 @@ def op_of(op, case):
 @pytest.mark.parametrize(("op", "case"), all_cases())
 def test_conformance(op, case, run):
     function = op_of(op, case)
-    inputs = inputs_of(case, lambda tensor: constant(array_of(tensor), tensor["dtype"]))
+    inputs = arguments_of(case)
     if case["name"] == "padding_list_makes_room_for_kernel" and run is not eagerly:
         pytest.skip("TensorFlow's shape function ignores padding_list, and so builds no such graph")
     if "outputs" in case:
@@ -162,6 +166,121 @@ def test_the_thread_setting_holds():
     matmul(constant(A), constant(new_weights()), tf.zeros(16))
     [run] = events.of("run")
     assert f"threads={THREADS}" in run["key"]
+
+
+def results_of(is_chosen):
+    """The conformance cases with outputs, by their op and their axis."""
+    cases = [case for case in all_cases() if "outputs" in case.values[1]]
+    return [c for c in cases if is_chosen(c.values[0], c.values[1]["attrs"].get("axis", -1))]
+
+
+def as_matrix(tensor):
+    return tf.reshape(tensor, [1, 1]) if tensor.shape.rank == 0 else tensor
+
+
+@pytest.mark.parametrize(("op", "case"), results_of(lambda op, _: "Uniform" not in op))
+def test_a_range_of_one_element_has_any_shape(op, case):
+    inputs = arguments_of(case)
+    for name in inputs:
+        if ("min" in name or "max" in name) and "filter" not in name:
+            inputs[name] = tf.nest.map_structure(as_matrix, inputs[name])
+    events = Events()
+    check_outputs(case, op_of(op, case)(**inputs))
+    assert events.of("run"), "it took the general path"
+
+
+def lengthened(ends, length):
+    return tf.concat([tf.broadcast_to(ends, [length]), [np.nan]], 0)
+
+
+@pytest.mark.parametrize(
+    ("op", "case"),
+    results_of(lambda op, _: "Conv2D" in op or "Pool" in op or op == "RequantizePerChannel")
+    + results_of(lambda op, axis: op in ("QuantizeV2", "Dequantize") and axis == -1),
+)
+def test_the_general_path_conforms(op, case):
+    """Each call gets an oddity that the library refuses, and that leaves its first output alone."""
+    inputs, attributes = arguments_of(case), dict(case["attrs"])
+    name, expected = next(iter(case["outputs"].items()))
+    if "Conv2D" in op or "PerChannel" in op:
+        for ends in ("min_filter", "max_filter") if "Conv2D" in op else ("input_min", "input_max"):
+            inputs[ends] = lengthened(inputs[ends], expected["shape"][3])
+    elif "Pool" in op:
+        inputs["max_input"] = np.inf
+    else:
+        attributes["axis"] = -2
+    events = Events()
+    result = tf.nest.flatten(op_of(op, {"attrs": attributes})(**inputs))[0]
+    check_outputs({"outputs": {name: expected}}, result)
+    assert events.of("run") == []
+
+
+@pytest.mark.parametrize(
+    ("shape", "window"),
+    [
+        ((2, 3, 3, 6), (1, 1, 1, 3)),
+        ((4, 4, 2, 3), (2, 2, 1, 1)),
+        ((2, 4, 6, 2, 3), (1, 2, 3, 2, 1)),
+        ((2, 4, 0, 3), (1, 2, 1, 1)),
+    ],
+)
+def test_pooling_over_any_axes(shape, window):
+    codes = RANDOM.integers(-128, 128, shape, np.int8)
+    split = [n for length, size in zip(shape, window, strict=True) for n in (length // size, size)]
+    windows, axes = codes.reshape(split), tuple(range(1, len(split), 2))
+    arguments = {"min_input": -1, "max_input": 1, "ksize": window, "strides": window}
+    for op, expected in (
+        (tf.raw_ops.QuantizedMaxPool, windows.max(axes)),
+        (tf.raw_ops.QuantizedAvgPool, windows.mean(axes).round()),
+    ):
+        result = op(input=constant(codes), padding="VALID", **arguments).output
+        assert np.array_equal(result.numpy(), expected)
+
+
+@pytest.mark.parametrize("depth", [0, 140_000])
+def test_a_matmul_of_any_depth(depth):
+    a, b = np.full((2, depth), 255, np.uint8), np.full((depth, 3), 127, np.int8)
+    result = matmul(constant(a), constant(b), tf.ones(3))
+    assert np.array_equal(result, np.full((2, 3), 255 * 127 * depth + 1, np.float32))
+
+
+@pytest.mark.parametrize(("min_a", "max_a"), [(0, 0), (4, -2), (-1e30, 1e30)])
+def test_a_matmul_of_any_range(min_a, max_a):
+    b, bias = new_weights(), np.arange(16, dtype=np.float32)
+    bias[5] = np.inf
+    result = tf.raw_ops.QuantizedMatMulWithBiasAndDequantize(
+        a=constant(A[:, :7].T.copy()),
+        b=constant(b[:7].T.copy()),
+        bias=bias,
+        Toutput=tf.float32,
+        transpose_a=True,
+        transpose_b=True,
+        **{"min_a": min_a, "max_a": max_a, "min_b": -127, "max_b": 127},
+        **{"min_freezed_output": 0, "max_freezed_output": 0},
+    )
+    expected = (min_a + A[:, :7] * ((max_a - min_a) / 255)) @ b[:7] + bias
+    np.testing.assert_allclose(result, expected, 1e-6, 1e-6)
+
+
+def test_the_attributes_that_only_renamed_nodes_have():
+    image = RANDOM.integers(0, 256, (2, 3, 4, 5), np.uint8)
+    weights = RANDOM.integers(-128, 128, (1, 1, 3, 2), np.int8)
+    with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
+        inputs = [constant(image), constant(weights), *map(tf.constant, (0.0, 255.0, -1.0, 1.0))]
+        value = tf.compat.v1.AttrValue
+        attributes = {
+            "_kernel": value(s=b"QuantizedMklOp"),
+            "Tinput": value(type=tf.quint8.as_datatype_enum),
+            "Tfilter": value(type=tf.qint8.as_datatype_enum),
+            "strides": value(list={"i": [1, 1, 1, 1]}),
+            "padding": value(s=b"VALID"),
+            "data_format": value(s=b"NCHW"),
+            "padding_list": value(list={"i": [0, 0, 0, 0, 1, 0, 0, 2]}),
+        }
+        node = graph.create_op("_MklQuantizedConv2DPerChannel", inputs, name="n", attrs=attributes)
+        sums = session.run(tf.bitcast(node.outputs[0], tf.int32))
+    expected = np.einsum("nchw,co->nohw", image.astype(int), weights[0, 0])
+    assert np.array_equal(sums, np.pad(expected, [(0, 0), (0, 0), (1, 0), (0, 2)]))
 
 
 def test_other_types_stay_with_tensorflow():

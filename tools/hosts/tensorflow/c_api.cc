@@ -33,7 +33,8 @@ class Symbol {
 void* find_symbol(const char* name) {
   void* address = dlsym(RTLD_DEFAULT, name);
   // Python loads TensorFlow's libraries without making their symbols global.
-  for (const char* library : {"libtensorflow_framework.so.2", "libtensorflow.so.2"}) {
+  for (const char* library :
+       {"libtensorflow_framework.so.2", "libtensorflow_cc.so.2", "libtensorflow.so.2"}) {
     if (address != nullptr) break;
     if (void* handle = dlopen(library, RTLD_NOW | RTLD_NOLOAD)) address = dlsym(handle, name);
   }
@@ -46,10 +47,13 @@ const Api& api() {
                          .set_status = Symbol("TF_SetStatus"),
                          .code = Symbol("TF_GetCode"),
                          .message = Symbol("TF_Message"),
+                         .all_ops = Symbol("TF_GetAllOpList"),
+                         .delete_buffer = Symbol("TF_DeleteBuffer"),
                          .tensor_type = Symbol("TF_TensorType"),
                          .rank = Symbol("TF_NumDims"),
                          .dimension = Symbol("TF_Dim"),
                          .data = Symbol("TF_TensorData"),
+                         .byte_size = Symbol("TF_TensorByteSize"),
                          .delete_tensor = Symbol("TF_DeleteTensor"),
                          .new_builder = Symbol("TF_NewKernelBuilder"),
                          .constrain_type = Symbol("TF_KernelBuilder_TypeConstraint"),

@@ -20,6 +20,12 @@ struct StringView {
   std::size_t size;
 };
 
+/// How TF_Buffer begins.
+struct Buffer {
+  const char* data;
+  std::size_t size;
+};
+
 // NOLINTBEGIN(performance-enum-size): they are C's enums.
 enum class Type : int {
   kInvalid = 0,
@@ -42,10 +48,14 @@ struct Api {
   Code (*code)(const Status*);
   const char* (*message)(const Status*);
 
+  Buffer* (*all_ops)();
+  void (*delete_buffer)(Buffer*);
+
   Type (*tensor_type)(const Tensor*);
   int (*rank)(const Tensor*);
   std::int64_t (*dimension)(const Tensor*, int axis);
   void* (*data)(const Tensor*);
+  std::size_t (*byte_size)(const Tensor*);
   void (*delete_tensor)(Tensor*);
 
   KernelBuilder* (*new_builder)(const char* op, const char* device,
@@ -83,6 +93,7 @@ const Api& api();
 
 struct Deleter {
   void operator()(Status* status) const { api().delete_status(status); }
+  void operator()(Buffer* buffer) const { api().delete_buffer(buffer); }
   void operator()(Tensor* tensor) const { api().delete_tensor(tensor); }
 };
 template <typename T>

@@ -1,10 +1,14 @@
 #include "tools/hosts/tensorflow/onednn_pass.h"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <cstdlib>
 #include <map>
+#include <stdexcept>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "tools/hosts/tensorflow/c_api.h"
@@ -80,18 +84,51 @@ void* find_copier(const std::string& name) {
                          .c_str());
 }
 
+constexpr auto kMatMuls = std::to_array<std::string_view>(
+    {"QuantizedMatMulWithBias", "QuantizedMatMulWithBiasAndDequantize",
+     "QuantizedMatMulWithBiasAndRelu", "QuantizedMatMulWithBiasAndReluAndRequantize",
+     "QuantizedMatMulWithBiasAndRequantize"});
+
+bool pass_runs(const OpDefinitions& definitions) {
+  const auto is_renamed = [&](auto op) { return definitions.contains("_Mkl" + std::string(op)); };
+  if (std::ranges::none_of(kMatMuls, is_renamed)) return false;
+  // TensorFlow reads the variable once, so its own answer is the safer one.
+  if (void* is_enabled = find_symbol("_ZN10tensorflow12IsMKLEnabledEv")) {
+    return reinterpret_cast<bool (*)()>(is_enabled)();
+  }
+  const char* setting = std::getenv("TF_ENABLE_ONEDNN_OPTS");  // NOLINT(concurrency-mt-unsafe)
+  return setting == nullptr || std::string_view(setting) != "0";
+}
+
+[[noreturn]] void fail_to_recognize(std::string_view what) {
+  throw std::runtime_error(
+      "TensorFlow's oneDNN pass may drop transpose_a, transpose_b and input_quant_mode from "
+      "quantized matmuls, and qfuse does not recognize " +
+      std::string(what) + " in this TensorFlow; start it with TF_ENABLE_ONEDNN_OPTS=0");
+}
+
 }  // namespace
 
-void keep_matmul_attributes() {
+void keep_matmul_attributes(const OpDefinitions& definitions) {
+  if (!pass_runs(definitions)) return;
+  const Pass* pass = find_onednn_pass();
+  if (pass == nullptr) fail_to_recognize("that pass");
   void* copy_some = find_copier("CopyAttrsQuantizedMatMulWithBias");
   void* copy_all = find_copier("CopyAttrsQuantizedMatMulWithBiasAndDequantize");
-  const Pass* pass = copy_some != nullptr && copy_all != nullptr ? find_onednn_pass() : nullptr;
-  if (pass == nullptr) return;
-  for (Rewrite* rewrite = pass->first_rewrite; rewrite != pass->end_of_rewrites; ++rewrite) {
-    // The pass may be running on another thread.
-    const std::atomic_ref copier(rewrite->copy_attributes[0]);
-    if (copier == copy_some) copier = copy_all;
+  std::vector<Rewrite*> rewrites;
+  for (const std::string_view op : kMatMuls) {
+    Rewrite* found = std::find_if(pass->first_rewrite, pass->end_of_rewrites, [&](auto& rewrite) {
+      // A known function in its place shows that the entry has our layout, and so a name.
+      const void* copier = rewrite.copy_attributes[0];
+      return copier != nullptr && (copier == copy_some || copier == copy_all) && rewrite.op == op;
+    });
+    if (found == pass->end_of_rewrites || copy_all == nullptr) {
+      fail_to_recognize("its rule for " + std::string(op));
+    }
+    rewrites.push_back(found);
   }
+  // The pass may be running on another thread.
+  for (Rewrite* rewrite : rewrites) std::atomic_ref(rewrite->copy_attributes[0]).store(copy_all);
 }
 
 }  // namespace qfuse::tensorflow

@@ -55,20 +55,14 @@ std::vector<Constraint> constraints_of(std::string_view op) {
   return constraints;
 }
 
-/// Whether TensorFlow's oneDNN pass renames the op.
-bool is_rewritten(std::string_view op) {
-  return has(op, "Conv2D") || has(op, "MatMul") || has(op, "Pool") || op == "QuantizeV2" ||
-         op == "Dequantize";
-}
-
 // TensorFlow passes no data to the function that creates a kernel, so each op has its own.
 using Create = void* (*)(KernelConstruction*);
 constexpr std::size_t kMostOps = 64;
 
-template <bool kRewritten, std::size_t... kOp>
+template <NodeKind kKind, std::size_t... kOp>
 constexpr std::array<Create, kMostOps> creators(std::index_sequence<kOp...> /*ops*/) {
   return {[](KernelConstruction* node) {
-    return create_kernel(tf_ops::signatures()[kOp], kRewritten, node);
+    return create_kernel(tf_ops::signatures()[kOp], kKind, node);
   }...};
 }
 
@@ -102,22 +96,30 @@ struct Registration {
   const char* label = nullptr;
 };
 
-void register_kernels() {
+void register_kernels(const OpDefinitions& definitions) {
   // TensorFlow's own kernels have the priority 0.
   constexpr int kAboveTensorFlows = 1;
   constexpr int kBelowTensorFlows = -1;
-  constexpr auto kPlain = creators<false>(std::make_index_sequence<kMostOps>());
-  constexpr auto kRewritten = creators<true>(std::make_index_sequence<kMostOps>());
+  constexpr auto kIndices = std::make_index_sequence<kMostOps>();
   for (std::size_t i = 0; i < tf_ops::signatures().size(); ++i) {
-    const std::string op(tf_ops::signatures()[i].op->name);
+    const tf_ops::Signature& signature = tf_ops::signatures()[i];
+    const std::string op(signature.op->name);
+    // An op that has gained an input or an attribute stays with TensorFlow.
+    const auto is_known = [&](const std::string& name, NodeKind kind) {
+      const auto found = definitions.find(name);
+      return found != definitions.end() && reads_all_of(signature, kind, found->second);
+    };
+    if (!is_known(op, NodeKind::kPlain)) continue;
     const std::vector<Constraint> constraints = constraints_of(op);
-    const Registration plain{op, kPlain.at(i)};
-    plain.add(constraints, kAboveTensorFlows);
+    Registration{op, creators<NodeKind::kPlain>(kIndices).at(i)}.add(constraints,
+                                                                     kAboveTensorFlows);
     // Types that neither of the two has get an error that names the argument.
-    if (!constraints.empty()) plain.add({}, kBelowTensorFlows);
-    if (is_rewritten(op)) {
-      Registration{"_Mkl" + op, kRewritten.at(i), "QuantizedMklOp"}.add(constraints,
-                                                                        kAboveTensorFlows);
+    if (!constraints.empty()) {
+      Registration{op, creators<NodeKind::kOtherTypes>(kIndices).at(i)}.add({}, kBelowTensorFlows);
+    }
+    if (is_known("_Mkl" + op, NodeKind::kRewritten)) {
+      Registration{"_Mkl" + op, creators<NodeKind::kRewritten>(kIndices).at(i), "QuantizedMklOp"}
+          .add(constraints, kAboveTensorFlows);
     }
   }
 }
@@ -126,8 +128,10 @@ const std::string* failure = nullptr;
 
 [[gnu::constructor]] void on_load() noexcept {
   try {
-    register_kernels();
-    keep_matmul_attributes();
+    const OpDefinitions definitions = read_op_definitions();
+    // This comes first, so that a failure leaves TensorFlow as it was.
+    keep_matmul_attributes(definitions);
+    register_kernels(definitions);
   } catch (const std::exception& error) {
     failure = new (std::nothrow) std::string(error.what());
   }
