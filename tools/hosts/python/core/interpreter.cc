@@ -22,7 +22,7 @@ struct CallingThread {
   int depth = 0;
   // glibc runs a handler once unwinding has passed the address of its buffer. One that is not on
   // the stack counts as passed, so it runs before any destructor.
-  std::unique_ptr<_pthread_cleanup_buffer> handler = std::make_unique<_pthread_cleanup_buffer>();
+  std::unique_ptr<_pthread_cleanup_buffer> handler;
 };
 
 thread_local CallingThread calling_thread;
@@ -48,6 +48,7 @@ void restore_gil() {
 
 InCall::InCall() {
   CallingThread& thread = calling_thread;
+  if (!thread.handler) thread.handler = std::make_unique<_pthread_cleanup_buffer>();
   if (thread.depth++ == 0) _pthread_cleanup_push(thread.handler.get(), sleep_for_ever, nullptr);
 }
 
