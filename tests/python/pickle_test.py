@@ -14,6 +14,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import qfuse
+from cases import check_outputs
+from tf_module_test import CASES, arguments_of
 from warm_test import OPS, REALS, blocks, codes, make_all, run_all
 
 HERE = Path(__file__).parent
@@ -50,6 +52,19 @@ def test_the_sums_of_a_pickled_op_are_exact(route, columns):
         op(given, dtype="int32")
         sums = through_pickle(op)(given, dtype="int32")
         assert np.array_equal(sums.reshape(3, columns), x.astype(int) @ w)
+
+
+@pytest.mark.parametrize(
+    ("op", "case"),
+    [c for c in CASES if "outputs" in c.values[1] and ("Conv" in c.id or "MatMul" in c.id)],
+)
+def test_tensorflows_prepared_ops(op, case):
+    kind = getattr(qfuse.tf, op.replace("Quantized", "Prepared"))
+    prepared = kind(**arguments_of(kind, case))
+    # From the second round on, the weights have been packed.
+    for clone in CLONES:
+        prepared = clone(prepared)
+        check_outputs(case, prepared(**arguments_of(prepared, case)))
 
 
 def test_a_pickle_is_the_same_after_packing_and_on_another_instruction_set():

@@ -54,9 +54,9 @@ Prepared prepare_conv(Call& first, ConvOp op) {
                                       .padding = padding(first),
                                       .dilations = first.integers("dilations", Integers(4, 1)),
                                       .padding_list = first.integers("padding_list", Integers())};
-  return [conv = tf::PreparedConv(first.context(), op, weights, attributes),
-          ranges = weights.min_filter.tensor().shape,
-          is_padded = !attributes.padding_list.empty()](Call& call) {
+  const tf::PreparedConv conv(first.context(), op, weights, attributes);
+  auto run = [conv, ranges = weights.min_filter.tensor().shape,
+              is_padded = !attributes.padding_list.empty()](Call& call) {
     const tf::ConvInputs inputs{.input = call.input("input", "Tinput"),
                                 .min_input = call.input("min_input"),
                                 .max_input = call.input("max_input"),
@@ -75,6 +75,7 @@ Prepared prepare_conv(Call& first, ConvOp op) {
       call.range_outputs("min_output", "max_output", conv.run(inputs, {.output = output}));
     }
   };
+  return {std::move(run), [conv] { return conv.plain_weights(); }};
 }
 
 Prepared prepare_matmul(Call& first, MatMulOp op) {
@@ -87,7 +88,8 @@ Prepared prepare_matmul(Call& first, MatMulOp op) {
       .transpose_b = first.flag("transpose_b"),
       .input_quant_mode = first.choice<tf::InputQuantMode>(
           "input_quant_mode", {"MIN_FIRST", "SCALED"}, tf::InputQuantMode::kMinFirst)};
-  return [op, matmul = tf::PreparedMatMul(first.context(), op, weights, attributes)](Call& call) {
+  const tf::PreparedMatMul matmul(first.context(), op, weights, attributes);
+  const auto run = [op, matmul](Call& call) {
     const tf::MatMulInputs inputs{.a = call.input("a", "T1"),
                                   .min_a = call.input("min_a"),
                                   .max_a = call.input("max_a"),
@@ -98,6 +100,7 @@ Prepared prepare_matmul(Call& first, MatMulOp op) {
         inputs, call.output("out", call.fixed_output_type("Toutput", spec.type), spec.shape));
     if (op != MatMulOp::kWithBiasAndDequantize) call.range_outputs("min_out", "max_out", out);
   };
+  return {run, [matmul] { return matmul.plain_weights(); }};
 }
 
 template <ConvOp Which>

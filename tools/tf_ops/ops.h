@@ -1,15 +1,23 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <span>
 #include <string_view>
+#include <vector>
 
 namespace qfuse::tf_ops {
 
 class Call;
 
 /// An op that has copied its weights and read its attributes. Threads may share it.
-using Prepared = std::function<void(Call& call)>;
+struct Prepared {
+  void operator()(Call& call) const { run(call); }
+
+  std::function<void(Call& call)> run;
+  /// The elements of the first of its weights. A matmul's are `[K, N]`.
+  std::function<std::vector<std::int8_t>()> plain_weights;
+};
 
 /// A TensorFlow op, and the functions that pass a call's arguments to it.
 struct Op {

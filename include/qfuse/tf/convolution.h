@@ -83,6 +83,9 @@ class QFUSE_API PreparedConv {
   /// Returns (`min_output`, `max_output`); where those are per channel, the widest of them.
   Range run(const ConvInputs& inputs, const ConvOutputs& outputs) const;
 
+  /// The elements of `filter`, recovered from the packed weights.
+  [[nodiscard]] std::vector<std::int8_t> plain_weights() const;
+
  private:
   std::shared_ptr<const detail::ConvState> state_;
 };

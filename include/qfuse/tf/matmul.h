@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "qfuse/context.h"
 #include "qfuse/export.h"
@@ -63,6 +64,9 @@ class QFUSE_API PreparedMatMul {
 
   /// Returns (`min_out`, `max_out`), or (0, 0) from the op that dequantizes and so has none.
   Range run(const MatMulInputs& inputs, const TensorView& out) const;
+
+  /// The elements of `b` as `[K, N]`, recovered from the packed weights.
+  [[nodiscard]] std::vector<std::int8_t> plain_weights() const;
 
  private:
   std::shared_ptr<const detail::RangedMatMul> state_;

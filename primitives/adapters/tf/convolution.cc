@@ -223,6 +223,10 @@ Range PreparedConv::run(const ConvInputs& inputs, const ConvOutputs& outputs) co
   return detail::guarded(state_->variant.name, [&] { return state_->run(inputs, outputs); });
 }
 
+std::vector<std::int8_t> PreparedConv::plain_weights() const {
+  return detail::plain_weights_of(state_->variant.name, *state_->convolution);
+}
+
 Range quantized_conv(const Context& context, ConvOp op, const ConvInputs& inputs,
                      const ConvWeights& weights, const ConvAttributes& attributes,
                      const ConvOutputs& outputs) {

@@ -107,6 +107,8 @@ class RangedMatMul {
     return range;
   }
 
+  [[nodiscard]] const Product& product() const { return *matmul_; }
+
   const MatMulVariant& variant;
 
  private:
@@ -129,6 +131,10 @@ TensorSpec PreparedMatMul::output_spec(const Shape& a) const {
 
 Range PreparedMatMul::run(const MatMulInputs& inputs, const TensorView& out) const {
   return detail::guarded(state_->variant.name, [&] { return state_->run(inputs, out); });
+}
+
+std::vector<std::int8_t> PreparedMatMul::plain_weights() const {
+  return detail::plain_weights_of(state_->variant.name, state_->product());
 }
 
 Range quantized_matmul(const Context& context, MatMulOp op, const MatMulInputs& inputs,

@@ -1,9 +1,12 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string_view>
+#include <vector>
 
+#include "lib/store/saved_op.h"
 #include "lib/support/fail.h"
 #include "lib/support/guarded.h"
 
@@ -19,6 +22,16 @@ std::shared_ptr<const State> prepare(std::string_view family, const Variants& va
   return qfuse::detail::guarded(known ? variants[index].name : family, [&] {
     if (!known) qfuse::detail::fail("op", "is {}, expected a value of {}", index, enumeration);
     return std::make_shared<const State>(variants[index], arguments...);
+  });
+}
+
+inline std::vector<std::int8_t> plain_weights_of(std::string_view name,
+                                                 const qfuse::detail::SavableOp& op) {
+  return qfuse::detail::guarded(name, [&] {
+    std::vector<qfuse::detail::OpToSave> saved;
+    op.save(saved);
+    const qfuse::detail::Buffer plain = saved.front().plain();
+    return std::vector(plain.data<std::int8_t>(), plain.data<std::int8_t>() + plain.size());
   });
 }
 

@@ -54,6 +54,7 @@ def test_a_foreign_or_damaged_weight_file_is_replaced(tmp_path, capfd):
     serve(seed=1, weight_file=weights)
     assert serve(weight_file=weights) == serve()
     good = weights.read_bytes()
+    weights.unlink()
     weights.write_bytes(good[:-10])
     assert serve(weight_file=weights) == serve()
     assert "cut off" in capfd.readouterr().err

@@ -1,12 +1,18 @@
 // TensorFlow's ops, by their position in tf_ops::signatures().
 
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include <algorithm>
 #include <array>
 #include <deque>
 #include <memory_resource>
 #include <optional>
+#include <string>
+#include <type_traits>
+#include <variant>
+#include <vector>
 
 #include "tools/hosts/python/core/array.h"
 #include "tools/hosts/python/core/module.h"
@@ -132,11 +138,20 @@ nb::object run_op(std::size_t op, handle context, const nb::tuple& inputs,
   return call.result();
 }
 
+/// An input that an op was prepared with.
+struct KeptWeight {
+  std::string_view name;
+  TensorSpec spec;
+  /// Empty for the first, which is the large one. The op can give that back.
+  std::string bytes{};
+};
+
 struct PreparedOp {
   Context context;
   const Signature* signature;
   tf_ops::Attributes attributes;
   tf_ops::Prepared run{};
+  std::vector<KeptWeight> weights{};
 };
 
 PreparedOp prepare(std::size_t op, handle context, const nb::tuple& weights,
@@ -148,7 +163,38 @@ PreparedOp prepare(std::size_t op, handle context, const nb::tuple& weights,
   PreparedOp prepared{to_context(context), &signature, to_attributes(signature, attributes)};
   PythonCall call(prepared.context, signature, prepared.attributes, weights, Py_None);
   prepared.run = without_gil([&] { return signature.op->prepare(call); });
+  for (const Signature::Input& input : signature.inputs) {
+    if (!input.is_weight || !call.has_input(input.name)) continue;
+    const ConstTensorView tensor = call.input(input.name);
+    KeptWeight& kept = prepared.weights.emplace_back(KeptWeight{input.name, tensor.spec()});
+    if (prepared.weights.size() == 1) continue;
+    kept.bytes.assign(static_cast<const char*>(tensor.data),
+                      tensor.shape.elements() * size_of(tensor.type));
+  }
   return prepared;
+}
+
+/// The op's name, each weight's type, shape and bytes, and the attributes that were given.
+nb::tuple arguments_of_prepared(const PreparedOp& op) {
+  const std::vector<std::int8_t> plain = without_gil(op.run.plain_weights);
+  nb::dict weights;
+  for (const KeptWeight& each : op.weights) {
+    const nb::bytes bytes = weights.size() == 0 ? nb::bytes(plain.data(), plain.size())
+                                                : nb::bytes(each.bytes.data(), each.bytes.size());
+    weights[nb::cast(each.name)] =
+        nb::make_tuple(to_string(each.spec.type), from_shape(each.spec.shape), bytes);
+  }
+  const auto to_python = []<typename Value>(const Value& value) {
+    if constexpr (std::is_same_v<Value, DataType>) {
+      return nb::cast(to_string(value));
+    } else {
+      return nb::cast(value);
+    }
+  };
+  nb::dict attributes;
+  for (const auto& [name, value] : op.attributes)
+    attributes[nb::cast(name)] = std::visit(to_python, value);
+  return nb::make_tuple(op.signature->op->name, weights, attributes);
 }
 
 nb::object run_prepared(const PreparedOp& op, const nb::tuple& inputs, handle out) {
@@ -182,6 +228,7 @@ nb::list describe_ops() {
 void bind_tf(nb::module_& module) {
   nb::class_<PreparedOp> prepared(module, "PreparedTfOp");
   define(prepared, "run", run_prepared);
+  define(prepared, "arguments", arguments_of_prepared);
   define(module, "prepare_tf_op", prepare);
   define(module, "run_tf_op", run_op);
   module.def("describe_tf_ops", describe_ops, kInCall);

@@ -27,6 +27,7 @@ from typing import NamedTuple
 from qfuse import _core
 from qfuse._arguments import Array, DType, Numbers, Result
 from qfuse._context import Context
+from qfuse._handles import TfHandle
 
 _make = tuple.__new__
 '''
@@ -121,14 +122,14 @@ class Op:
                 ],
                 "None",
                 "Copies the weights.",
-                f"self._run = _core.prepare_tf_op({arguments}).run",
+                f"self._handle = TfHandle(_core.prepare_tf_op({arguments}), context)",
             ),
             function(
                 "__call__",
                 ["self", *(each.declaration() for each in others), "*", OUT],
                 self.result,
                 f"Returns {', '.join(self.outputs)}.",
-                self.returning(f"self._run({self.positions(others)}, out)"),
+                self.returning(f"self._handle.run({self.positions(others)}, out)"),
             ),
         ]
         name = self.name.replace("Quantized", "Prepared")

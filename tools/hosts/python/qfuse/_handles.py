@@ -6,7 +6,10 @@ in which those keep their handles.
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
+
+import numpy as np
 
 from qfuse import _core
 from qfuse._context import Context
@@ -40,6 +43,18 @@ class PlanHandle(Shared):
         return restore_plan, (PICKLE_VERSION, self.op, *self.native.arguments())
 
 
+class TfHandle(Shared):
+    """One of TensorFlow's ops, with its weights."""
+
+    def __init__(self, native: _core.PreparedTfOp, context: Context | None) -> None:
+        self.native = native
+        self.run = native.run
+        self.context = context
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore_tf_op, (PICKLE_VERSION, *self.native.arguments(), self.context)
+
+
 # In the order of qfuse::OpKind.
 _NATIVE_CLASSES = (_core.MatMul, _core.Convolution, _core.TransposedConvolution)
 
@@ -54,3 +69,17 @@ def restore_op(version: int, *saved: Any) -> OpHandle:
 def restore_plan(version: int, *saved: Any) -> PlanHandle:
     check_version(version)
     return PlanHandle(*saved)
+
+
+def restore_tf_op(version: int, *saved: Any) -> TfHandle:
+    check_version(version)
+    op, weights, attributes, context = saved
+    arrays = {
+        name: np.frombuffer(data, dtype).reshape(shape)
+        for name, (dtype, shape, data) in weights.items()
+    }
+    if attributes.get("transpose_b"):
+        arrays["b"] = arrays["b"].reshape(arrays["b"].shape[::-1]).T
+    kind = getattr(importlib.import_module("qfuse.tf"), op.replace("Quantized", "Prepared"))
+    handle: TfHandle = kind(**arrays, **attributes, context=context)._handle
+    return handle
