@@ -66,6 +66,7 @@ void report(const Network& network, const std::vector<int>& core_counts, int mac
       one.push_back(time_run(single, alone));
       if (cores <= machine) gains.push_back(one.back() / time_run(context, steps));
     }
+    const std::vector<TimedOp> whole = by_layer ? time_parts(alone) : parts;
     double modelled = 0;
     int fewest = std::numeric_limits<int>::max();
     for (std::size_t i = 0; i < parts.size(); ++i) {
@@ -77,7 +78,7 @@ void report(const Network& network, const std::vector<int>& core_counts, int mac
                  "{:4} x {:4} to {:4}, window {}, stride {}: {:7.1f} us alone, {:6.1f} modelled on "
                  "{} tasks\n",
                  layer.size, layer.inputs, layer.outputs, layer.window, layer.stride,
-                 1e6 * seconds_of(alone[i]), 1e6 * parts[i].modelled_seconds(handover),
+                 1e6 * whole[i].serial, 1e6 * parts[i].modelled_seconds(handover),
                  parts[i].most_tasks());
     }
     fmt::print("| {} | {:.2f} | {} | {:.2f} | {} | {} |\n", network.name, 1e3 * median(one), cores,

@@ -220,8 +220,7 @@ OrtNodeComputeInfo* Session::compile(const OrtGraph* part, const OrtNode* fused_
 void Session::run(const Program& program, OrtKernelContext* kernel_context) {
   Call call(api_, kernel_context, context_);
   call.threads = pool_size_.for_this_call();
-  const Owned<OrtAllocator> allocator = call.allocator(memory_.get());
-  const auto run = [&] { program.run(call, allocator.get()); };
+  const auto run = [&] { program.run(call, memory_.get()); };
   call.threads > 1 && program.repays_a_team() ? context_.hold_threads(std::cref(run)) : run();
 }
 

@@ -72,8 +72,12 @@ void GemmBlocking::cut_into_items(const Problem& problem, const Cpu& cpu) {
   // So few columns are done before the rows have left the first-level cache.
   if (method == Method::kColumns)
     most_rows = std::clamp(kWidenedWeights / depth, kRowStep, most_rows);
+  // Such a kernel also has a tile of three rows, which helps to share few rows among many tasks.
   const bool has_six_rows = in_bytes && (cpu.is_wide() || cpu.runs_dots);
-  const std::int64_t row_step = turns_bands ? kBandRows : has_six_rows ? 6 : kRowStep;
+  const std::int64_t row_step = turns_bands        ? kBandRows
+                                : !has_six_rows    ? kRowStep
+                                : effort.tasks > 8 ? 3
+                                                   : 6;
   // Narrow outputs are cut at whole cache lines, so that no two tasks write to one.
   const std::int64_t column_step = matrix_rows == 1 || (in_bytes && cpu.is_wide()) || depth < 256
                                        ? 4 * kChunk

@@ -180,13 +180,19 @@ bool bytes_is_able(const Problem& p, const Cpu& cpu) {
   return p.depth() <= Remainder::kDeepest && p.depth() * p.out_channels < std::int64_t{1} << 31;
 }
 
-// Its loop is as fast as oneDNN's. Its epilogue is faster for a clip, which decides where sums are
-// short and many. So does the code that oneDNN generates for each number of rows.
+// Its loop is as fast as oneDNN's, and it needs no copy of the input for a window of one pixel. Its
+// epilogue is faster for a clip, which decides where sums are short and many. So does the code that
+// oneDNN generates for each number of rows.
 float cost_with_vnni(const Problem& p) {
-  if (p.group_out_channels() <= 12) return 0.85F;
-  const bool short_sums = p.depth() <= 96 && p.group_out_channels() >= 64 && !p.is_depthwise() &&
+  const std::int64_t columns = p.group_out_channels();
+  if (columns <= 12) return 0.85F;
+  const bool short_sums = p.depth() <= 96 && columns >= 64 && !p.is_depthwise() &&
                           p.activation_kind == Activation::Kind::kClip;
-  return kCostWithVnni * (short_sums || p.varying_rows ? 0.8F : 1.05F);
+  if (short_sums || p.varying_rows) return 0.8F * kCostWithVnni;
+  // A few columns do not repay a ragged panel, which goes through memory, or gathering short taps.
+  if (columns < 64 && (columns % kChunk != 0 || p.group_channels() < 4))
+    return 1.4F * kCostWithVnni;
+  return (p.x.window * p.y.window == 1 ? 0.95F : 1.01F) * kCostWithVnni;
 }
 
 float bytes_cost(const Problem& p, const Cpu& cpu) {

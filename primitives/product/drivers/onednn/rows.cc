@@ -48,6 +48,14 @@ float cost_with_dot_products(const Problem& p, bool amx) {
   return inputs < 3 && p.depth() >= 128 ? kIdleLanes : kCostWithVnni;
 }
 
+// Within a network, oneDNN takes about this long to start a primitive, and all threads wait.
+float cost_of_starting(const Problem& p, const Cpu& cpu) {
+  constexpr float kNanosecondsToStart = 7000;
+  const Effort effort = onednn_effort(p, cpu);
+  return 1 + kNanosecondsToStart * static_cast<float>(effort.tasks) /
+                 static_cast<float>(effort.nanoseconds + 1);
+}
+
 float convolution_cost(const Problem& p, const Cpu& cpu) {
   const bool amx = cpu.dot_products == DotProducts::kAmx;
   if (!cpu.is_x86 || largest_extent(p) > 128) return 20;
@@ -57,7 +65,8 @@ float convolution_cost(const Problem& p, const Cpu& cpu) {
     // Only many rows on AMX repay staging and packing the weights.
     return amx && p.x.input >= 256 ? 0.5F : 5;
   }
-  if (cpu.has_dot_products()) return cost_with_dot_products(p, amx);
+  if (amx) return cost_with_dot_products(p, true);
+  if (cpu.has_dot_products()) return cost_with_dot_products(p, false) * cost_of_starting(p, cpu);
   if (p.exact_input_bits < 8 || !p.may_add_pairs()) return 2;
   // It unrolls a window's row for each size of image, which takes milliseconds once that is wide.
   if (p.is_depthwise() || p.x.window > 16) return 1.2F;
@@ -75,7 +84,7 @@ float matmul_cost(const Problem& p, const Cpu& cpu) {
   if (p.route == Route::kOneDnnMatMul) return 0;
   // Without dot products it is a reference kernel or slow for few rows, while the same product as
   // a 1x1 convolution is fast.
-  return cpu.has_dot_products() ? 0.9F * convolution_cost(p, cpu) : 100;
+  return cpu.has_dot_products() ? 0.99F * convolution_cost(p, cpu) : 100;
 }
 
 template <DnnlOp kOp>

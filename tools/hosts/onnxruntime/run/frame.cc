@@ -56,13 +56,13 @@ Shape from_image(const Shape& image, int rank) {
   return rank == 3 ? Shape{image[0], image[2], image[3]} : image;
 }
 
-Frame::Frame(const Call& call, OrtAllocator* allocator, std::span<const ValueId> values,
+Frame::Frame(const Call& call, const OrtMemoryInfo* memory, std::span<const ValueId> values,
              std::span<const Border> borders)
     : call_(call),
-      allocator_(allocator),
+      memory_(memory),
       values_(values),
       borders_(borders),
-      tensors_(values.size()) {}
+      tensors_(values.size(), &small_memory_) {}
 
 std::size_t Frame::slot_of(ValueId value) const {
   const auto found = std::ranges::lower_bound(values_, value);
@@ -71,9 +71,15 @@ std::size_t Frame::slot_of(ValueId value) const {
   return found - values_.begin();
 }
 
-Frame::Block Frame::allocate(DataType type, const Shape& shape) const {
-  const std::size_t bytes = std::max<std::size_t>(shape.elements() * size_of(type), 1);
-  Block block(allocator_->Alloc(allocator_, bytes), {allocator_});
+Frame::Block Frame::allocate(DataType type, const Shape& shape) {
+  constexpr std::size_t kLine = 64;
+  const std::size_t bytes = (shape.elements() * size_of(type) / kLine + 1) * kLine;
+  if (bytes <= small_bytes_left_) {
+    small_bytes_left_ -= bytes;
+    return {small_memory_.allocate(bytes, kLine), {nullptr}};
+  }
+  if (allocator_ == nullptr) allocator_ = call_.allocator(memory_);
+  Block block(allocator_->Alloc(allocator_.get(), bytes), {allocator_.get()});
   if (block == nullptr) throw std::bad_alloc();
   return block;
 }

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <memory>
+#include <memory_resource>
 #include <span>
 #include <vector>
 
@@ -24,7 +25,7 @@ class Frame {
   };
 
   /// `values` are sorted, and each has its entry in `borders`.
-  Frame(const Call& call, OrtAllocator* allocator, std::span<const ValueId> values,
+  Frame(const Call& call, const OrtMemoryInfo* memory, std::span<const ValueId> values,
         std::span<const Border> borders);
 
   /// In ONNX's order.
@@ -48,7 +49,9 @@ class Frame {
 
  private:
   struct Free {
-    void operator()(void* memory) const { allocator->Free(allocator, memory); }
+    void operator()(void* memory) const {
+      if (allocator != nullptr) allocator->Free(allocator, memory);
+    }
     OrtAllocator* allocator;
   };
   using Block = std::unique_ptr<void, Free>;
@@ -63,18 +66,24 @@ class Frame {
   };
 
   [[nodiscard]] std::size_t slot_of(ValueId value) const;
-  [[nodiscard]] Block allocate(DataType type, const Shape& shape) const;
+  [[nodiscard]] Block allocate(DataType type, const Shape& shape);
   /// Room for a tensor in a layout, which for an output in its border's layout is the output
   /// itself.
   void* make_room(std::size_t slot, Layout layout);
   const void* data_in(std::size_t slot, Layout layout);
 
   const Call& call_;
-  OrtAllocator* allocator_;
+  const OrtMemoryInfo* memory_;
+  /// The first few small tensors and the lists lie here, since asking ONNX Runtime for its
+  /// allocator and for a block takes as long as a small layer.
+  alignas(64) std::array<std::byte, 16 << 10> room_;
+  std::pmr::monotonic_buffer_resource small_memory_{room_.data(), room_.size()};
+  std::size_t small_bytes_left_ = room_.size() / 2;
+  Owned<OrtAllocator> allocator_{nullptr, nullptr};
   std::span<const ValueId> values_;
   std::span<const Border> borders_;
-  std::vector<Tensor> tensors_;
-  std::vector<Block> temporaries_;
+  std::pmr::vector<Tensor> tensors_;
+  std::pmr::vector<Block> temporaries_{&small_memory_};
 };
 
 /// A shape in ONNX's order as it is in `layout`.

@@ -36,16 +36,17 @@ void Program::bind(const std::vector<std::string>& inputs,
   ids_.clear();
 }
 
-void Program::run(const Call& call, OrtAllocator* allocator) const {
-  Frame frame(call, allocator, values_, borders_);
+void Program::run(const Call& call, const OrtMemoryInfo* memory) const {
+  Frame frame(call, memory, values_, borders_);
   for (std::size_t index = 0; index < inputs_.size(); ++index) {
     if (inputs_[index] != kNoValue) frame.borrow(inputs_[index], call.input(index));
   }
+  const LayerScope restores_name("");
   for (std::size_t index = 0; index < units_.size(); ++index) {
     const Unit& unit = units_[index];
     for (const Unit::KeptConstant& kept : unit.constants)
       frame.borrow(kept.value, {kept.bytes.data(), kept.type, kept.shape});
-    const LayerScope layer(unit.name);
+    set_layer_name(unit.name);
     unit.run(frame);
     frame.end_unit(unit.writes, dead_[index]);
   }

@@ -18,7 +18,7 @@ class Program {
   void bind(const std::vector<std::string>& inputs, const std::vector<std::string>& outputs);
   /// Otherwise any op that turns out to be large starts threads of its own.
   [[nodiscard]] bool repays_a_team() const { return repays_a_team_; }
-  void run(const Call& call, OrtAllocator* allocator) const;
+  void run(const Call& call, const OrtMemoryInfo* memory) const;
 
  private:
   std::vector<Unit> units_;
