@@ -248,11 +248,7 @@ bool check_operands(const Names& names, const Problem& problem, const ChannelTer
     check_apart_from_workspace(residual);
     check_per_tensor(residual, ScaleUse::kDivisor);
   }
-  const bool has_integer_sums = problem.kind == ProductKind::kOneCallMatMul
-                                    ? !problem.has_real_input()
-                                    : !problem.has_row_scales() && !problem.gated;
-  return needs_double(terms, operands, names.scales, has_integer_sums,
-                      static_cast<bool>(problem.blocks));
+  return needs_double(terms, operands, names.scales, problem);
 }
 
 EventSubject describe_kernel(const Problem& problem, const Kernel& kernel, std::size_t bytes) {

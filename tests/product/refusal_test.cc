@@ -157,12 +157,12 @@ TEST(Refusals, OfAMatMul) {
   // clang-format off
   const std::vector<Fault> faults = {
       {"input", "inner dimension 5, and weights has 4", [](Call& c) { c.matmul.transpose_input = true; }},
-      {"weights", "above 0", [](Call& c) { c.weights.shape = {0, 4}; }},
       {"weights", "the limit is", [](Call& c) { c.weights.shape = {1, 1 << 25}; }},
       {"weights", "row stride 3", [](Call& c) { c.weights.row_stride = 3; }},
       {"output", "row stride 3", [](Call& c) { c.output.row_stride = 3; }},
   };
   expect_refused(a_matmul(), faults);
+  expect_refused(a_matmul(), {{"weights", "above 0", [](Call& c) { c.weights.shape = {0, 4}; }}});
   expect_refused(a_one_call_matmul(), faults);
   expect_refused(a_one_call_matmul(), {
       {"weights", "broadcast", [](Call& c) { c.weights.shape[0] = 3; }},

@@ -259,10 +259,14 @@ void ChannelTerms::set_facts(const WeightFacts& of_weights) {
 }
 
 bool needs_double(const ChannelTerms& terms, const Operands& operands, const ScaleNames& names,
-                  bool has_integer_sums, bool has_blocks) {
+                  const Problem& problem) {
+  const bool has_integer_sums = problem.kind == ProductKind::kOneCallMatMul
+                                    ? !problem.has_real_input()
+                                    : !problem.has_row_scales() && !problem.gated;
   // The scales of real input are not known yet, and blocks have theirs before the epilogue. A NaN
   // compares as no larger than any other.
-  const Quantization given = has_blocks ? Quantization{} : effective_quantization(operands.input);
+  const Quantization given =
+      problem.blocks ? Quantization{} : effective_quantization(operands.input);
   double input = given.scales.empty() && given.scale > 0 ? given.scale : 0;
   for (const float scale : given.scales) input = std::max<double>(input, scale);
   const double product = input * terms.largest_scale;
@@ -270,6 +274,15 @@ bool needs_double(const ChannelTerms& terms, const Operands& operands, const Sca
     if (has_integer_sums) return true;
     unsupported(names.input, "gives the scale {:g}; times the weights' {:g} the limit is 2^60",
                 input, terms.largest_scale);
+  }
+  // An int32 output is divided by the step of its sums, unless it stays in integers.
+  if (has_integer_sums && is_wide_code(operands.output.type) &&
+      (operands.residual || problem.activation_kind != Activation::Kind::kClip)) {
+    const double least_input = given.scales.empty() ? input : std::ranges::min(given.scales);
+    for (std::int64_t i = 0; i < problem.out_channels; ++i) {
+      const double step = least_input * weight_scale(terms, i);
+      if (step > 0 && step * kLargestRatio < 1) return true;
+    }
   }
   const auto is_too_small = [&](std::string_view name, double unit, double other_unit) {
     const bool overflows = product > unit * kLargestFactor ||

@@ -53,9 +53,9 @@ struct ScaleNames {
 };
 
 /// Whether the scales are so far apart that a factor of some route's epilogue would overflow
-/// float32. That is refused unless the call `has_integer_sums`, which finish_in_double() takes.
+/// float32. That is refused unless the call has plain integer sums for finish_in_double().
 bool needs_double(const ChannelTerms& terms, const Operands& operands, const ScaleNames& names,
-                  bool has_integer_sums, bool has_blocks);
+                  const Problem& problem);
 
 /// Whether an int32 bias is so large that rounding it to float32 would show in an output.
 bool bias_cancels(const ChannelTerms& terms, DataType output);
