@@ -26,8 +26,6 @@ enum class OpKind : std::uint8_t { kMatMul, kConvolution, kTransposedConvolution
 struct SavedOpInfo {
   std::string name{};
   OpKind kind = OpKind::kMatMul;
-  /// Whether it was made from BlockWeights.
-  bool has_block_weights = false;
 };
 
 /// A file that Context::save_weights() wrote. It makes the ops that had a name again, without their
@@ -56,6 +54,8 @@ class QFUSE_API WeightFile {
 
   /// Those with a name, in the order in which they were first made.
   [[nodiscard]] std::vector<SavedOpInfo> ops() const;
+  /// Whether the matmul of that name was made from BlockWeights.
+  [[nodiscard]] bool has_block_weights(std::string_view name) const;
 
   /// In a file of one op, an empty name stands for that op.
   [[nodiscard]] MatMul matmul(const Context& context, std::string_view name) const;

@@ -55,9 +55,6 @@ struct KernelCall {
 
 inline constexpr std::int64_t kMostPaddedRows = 64;
 
-/// The Kernel::layout_id of our own kernels whose row `needs_large_images`. oneDNN's have 24 bits.
-inline constexpr std::uint32_t kOwnLayoutId = 1U << 25;
-
 /// The cache entry of a product: one row of the table of kernels, made ready for one problem.
 class Kernel : public CacheEntry {
  public:
@@ -100,9 +97,6 @@ struct KernelRow {
   float (*cost)(const Problem&, const Cpu&);
   /// May return null, since only oneDNN knows what it has a kernel for.
   std::shared_ptr<Kernel> (*make)(const ContextState&, const Problem&);
-  /// Whether no row of its layout is as fast as oneDNN on small images. An op's first shape then
-  /// decides between the two layouts.
-  bool needs_large_images = false;
   /// Whether it is asked about problems with Problem::weight_zero_points.
   bool takes_weight_zero_points = false;
   /// Whether it is asked about weights in blocks, and about no others.

@@ -48,16 +48,6 @@ int cheapest(const RowSet& rows, const Problem& problem, const Cpu& cpu) {
   return best;
 }
 
-// The layout follows the layer and not the size, so that an op keeps one packed copy.
-std::string_view layout_for(const RowSet& allowed, const Problem& problem, const Cpu& cpu) {
-  const KernelRow& usual = *kTable[cheapest(allowed, problem.with_usual_size(), cpu)];
-  if (!usual.needs_large_images || problem.weights_layout == kOwnLayoutId) return usual.layout;
-  const auto onednn = std::ranges::find(kTable, &kOneDnnConvolution) - kTable.begin();
-  const bool stays_on_onednn =
-      problem.weights_layout != 0 ? allowed[onednn] : cheapest(allowed, problem, cpu) == onednn;
-  return stays_on_onednn ? kOneDnnConvolution.layout : usual.layout;
-}
-
 std::string_view tuned_kernel(ContextState& context, const Problem& p) {
   if (context.tuning.empty() || p.route == Route::kOneDnnMatMul) return {};
   const Measurements* measured = context.layers.measurements(hash_of_layer(p), [&] {
@@ -92,7 +82,9 @@ std::optional<int> choose_row(const Problem& problem, const Cpu& cpu, std::strin
     allowed.set(position);
   }
   if (allowed.any() && problem.kind != ProductKind::kOneCallMatMul) {
-    const std::string_view layout = layout_for(allowed, problem, cpu);
+    // The layout follows the layer and not the size, so that an op keeps one packed copy.
+    const std::string_view layout =
+        kTable[cheapest(allowed, problem.with_usual_size(), cpu)]->layout;
     for (int position = 0; position < std::ssize(kTable); ++position) {
       if (kTable[position]->layout != layout) allowed.reset(position);
     }

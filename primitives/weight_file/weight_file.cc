@@ -43,12 +43,6 @@ const SavedOp& find_op(const WeightArchive& archive, std::string_view name, OpKi
   return op;
 }
 
-// Weights per channel are kept in blocks too, for input per block. Those have no scales.
-bool has_block_weights(const SavedOp& op) {
-  const auto scales = op.numbers.find("block_scales");
-  return scales != op.numbers.end() && scales->second != static_cast<int>(BlockNumber::kNone);
-}
-
 std::vector<std::byte> bytes_of_op(const SavableOp& op) {
   return guarded(kWeightFileOp, [&] {
     std::vector<OpToSave> ops;
@@ -96,10 +90,20 @@ std::vector<SavedOpInfo> WeightFile::ops() const {
       using enum OpKind;
       for (const OpKind kind : {kMatMul, kConvolution, kTransposedConvolution}) {
         if (!op.name.empty() && op.kind == detail::saved_kind(kind))
-          infos.push_back({op.name, kind, detail::has_block_weights(op)});
+          infos.push_back({op.name, kind});
       }
     }
     return infos;
+  });
+}
+
+bool WeightFile::has_block_weights(std::string_view name) const {
+  return guarded(kWeightFileOp, [&] {
+    // Weights per channel are kept in blocks too, for input per block. Those have no scales.
+    const auto& numbers = detail::find_op(*archive_, name, OpKind::kMatMul).numbers;
+    const auto scales = numbers.find("block_scales");
+    return scales != numbers.end() &&
+           scales->second != static_cast<int>(detail::BlockNumber::kNone);
   });
 }
 

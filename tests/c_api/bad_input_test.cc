@@ -132,6 +132,15 @@ void BadInput::sweep_context() {
   SWEEP(qfuse_context_cache_stats, in(s), s.sized("stats", qfuse_cache_stats{}, true));
   SWEEP(qfuse_context_cache_entries, in(s), s.spoil("visit", "null") ? nullptr : visit, nullptr);
   SWEEP(qfuse_context_clear_cache, in(s));
+  const auto work = [](Spoiler& s) { return s.spoil("work", "null") ? nullptr : +[](void*) {}; };
+  SWEEP(qfuse_context_hold_threads, in(s), work(s), nullptr);
+  SWEEP(
+      qfuse_context_parallel_for, in(s), s.spoil("count", "negative") ? -1 : 2,
+      s.spoil("task", "null") ? nullptr : +[](void*, int) {}, nullptr);
+  Owner<qfuse_thread_group, qfuse_thread_group_destroy> group;
+  SWEEP(qfuse_thread_group_create, in(s), s.number("threads", 1), into(s, "group", group));
+  SWEEP(qfuse_thread_group_run, s.pointer("group", group.handle), s.number("index", 0), work(s),
+        nullptr);
   SWEEP(qfuse_context_resize_cache, in(s), 100, 1 << 26);
   std::int32_t previous = 0;
   SWEEP(qfuse_set_onednn_cache_capacity, s.spoil("primitives", "negative") ? -1 : 1024,

@@ -1,4 +1,5 @@
-// Threads that stay for a run of ops, and hosts whose threads enter an op together.
+// Threads that stay for a run of ops, and hosts whose threads enter an op together. No context here
+// is on oneTBB, whose synchronization ThreadSanitizer cannot see.
 
 #include <gtest/gtest.h>
 
@@ -56,9 +57,7 @@ TEST(HeldThreads, GiveRightResultsOnAnyPool) {
          threads.reserve(count);
          while (count-- > 0) threads.emplace_back(task, data, count);
        }}};
-  std::vector<Context> contexts{Context({.threads = 3}),
-                                Context({.threading = Threading::kCallerArena}),
-                                Context({.threads = 1})};
+  std::vector<Context> contexts{Context({.threading = Threading::kCallingThread})};
   for (const auto& [name, pool] : pools) contexts.push_back(on_host(7, pool));
   contexts.push_back(on_host(7, run_on_new_threads, Route::kOneDnn));
   for (const Context& context : contexts) {
@@ -93,7 +92,7 @@ TEST(HeldThreads, AreStartedOnceForAllOps) {
 }
 
 TEST(HeldThreads, PassOnWhatTheHostThrows) {
-  const Context context({.threads = 2});
+  const Context context = on_host(2, run_on_new_threads);
   EXPECT_THROW(context.hold_threads([] { throw std::domain_error("own"); }), std::domain_error);
   const auto failing_loop = [&] {
     context.parallel_for(100, [](int index) {
@@ -184,7 +183,10 @@ TEST(CApi, HoldsThreadsAndRunsGroups) {
     qfuse_context* context = nullptr;
     std::atomic<int> total = 0;
   } state;
-  ASSERT_EQ(qfuse_context_create(nullptr, &state.context, nullptr), QFUSE_OK);
+  qfuse_context_options options{};
+  options.struct_size = sizeof options;
+  options.threading = QFUSE_THREADING_CALLING_THREAD;
+  ASSERT_EQ(qfuse_context_create(&options, &state.context, nullptr), QFUSE_OK);
   const auto work = [](void* user) {
     const auto add = [](void* same, int index) { static_cast<State*>(same)->total += index; };
     EXPECT_EQ(

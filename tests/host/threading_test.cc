@@ -65,6 +65,22 @@ TEST_F(ManyWorkers, OpsRunFromAnOuterLoopWithAColdCache) {
   }
 }
 
+TEST_F(ManyWorkers, OpsRunOnHeldThreadsFromAnOuterLoop) {
+  for (const Threading threading : {Threading::kOwnArena, Threading::kCallerArena}) {
+    for (const Route route : {Route::kOneDnn, Route::kHighway}) {
+      const Context context(options_for(threading, route));
+      tbb::task_arena(4).execute([&] {
+        tbb::parallel_for(0, 3, [&](int) {
+          context.hold_threads([&, caller = std::this_thread::get_id()] {
+            EXPECT_EQ(std::this_thread::get_id(), caller);
+            expect_all_right(context);
+          });
+        });
+      });
+    }
+  }
+}
+
 TEST_F(ManyWorkers, CancellingTheOuterLoopDoesNotCutAnOpShort) {
   for (const Threading threading : {Threading::kOwnArena, Threading::kCallerArena}) {
     for (const Route route : {Route::kOneDnn, Route::kHighway}) {

@@ -92,20 +92,20 @@ TEST_F(DefaultRoute, MatMuls) {
          .input = {48, 256},
          .weights = {256, 192},
          .activation = Activation::gelu()},
-        kernels_.matmul);
+        kernels_.matmul, kernels_.ours_without_amx);
   check({.form = kMatMul,
          .input = {33, 200},
          .weights = {200, 70},
          .input_type = kInt8,
          .output_type = kInt8,
          .residual = kUInt8},
-        kernels_.matmul);
+        kernels_.matmul, kernels_.ours_without_amx);
   check({.form = kMatMul,
          .input = {32, 128},
          .weights = {128, 64},
          .output_type = kFloat32,
          .symmetric = true},
-        kernels_.matmul);
+        kernels_.matmul, kernels_.ours_without_amx);
   check({.form = Form::kOneCallMatMul,
          .input = {2, 256, 64},
          .weights = {2, 48, 64},
@@ -120,7 +120,7 @@ TEST_F(DefaultRoute, DeepInt32Sums) {
          .weights = {4096, 32},
          .input_type = kInt8,
          .output_type = kInt32},
-        kernels_.matmul);
+        kernels_.matmul, kernels_.ours_without_amx);
   Tester tester({.input = {1, 4, 17, 256},
                  .weights = {3, 3, 256, 16},
                  .output_type = kInt32,
@@ -130,6 +130,9 @@ TEST_F(DefaultRoute, DeepInt32Sums) {
   tester.weights.fill(tester.random, 100, 127);
   tester.update();
   EXPECT_TRUE(tester.check_in_own_workspace(context_));
+  if (!kernels_.ours_without_amx.empty()) {
+    EXPECT_TRUE(tester.check_in_own_workspace(onednn_context_));
+  }
   expect_ran(kernels_.convolution);
   EXPECT_EQ(implementation_.find("+digits"), std::string::npos) << implementation_;
 }
@@ -141,12 +144,12 @@ TEST_F(DefaultRoute, LayersOfResNet) {
          .activation = relu,
          .strides = {2, 2},
          .padding = {3, 3, 3, 3}},
-        kernels_.convolution);
+        kernels_.convolution, kernels_.ours_without_amx);
   check({.input = {1, 7, 7, 64},
          .weights = {3, 3, 64, 64},
          .activation = relu,
          .padding = Padding::same()},
-        kernels_.convolution);
+        kernels_.convolution, kernels_.ours_without_amx);
   check({.input = {1, 24, 24, 64},
          .weights = {3, 3, 64, 64},
          .activation = relu,
@@ -161,7 +164,7 @@ TEST_F(DefaultRoute, LayersOfResNet) {
          .weights = {1, 1, 128, 128},
          .output_type = kInt8,
          .strides = {2, 2}},
-        kernels_.convolution);
+        kernels_.convolution, kernels_.ours_without_amx);
 }
 
 TEST_F(DefaultRoute, LayersOfMobileNet) {
@@ -191,13 +194,20 @@ TEST_F(DefaultRoute, TensorFlowsMatMulWithBiasAndDequantize) {
   tester.input.view.quantization = {0x1p-6F, 64};
   tester.weights.view.quantization = {0x1p-10F};
   tester.update();
-  EXPECT_TRUE(tester.check([&](const TensorView& output, const RunOptions& /*options*/) {
-    tf::quantized_matmul_with_bias_and_dequantize(
-        context_, {tester.input.view, -1.F, 191 * 0x1p-6F},
-        {tester.weights.view, tester.matmul_options().bias.value_or(ConstTensorView{}),
-         -127 * 0x1p-10F, 127 * 0x1p-10F},
-        {}, output);
-  }));
+  const auto check_in = [&](const Context& context) {
+    return tester.check([&](const TensorView& output, const RunOptions& /*options*/) {
+      tf::quantized_matmul_with_bias_and_dequantize(
+          context, {tester.input.view, -1.F, 191 * 0x1p-6F},
+          {tester.weights.view, tester.matmul_options().bias.value_or(ConstTensorView{}),
+           -127 * 0x1p-10F, 127 * 0x1p-10F},
+          {}, output);
+    });
+  };
+  EXPECT_TRUE(check_in(context_));
+  if (!kernels_.ours_without_amx.empty()) {
+    expect_ran(kernels_.ours_without_amx);
+    EXPECT_TRUE(check_in(onednn_context_));
+  }
   expect_ran(kernels_.matmul);
   EXPECT_EQ(post_ops_, system_info().dot_products ? "scales, bias, dequantize" : "");
 }

@@ -81,20 +81,20 @@ TEST(Choice, IsPinnedForEachKindOfCpu) {
   };
   // clang-format off
   const std::vector<Row> rows = {
-      {matmul(24, 768, 768), kPacked, kPacked, kPacked, kMatMul, kMatMul},
-      {matmul(25, 768, 768), kInner, kWide, kInner, kMatMul, kMatMul},
+      {matmul(24, 768, 768), kPacked, kPacked, kPacked, kBytes, kMatMul},
+      {matmul(25, 768, 768), kInner, kWide, kInner, kBytes, kMatMul},
       {matmul(25, 60, 768), kWide, kWide, kWide, kBytes, kMatMul},
       {matmul(25, 768, 63), kWide, kWide, kWide, kMatMul, kMatMul},
       {matmul(25, 768, 2), kColumns, kColumns, kColumns, kColumns, kMatMul},
-      {trained(matmul(1, 768, 768)), kBytes, kBytes, kPacked, kMatMul, kMatMul},
-      {trained(matmul(128, 768, 768)), kBytes, kBytes, kInner, kMatMul, kMatMul},
-      {safe(matmul(1, 768, 768)), kConv, kBytes, kPacked, kMatMul, kMatMul},
-      {safe(matmul(128, 768, 768)), kConv, kBytes, kInner, kMatMul, kMatMul},
-      {with(safe(matmul(128, 768, 768)), &Problem::chain, 2), kBytes, kBytes, kInner, kMatMul, kMatMul},
-      {safe(matmul(8, 192, 192)), kBytes, kBytes, kPacked, kMatMul, kMatMul},
-      {with(safe(matmul(9, 192, 192)), &Problem::has_residual, true), kConv, kBytes, kPacked, kMatMul, kMatMul},
-      {with(matmul(9, 192, 192), &Problem::allows_saturation, true), kConv, kConv, kPacked, kMatMul, kMatMul},
-      {with(safe(matmul(99, 9999, 99)), &Problem::exact_input_bits, 4), kBytes, kBytes, kInner, kMatMul, kMatMul},
+      {trained(matmul(1, 768, 768)), kBytes, kBytes, kPacked, kBytes, kMatMul},
+      {trained(matmul(128, 768, 768)), kBytes, kBytes, kInner, kBytes, kMatMul},
+      {safe(matmul(1, 768, 768)), kConv, kBytes, kPacked, kBytes, kMatMul},
+      {safe(matmul(128, 768, 768)), kConv, kBytes, kInner, kBytes, kMatMul},
+      {with(safe(matmul(128, 768, 768)), &Problem::chain, 2), kBytes, kBytes, kInner, kBytes, kMatMul},
+      {safe(matmul(8, 192, 192)), kBytes, kBytes, kPacked, kBytes, kMatMul},
+      {with(safe(matmul(9, 192, 192)), &Problem::has_residual, true), kConv, kBytes, kPacked, kBytes, kMatMul},
+      {with(matmul(9, 192, 192), &Problem::allows_saturation, true), kConv, kConv, kPacked, kBytes, kMatMul},
+      {with(safe(matmul(99, 9999, 99)), &Problem::exact_input_bits, 4), kBytes, kBytes, kInner, kBytes, kMatMul},
       {one_call(matmul(1, 64, 64)), kPacked, kPacked, kPacked, kPacked, kPacked},
       {with(one_call(matmul(1, 64, 64)), &Problem::transposed_weights, true), kColumns, kColumns, kColumns, kColumns, kColumns},
       {one_call(matmul(255, 64, 64)), kInner, kWide, kInner, kBytes, kBytes},
@@ -102,22 +102,22 @@ TEST(Choice, IsPinnedForEachKindOfCpu) {
       {convolution(1, 64, 256), kInner, kWide, kInner, kBytes, kMatMul},
       {convolution(3, 64, 64), kFast, kFast, kFast, kFastVnni, kConv},
       {safe(convolution(3, 64, 64)), kFast, kFast, kFast, kFastVnni, kConv},
-      {tiny(trained(convolution(3, 64, 64))), kPacked, kPacked, kPacked, kConv, kConv},
-      {convolution(3, 3, 32), kWide, kWide, kWide, kConv, kConv},
+      {tiny(trained(convolution(3, 64, 64))), kPacked, kPacked, kPacked, kBytes, kConv},
+      {convolution(3, 3, 32), kWide, kWide, kWide, kBytes, kConv},
       {convolution(3, 128, 128, 32), kFolds, kFolds, kFolds, kFolds, kFolds},
       {convolution(3, 1, 1), kFolds, kFolds, kFolds, kFolds, kFolds},
       {convolution(3, 64, 1), kRuns, kRuns, kRuns, kRuns, kConv},
       {convolution(16, 1, 192), kInner, kWide, kInner, kBytes, kConv},
-      {safe(convolution(7, 3, 64)), kBytes, kBytes, kInner, kConv, kConv},
-      {safe(convolution(5, 32, 32)), kConv, kConv, kWide, kConv, kConv},
-      {safe(convolution(17, 8, 16)), kBytes, kBytes, kWide, kConv, kConv},
+      {safe(convolution(7, 3, 64)), kBytes, kBytes, kInner, kBytes, kConv},
+      {safe(convolution(5, 32, 32)), kConv, kConv, kWide, kBytes, kConv},
+      {safe(convolution(17, 8, 16)), kBytes, kBytes, kWide, kBytes, kConv},
       {safe(convolution(129, 3, 16)), kBytes, kBytes, kWide, kBytes, kBytes},
       {safe(convolution(3, 96, 96, 96)), kLines, kLines, kLines, kLines, kLines},
       {matmul(1 << 20, 512, 512), kInner, kWide, kInner, kBytes, kBytes},
       {convolution(3, 192, 192, 192), kLines, kLines, kLines, kDirect, kDirect, kLines},
-      {strided(convolution(3, 96, 96, 96)), kLines, kLines, kLines, kDirect, kDirect, kConv},
-      {strided(convolution(3, 16, 16, 16)), kLines, kLines, kLines, kConv, kConv},
-      {convolution(3, 32, 32), kFast, kFast, kFast, kConv, kConv},
+      {strided(convolution(3, 96, 96, 96)), kLines, kLines, kLines, kDirect, kDirect, kLines},
+      {strided(convolution(3, 16, 16, 16)), kLines, kLines, kLines, kLines, kConv},
+      {convolution(3, 32, 32), kFast, kFast, kFast, kBytes, kConv},
   };
   // clang-format on
   for (const Row& row : rows) {
@@ -131,18 +131,17 @@ TEST(Choice, IsPinnedForEachKindOfCpu) {
   }
 }
 
-TEST(Choice, KeepsToTheLayoutOfAnOpsFirstShape) {
-  const Problem large = convolution(3, 256, 256);
-  Problem small = large;
-  small.x = small.y = {.input = 9, .window = 3, .output = 7};
-  const auto after = [](std::uint32_t layout, const Problem& p) {
-    return choice(with(p, &Problem::weights_layout, layout), kAvx512Vnni);
-  };
-  EXPECT_EQ(after(0, small), "onednn-convolution");
-  EXPECT_EQ(after(0, large), "winograd-vnni");
-  EXPECT_EQ(after(kOwnLayoutId, small), "gemm-bytes");
-  EXPECT_EQ(after(kOwnLayoutId, large), "winograd-vnni");
-  EXPECT_EQ(after(12345, large), "onednn-convolution");
+TEST(Choice, KeepsToOneLayoutForAllSizesOfALayer) {
+  for (const Cpu& cpu : {kAvx2, kSkylake, kAvxVnni, kAvx512Vnni, kAmx}) {
+    for (const std::int64_t channels : {16, 64, 256, 1024}) {
+      Problem p = convolution(3, channels, channels);
+      const std::string_view usual = weight_layout_of(choice(p, cpu));
+      for (const std::int64_t side : {1, 7, 224}) {
+        p.x = p.y = {.input = side + 2, .window = 3, .output = side};
+        EXPECT_EQ(weight_layout_of(choice(p, cpu)), usual) << p.describe();
+      }
+    }
+  }
 }
 
 TEST(Choice, SparesVaryingRowsTheCodeOfOneDnnUnlessThatHasAmx) {

@@ -381,14 +381,10 @@ float winograd_cost_with_vnni(const Problem& p, const Cpu& cpu) {
 
 template <bool kDots>
 std::shared_ptr<Kernel> make_winograd(const ContextState& context, const Problem& p) {
-  std::shared_ptr<Kernel> kernel = make_task_kernel(
+  return make_task_kernel(
       p, WinogradBlocking(p, context.cpu(), kDots ? kTransformsWithVnni : 1),
       HWY_DYNAMIC_DISPATCH(winograd_runner)(kDots), highway_implementation("winograd", kDots),
       kDots ? std::make_shared<QuadLayout>(QuadLayout::Sizes(p, false)) : panels_for(p));
-  const bool vies_with_onednn =
-      kDots && p.route == Route::kAuto && context.cpu().has_dot_products();
-  if (vies_with_onednn) kernel->layout_id = kOwnLayoutId;
-  return kernel;
 }
 
 }  // namespace
@@ -407,8 +403,7 @@ constinit const KernelRow kWinogradVnni{.name = "winograd-vnni",
                                         .able = able_with_vnni,
                                         .exact = always_exact,
                                         .cost = winograd_cost_with_vnni,
-                                        .make = make_winograd<true>,
-                                        .needs_large_images = true};
+                                        .make = make_winograd<true>};
 
 }  // namespace qfuse::detail
 #endif

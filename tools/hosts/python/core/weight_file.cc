@@ -58,8 +58,10 @@ void bind_weight_file(nb::module_& module) {
       "ops",
       [](const WeightFile& self) {
         nb::list ops;
-        for (const SavedOpInfo& op : self.ops())
-          ops.append(nb::make_tuple(op.name, static_cast<int>(op.kind), op.has_block_weights));
+        for (const SavedOpInfo& op : self.ops()) {
+          const bool in_blocks = op.kind == OpKind::kMatMul && self.has_block_weights(op.name);
+          ops.append(nb::make_tuple(op.name, static_cast<int>(op.kind), in_blocks));
+        }
         return ops;
       },
       kInCall);
