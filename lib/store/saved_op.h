@@ -13,7 +13,8 @@
 #include "lib/support/buffer.h"
 #include "lib/threads/executor.h"
 
-// An op in a weight file is named numbers and named arrays. docs/warm-start.md has the format.
+// An op in a weight file is named numbers and named arrays. docs/reference/formats.md has the
+// format.
 
 namespace qfuse::detail {
 

@@ -23,7 +23,7 @@ using Measurements = std::vector<Measurement>;
 /// The measurement of the nearest thread count, and among those of the nearest size.
 const Measurement& nearest(const Measurements& measurements, double size, double threads);
 
-/// A tuning file, whose format is in docs/tuning.md. It never changes once read.
+/// A tuning file, whose format is in docs/reference/formats.md. It never changes once read.
 class Tuning {
  public:
   /// An empty path means QFUSE_TUNING. A file that cannot be used gives a tuning without entries.

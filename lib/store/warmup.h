@@ -12,8 +12,8 @@ class ContextState;
 /// What became of one key of a warm-up file.
 enum class Warmed : std::uint8_t { kBuilt, kNoRoom, kForOtherOptions, kUnknown };
 
-/// Builds the keys of a warm-up file, whose format is in docs/warm-start.md. An empty path means
-/// QFUSE_WARMUP. Returns a sentence on what it did.
+/// Builds the keys of a warm-up file, whose format is in docs/reference/formats.md. An empty path
+/// means QFUSE_WARMUP. Returns a sentence on what it did.
 std::string warm_up(ContextState& context, const std::string& path);
 
 /// Ops that use the cache.

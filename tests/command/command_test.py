@@ -127,7 +127,7 @@ class Run(ProgramTest):
         self.assertEqual(path.read_text(), text)
 
     def test_the_manual_s_example(self):
-        manual = (ROOT / "docs/command.md").read_text()
+        manual = (ROOT / "docs/reference/command.md").read_text()
         example = re.search(r"```json\n(.*?)```", manual, re.DOTALL).group(1)
         checks = [result["check"] for result in self.results(example, "--check")]
         self.assertEqual(checks, ["passed", "passed"])

@@ -10,7 +10,7 @@
 #include "lib/tensor/range_math.h"
 #include "tests/elementwise/cases.h"
 
-// The references here are the formulas of docs/tensorflow.md, step by step.
+// The references here are the formulas of docs/reference/tensorflow.md, step by step.
 
 namespace qfuse::test {
 namespace {

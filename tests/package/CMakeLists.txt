@@ -1,3 +1,6 @@
+add_test(NAME docs_test COMMAND Python3::Interpreter -B -m unittest docs_test
+         WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+
 if(NOT QFUSE_INSTALL)
   return()
 endif()

@@ -101,7 +101,13 @@ def test_everything_public_is_documented_and_typed():
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/tensorflow-plugin.md", "docs/warm-start.md"]
+    "page",
+    [
+        "README.md",
+        "docs/guide/python.md",
+        "docs/guide/tensorflow-plugin.md",
+        "docs/guide/warm-start.md",
+    ],
 )
 def test_the_documented_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -36,7 +36,7 @@ def is_product(call):
 
 
 def is_refused_on_purpose(call, alone, refusal):
-    """The calls that docs/tensorflow-plugin.md lists."""
+    """The calls that docs/guide/tensorflow-plugin.md lists."""
     if "Pool" in call.op:
         is_invalid = min(call.attributes["ksize"]) < 1 or "elements, expected 1" in refusal
         return alone[0].size == 0 and is_invalid
@@ -63,7 +63,7 @@ def is_refused_on_purpose(call, alone, refusal):
 
 
 def has_right_shapes(call, onednn, outputs, ours):
-    """Whether TensorFlow's do, by the differences in docs/tensorflow.md."""
+    """Whether TensorFlow's do, by the differences in docs/reference/tensorflow.md."""
     if "Conv2D" in call.op and ours[0].size == 0:
         return outputs[0].shape != call.inputs["input"].array.shape
     if is_product(call):

@@ -14,7 +14,7 @@ struct Case {
   Json fields;
 };
 
-/// Calls of one TensorFlow op, in the format of docs/command.md.
+/// Calls of one TensorFlow op, in the format of docs/reference/command.md.
 struct CaseFile {
   std::string op;
   std::vector<Case> cases;

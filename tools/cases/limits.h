@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-// These keep a case file from taking the machine's memory. docs/command.md lists them.
+// These keep a case file from taking the machine's memory. docs/reference/command.md lists them.
 namespace qfuse::cases {
 
 inline constexpr std::size_t kMaxFileBytes = std::size_t{128} << 20;

@@ -1,5 +1,5 @@
-// The program that docs/profiler.md diagnoses: one layer of a speech model, serving clips of 1 to
-// 96 frames. Usage: qfuse-profile-example [--fixed]
+// The program that docs/guide/profiler.md diagnoses: one layer of a speech model, serving clips of
+// 1 to 96 frames. Usage: qfuse-profile-example [--fixed]
 
 #include <chrono>
 #include <cstdint>

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-PAGE = Path(__file__).parents[3] / "docs/frameworks.md"
+PAGE = Path(__file__).parents[3] / "docs/guide/frameworks.md"
 
 
 @pytest.fixture

@@ -39,7 +39,7 @@ def model(tmp_path):
     return tmp_path / "model.onnx"
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/onnxruntime.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/guide/onnxruntime.md"])
 def test_the_documented_example_opens_a_session(model, page):
     text = (Path(__file__).parents[3] / page).read_text()
     (example,) = (b for b in re.findall(r"```python\n(.*?)```", text, re.S) if "model.onnx" in b)

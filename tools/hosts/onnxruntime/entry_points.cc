@@ -28,7 +28,8 @@ struct ProviderFactory : OrtEpFactory {
       return to_status(api_of(factory), [&] {
         const auto& self = *static_cast<ProviderFactory*>(factory);
         *ep = provider_for_trial();
-        if (*ep == nullptr) *ep = new Session(self.api, self.device, options, logger);
+        if (*ep == nullptr)
+          *ep = std::make_unique<Session>(self.api, self.device, options, logger).release();
       });
     };
     ReleaseEp = [](OrtEpFactory*, OrtEp* ep) noexcept {

@@ -9,8 +9,8 @@
 
 namespace qfuse::ort {
 
-/// What a session's entries and provider options ask of the provider. docs/onnxruntime.md lists
-/// them.
+/// What a session's entries and provider options ask of the provider. docs/guide/onnxruntime.md
+/// lists them.
 struct Settings {
   /// Throws std::invalid_argument for a bad one.
   Settings(const OrtApi& api, const OrtSessionOptions* options);

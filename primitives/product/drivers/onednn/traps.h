@@ -14,7 +14,8 @@ struct Solution {
 };
 
 /// Finds the cheapest way to put `problem` to oneDNN that is exact with the kernel it then picks.
-/// That is a slow kernel only if no way leads to a fast one. docs/onednn.md lists the traps.
+/// That is a slow kernel only if no way leads to a fast one. docs/maintainers/onednn.md lists the
+/// traps.
 std::optional<Solution> solve(const Executor& executor, int threads, const Problem& problem,
                               DnnlOp op, bool writes_border = false);
 

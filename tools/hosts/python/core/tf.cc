@@ -179,8 +179,9 @@ nb::tuple arguments_of_prepared(const PreparedOp& op) {
   const std::vector<std::int8_t> plain = without_gil(op.run.plain_weights);
   nb::dict weights;
   for (const KeptWeight& each : op.weights) {
-    const nb::bytes bytes = weights.size() == 0 ? nb::bytes(plain.data(), plain.size())
-                                                : nb::bytes(each.bytes.data(), each.bytes.size());
+    const bool is_first = &each == op.weights.data();
+    const nb::bytes bytes = is_first ? nb::bytes(plain.data(), plain.size())
+                                     : nb::bytes(each.bytes.data(), each.bytes.size());
     weights[nb::cast(each.name)] =
         nb::make_tuple(to_string(each.spec.type), from_shape(each.spec.shape), bytes);
   }

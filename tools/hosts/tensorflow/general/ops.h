@@ -4,7 +4,7 @@
 
 #include "tools/hosts/tensorflow/general/numbers.h"
 
-// The formulas are those of docs/tensorflow.md.
+// The formulas are those of docs/reference/tensorflow.md.
 
 namespace qfuse::tensorflow::general {
 
