@@ -124,7 +124,7 @@ void Executor::hold(FunctionRef<void()> work) const {
       }
     }
   };
-  team.seats() > 1 ? pool_->launch(team.seats(), join) : join(0);
+  team.seats() > 1 ? pool_->launch_team(team.seats(), join) : join(0);
   if (failure) std::rethrow_exception(failure);
   if (!has_run) work();
 }

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <exception>
 #include <new>
 #include <tuple>
@@ -86,10 +87,13 @@ int resolve_threads(const ContextOptions& options) {
 }  // namespace
 
 struct Pool::Arena {
-  explicit Arena(int threads) : size(allowed_arena_size(threads)), arena(size) {}
+  explicit Arena(int threads) : size(allowed_arena_size(threads)), arena(size), team_arena(size) {}
 
   int size;
   tbb::task_arena arena;
+  /// A caller that finds an arena full waits, and a team would keep it full.
+  tbb::task_arena team_arena;
+  std::atomic<bool> is_held = false;
 };
 
 Pool::Pool(const ContextOptions& options)
@@ -125,7 +129,7 @@ int Pool::arena_size() const {
 }
 
 void Pool::launch(int tasks, Task task) const try {
-  if (tasks > 1 && arena_ && claim_workers()) {
+  if (tasks > 1 && arena_ && !arena_->is_held && claim_workers()) {
     arena_->arena.execute([&] { run_in_current_arena(tasks, task); });
   } else if (tasks > 1 && threading_ == Threading::kCallerArena && claim_workers()) {
     run_in_current_arena(tasks, task);
@@ -134,6 +138,16 @@ void Pool::launch(int tasks, Task task) const try {
   } else {
     for (int index = 0; index < tasks; ++index) task(index);
   }
+} catch (const std::bad_alloc&) {
+  throw_interrupted();
+}
+
+void Pool::launch_team(int tasks, Task task) const try {
+  if (!arena_ || !claim_workers()) return launch(tasks, task);
+  if (arena_->is_held.exchange(true)) return;
+  const auto release = [](Arena* held) { held->is_held = false; };
+  const std::unique_ptr<Arena, decltype(release)> held(arena_.get());
+  arena_->team_arena.execute([&] { run_in_current_arena(tasks, task); });
 } catch (const std::bad_alloc&) {
   throw_interrupted();
 }

@@ -25,6 +25,9 @@ class Pool {
 
   /// Calls `task(i)` for each i below `tasks`, on any threads.
   void launch(int tasks, Task task) const;
+  /// The same for tasks that keep their threads for as long as the host likes. It calls none if
+  /// another caller has the threads.
+  void launch_team(int tasks, Task task) const;
 
   /// The size of the TBB arena that calls from this thread run in, or 1 if they use none.
   [[nodiscard]] int arena_size() const;

@@ -7,6 +7,7 @@
 #include <oneapi/tbb/task_group.h>
 
 #include <atomic>
+#include <chrono>
 #include <cstring>
 #include <stdexcept>
 #include <thread>
@@ -79,6 +80,18 @@ TEST_F(ManyWorkers, OpsRunOnHeldThreadsFromAnOuterLoop) {
       });
     }
   }
+}
+
+TEST_F(ManyWorkers, AHolderMayWaitForTheOpsOfOtherThreads) {
+  const Context context({.threads = 2});
+  context.hold_threads([&] {
+    // Long enough for the team to have taken every thread.
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    std::thread([&] {
+      expect_all_right(context);
+      context.hold_threads([&] { expect_all_right(context); });
+    }).join();
+  });
 }
 
 TEST_F(ManyWorkers, CancellingTheOuterLoopDoesNotCutAnOpShort) {
