@@ -317,6 +317,9 @@ def pooling(g):
     shapes = [list(shape) for shape in x.shapes]
     for shape in shapes:
         sizes = output_sizes(shape[spatial], window, attributes)
+        exceeds_image = any(side > size for side, size in zip(window, shape[spatial], strict=False))
+        if form == "qdq" and op == "AveragePool" and exceeds_image:
+            attributes["count_include_pad"] = 0  # ONNX Runtime's values would depend on its level.
         shape[spatial] = [1] * len(window) if op.startswith("Global") else sizes
     shapes, attributes = list(map(tuple, shapes)), {} if op.startswith("Global") else attributes
     if form == "last" and not all(map(math.prod, shapes)):

@@ -25,6 +25,12 @@ def dilated_pool(b):
     return b.MaxPool(b.input(b.codes(u8, 1, 2, 7, 7)), kernel_shape=[2, 2], dilations=[2, 2])
 
 
+def window_beyond_the_image(b):
+    x = b.real_input(u8, 1, 1, 2, 2)
+    pooled = b.AveragePool(x, kernel_shape=[3, 3], strides=[2, 2], count_include_pad=1)
+    return b.QuantizeLinear(pooled, 0.1, u8(0))
+
+
 def sixteen_bits(b):
     return b.MatMul(b.real_input(np.uint16, 3, 8), b.real_weights(i8, 8, 4))
 
@@ -60,6 +66,7 @@ def attribute_that_no_matcher_reads(b):
         (weights_as_input, "ConvInteger", "an input of the graph"),
         (float_convolution, "Conv", "not quantized"),
         (dilated_pool, "MaxPool", "dilated"),
+        (window_beyond_the_image, "AveragePool", "larger than the image"),
         (sixteen_bits, "MatMul", "uint16"),
         (negative_scale, "MatMul", "scale -0.5"),
         (scales_along_the_depth, "MatMul", "axis"),

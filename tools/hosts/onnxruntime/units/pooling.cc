@@ -24,10 +24,9 @@ class PoolWindow : public OnnxWindow {
     Shape output;
   };
 
-  explicit PoolWindow(const Node& node)
+  PoolWindow(const Node& node, const Declaration& input)
       : OnnxWindow(node, node.integers("kernel_shape")),
         counts_padding_(node.integer("count_include_pad", 0) != 0),
-        counts_overhang_(is_operator_form(node)),
         rounds_up_(node.integer("ceil_mode", 0) != 0) {
     node.ignore({"storage_order"});  // It is that of the indices.
     for (const WindowAxis& axis : axes) {
@@ -39,9 +38,12 @@ class PoolWindow : public OnnxWindow {
       throw Declined("its window is too large");
     if (rounds_up_ && node.text("auto_pad", "NOTSET") == "VALID")
       throw Declined("it has both ceil_mode and VALID padding");
-    // Its values depend on whether ONNX Runtime turns it into the operator form.
-    if (rounds_up_ && counts_padding_ && !counts_overhang_)
-      throw Declined("it has both ceil_mode and count_include_pad");
+    // The operator form counts what hangs over the padding, and AveragePool of later opsets does
+    // not. So the values would depend on whether ONNX Runtime turns one into the other.
+    if (!counts_padding_ || is_operator_form(node)) return;
+    if (rounds_up_) throw Declined("it has both ceil_mode and count_include_pad");
+    if (may_exceed_image(input))
+      throw Declined("it has count_include_pad, and its window may be larger than the image");
   }
 
   [[nodiscard]] Placed place(const Shape& image) const {
@@ -57,6 +59,19 @@ class PoolWindow : public OnnxWindow {
     std::int64_t window, before, after, output;
   };
 
+  // Only with a stride does such a window still have a place.
+  [[nodiscard]] bool may_exceed_image(const Declaration& input) const {
+    const bool is_declared = input.has_rank && input.shape.rank() == rank;
+    for (int axis = 4 - rank; axis < 2; ++axis) {
+      const WindowAxis& along = axes[axis];
+      const std::int64_t least =
+          std::max<std::int64_t>(is_declared ? input.shape[rank - 2 + axis] : 1, 1);
+      const auto [before, after] = along.padding(least);
+      if (along.stride > 1 && before + least + after < along.window) return true;
+    }
+    return false;
+  }
+
   [[nodiscard]] Along place(const WindowAxis& axis, std::int64_t input) const {
     const auto [before, after] = axis.padding(input);
     const std::int64_t padded = before + input + after;
@@ -70,15 +85,13 @@ class PoolWindow : public OnnxWindow {
                                   " pixels along an axis, expected more for a window of " +
                                   std::to_string(axis.window));
     }
-    const std::int64_t window = counts_overhang_ ? axis.window : std::min(axis.window, padded);
+    const std::int64_t window = counts_padding_ ? axis.window : std::min(axis.window, padded);
     return {window, before,
             std::max<std::int64_t>((output - 1) * axis.stride + window - before - input, 0),
             output};
   }
 
   bool counts_padding_;
-  /// Whether what hangs over the padding counts as more of it.
-  bool counts_overhang_;
   bool rounds_up_;
 };
 
@@ -123,7 +136,7 @@ Unit match_pool(Match& match) {
     input = coded_input(match);
     output = coded_output(match, output.value);
   }
-  const PoolWindow window(node);
+  const PoolWindow window(node, match.graph.declaration(node.input(0)));
   const bool keeps_codes = input.type == output.type &&
                            input.quantization.scale == output.quantization.scale &&
                            input.quantization.zero_point == output.quantization.zero_point;

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.util
+import signal
 import sys
 from pathlib import Path
 
@@ -60,7 +61,8 @@ def main() -> int:
         feed = complete_inputs(plain.get_inputs(), given, sizes)
         doing = "the model does not run on these inputs, even without qfuse: "
         axes = named_axes(plain.get_inputs())
-        advice = f"\nGive real ones with --inputs, or --size for some of the axes {axes}."
+        or_sizes = f", or --size for some of the axes {axes}" if axes else ""
+        advice = f"\nGive real ones with --inputs{or_sizes}."
         plain.run(None, feed)
         doing, advice = "the model runs without qfuse, but the comparison failed: ", ""
         longer = [] if given else longer_inputs(plain.get_inputs(), sizes)
@@ -72,4 +74,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # A reader such as `head` may leave early.
     sys.exit(main())
