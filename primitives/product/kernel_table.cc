@@ -82,7 +82,8 @@ std::optional<int> choose_row(const Problem& problem, const Cpu& cpu, std::strin
     allowed.set(position);
   }
   if (allowed.any() && problem.kind != ProductKind::kOneCallMatMul) {
-    // The layout follows the layer and not the size, so that an op keeps one packed copy.
+    // The layout follows the layer, and neither the size nor the threads, so that an op keeps one
+    // packed copy.
     const std::string_view layout =
         kTable[cheapest(allowed, problem.with_usual_size(), cpu)]->layout;
     for (int position = 0; position < std::ssize(kTable); ++position) {

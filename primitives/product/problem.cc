@@ -58,8 +58,9 @@ Problem Problem::with_rows(std::int64_t count) const {
 }
 
 Problem Problem::with_usual_size() const {
-  if (is_flat()) return with_rows(128);
   Problem usual = *this;
+  usual.threads = 1;
+  if (is_flat()) return usual.with_rows(128);
   usual.batch = 1;
   for (AxisGeometry* axis : {&usual.y, &usual.x}) {
     axis->output = 28;

@@ -133,7 +133,7 @@ struct Problem {
 
   /// A flat problem with `count` rows for each matrix of weights.
   [[nodiscard]] Problem with_rows(std::int64_t count) const;
-  /// The same layer on an input of a common size.
+  /// The same layer on an input of a common size, and on one thread.
   [[nodiscard]] Problem with_usual_size() const;
   /// The same products, with an image of a few pixels' width as one long row where that is
   /// possible.

@@ -84,7 +84,7 @@ TEST(Choice, IsPinnedForEachKindOfCpu) {
       {matmul(24, 768, 768), kPacked, kPacked, kPacked, kBytes, kMatMul},
       {matmul(25, 768, 768), kInner, kWide, kInner, kBytes, kMatMul},
       {matmul(25, 60, 768), kWide, kWide, kWide, kBytes, kMatMul},
-      {matmul(25, 768, 63), kWide, kWide, kWide, kMatMul, kMatMul},
+      {matmul(25, 768, 63), kWide, kWide, kWide, kBytes, kMatMul, kMatMul},
       {matmul(25, 768, 2), kColumns, kColumns, kColumns, kColumns, kMatMul},
       {trained(matmul(1, 768, 768)), kBytes, kBytes, kPacked, kBytes, kMatMul},
       {trained(matmul(128, 768, 768)), kBytes, kBytes, kInner, kBytes, kMatMul},
@@ -139,6 +139,24 @@ TEST(Choice, KeepsToOneLayoutForAllSizesOfALayer) {
       for (const std::int64_t side : {1, 7, 224}) {
         p.x = p.y = {.input = side + 2, .window = 3, .output = side};
         EXPECT_EQ(weight_layout_of(choice(p, cpu)), usual) << p.describe();
+      }
+    }
+  }
+}
+
+// Kernels of one layout share an epilogue, and so round alike.
+TEST(Choice, KeepsToOneLayoutOnAnyNumberOfThreads) {
+  for (const Cpu& cpu : {kAvx2, kSkylake, kAvxVnni, kAvx512Vnni, kAmx}) {
+    for (const std::int64_t channels : {3, 12, 64, 512}) {
+      for (const std::int64_t outputs : {24, 60, 512}) {
+        for (const Problem& p :
+             {convolution(3, channels, outputs), convolution(5, channels, outputs),
+              matmul(300, channels, outputs)}) {
+          for (const int threads : {2, 7, 64})
+            EXPECT_EQ(weight_layout_of(choice(with(p, &Problem::threads, threads), cpu)),
+                      weight_layout_of(choice(p, cpu)))
+                << p.describe();
+        }
       }
     }
   }

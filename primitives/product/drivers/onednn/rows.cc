@@ -49,11 +49,12 @@ float cost_with_dot_products(const Problem& p, bool amx) {
 }
 
 // Within a network, oneDNN takes about this long to start a primitive, and all threads wait.
+// Kernels round differently, so the choice must not follow the actual number of threads.
 float cost_of_starting(const Problem& p, const Cpu& cpu) {
   constexpr float kNanosecondsToStart = 7000;
-  const Effort effort = onednn_effort(p, cpu);
-  return 1 + kNanosecondsToStart * static_cast<float>(effort.tasks) /
-                 static_cast<float>(effort.nanoseconds + 1);
+  constexpr float kWaitingThreads = 2;
+  return 1 + kNanosecondsToStart * kWaitingThreads /
+                 static_cast<float>(onednn_effort(p, cpu).nanoseconds + 1);
 }
 
 float convolution_cost(const Problem& p, const Cpu& cpu) {
