@@ -322,8 +322,9 @@ def pooling(g):
             attributes["count_include_pad"] = 0  # ONNX Runtime's values would depend on its level.
         shape[spatial] = [1] * len(window) if op.startswith("Global") else sizes
     shapes, attributes = list(map(tuple, shapes)), {} if op.startswith("Global") else attributes
-    if form == "last" and not all(map(math.prod, shapes)):
-        return function(g)  # ONNX Runtime divides by zero.
+    may_stay = any(map(attributes.get, ("dilations", "count_include_pad", "auto_pad")))
+    if (form == "last" or may_stay) and not all(map(math.prod, shapes)):
+        return function(g)  # ONNX Runtime's kernels for channels last divide by zero.
     if form == "qdq":
         return g.result(getattr(g, op)(g.real(x), **attributes), shapes, quantize=True)
     if op == "MaxPool":
