@@ -79,11 +79,15 @@ void GemmBlocking::cut_into_items(const Problem& problem, const Cpu& cpu) {
                                 : effort.tasks > 8 ? 3
                                                    : 6;
   // Narrow outputs are cut at whole cache lines, so that no two tasks write to one.
-  const std::int64_t column_step = matrix_rows == 1 || (in_bytes && cpu.is_wide()) || depth < 256
-                                       ? 4 * kChunk
-                                   : cpu.is_wide() ? 2 * kChunk
-                                                   : kChunk;
+  std::int64_t column_step = matrix_rows == 1 || (in_bytes && cpu.is_wide()) || depth < 256
+                                 ? 4 * kChunk
+                             : cpu.is_wide() ? 2 * kChunk
+                                             : kChunk;
   const std::int64_t columns = problem.group_out_channels();
+  // Weights that lie row by row are read fast only in long stretches.
+  if (method == Method::kPacked && problem.kind == ProductKind::kOneCallMatMul &&
+      !problem.transposed_weights)
+    column_step = round_up(divide_up(columns, divide_up(effort.tasks, matrices)), column_step);
   const bool reads_in_place = in_bytes && problem.is_flat();
   const Division item = divide(
       effort, matrices * problem.groups, {matrix_rows, row_step, most_rows, in_bytes ? 6. : 10.},
