@@ -189,10 +189,12 @@ float cost_with_vnni(const Problem& p) {
   const bool short_sums = p.depth() <= 96 && columns >= 64 && !p.is_depthwise() &&
                           p.activation_kind == Activation::Kind::kClip;
   if (short_sums || p.varying_rows) return 0.8F * kCostWithVnni;
-  // A few columns do not repay a ragged panel, which goes through memory, or gathering short taps.
-  if (columns < 64 && (columns % kChunk != 0 || p.group_channels() < 4))
+  // A few columns do not repay a ragged panel, which goes through memory, or gathering a window.
+  const bool is_pointwise = p.x.window * p.y.window == 1;
+  if (columns < 64 && (columns % kChunk != 0 || columns == kChunk || !is_pointwise))
     return 1.4F * kCostWithVnni;
-  return (p.x.window * p.y.window == 1 ? 0.95F : 1.01F) * kCostWithVnni;
+  // oneDNN reads a window in place, but pads each tap to four channels.
+  return (is_pointwise || p.group_channels() < 4 ? 0.95F : 1.06F) * kCostWithVnni;
 }
 
 float bytes_cost(const Problem& p, const Cpu& cpu) {

@@ -53,8 +53,9 @@ float cost_with_dot_products(const Problem& p, bool amx) {
 float cost_of_starting(const Problem& p, const Cpu& cpu) {
   constexpr float kNanosecondsToStart = 7000;
   constexpr float kWaitingThreads = 2;
-  return 1 + kNanosecondsToStart * kWaitingThreads /
-                 static_cast<float>(onednn_effort(p, cpu).nanoseconds + 1);
+  // Layers with few channels have larger images than the usual size, so their share is bounded.
+  const auto work = static_cast<float>(onednn_effort(p, cpu).nanoseconds + 1);
+  return 1 + std::min(kNanosecondsToStart * kWaitingThreads / work, 0.3F);
 }
 
 float convolution_cost(const Problem& p, const Cpu& cpu) {

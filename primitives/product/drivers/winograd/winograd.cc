@@ -368,7 +368,7 @@ float share_of_work(const Problem& p, const Cpu& cpu, float transforms) {
 
 float winograd_cost(const Problem& p, const Cpu& cpu) {
   // In 16 bits it is no faster than the direct way with VNNI.
-  return std::max(share_of_work(p, cpu, 1), cpu.runs_dots ? 1.2F * kCostWithVnni : 0);
+  return std::max(share_of_work(p, cpu, 1), cpu.runs_dots ? 1.35F * kCostWithVnni : 0);
 }
 
 // A 16-bit product takes twice as long as one of bytes. The transforms are taken to weigh more than
