@@ -18,11 +18,10 @@ struct Expected {
   std::string matmul;
   std::string convolution;
   std::string depthwise;
-  /// Where ours take a layer from oneDNN's although it has dot products: on any level, unless that
-  /// has AMX, or if it has AVX-512.
+  /// Where ours take a layer from oneDNN's although it has dot products: on any level, or unless
+  /// that has AMX.
   std::string ours{};
   std::string ours_without_amx{};
-  std::string ours_with_avx512{};
 };
 
 // An emulated run says which level it is for, so that it cannot pass on a lower one.
@@ -32,18 +31,10 @@ Expected expected_kernels() {
   for (char& letter : level) letter = static_cast<char>(std::tolower(letter));
   const auto has = [&](const char* part) { return level.find(part) != std::string::npos; };
   const std::string vnni = "+vnni via highway:AVX";
-  if (has("amx")) return {"amx", "amx", "brdgmm_dw:avx", vnni + "3", "", vnni + "3"};
-  if (has("avx2_vnni")) {
-    // Our kernels stay on AVX-512 when ONEDNN_MAX_CPU_ISA takes it from oneDNN.
-    return {"brg_matmul:avx2_vnni",
-            ":avx2_vnni",
-            ":avx2_vnni",
-            vnni,
-            vnni,
-            system_info().highway_target == "AVX3" ? vnni : ""};
-  }
+  if (has("amx")) return {"amx", "amx", "brdgmm_dw:avx", vnni + "3"};
+  if (has("avx2_vnni")) return {"brg_matmul:avx2_vnni", ":avx2_vnni", ":avx2_vnni", vnni, vnni};
   if (has("vnni") || has("bf16") || has("fp16") || has("avx10")) {
-    return {"brg_matmul:avx", "_vnni", "brdgmm_dw:avx", vnni + "3", vnni + "3", vnni + "3"};
+    return {"brg_matmul:avx", "_vnni", "brdgmm_dw:avx", vnni + "3", vnni + "3"};
   }
   const std::string ours = has("avx512") ? "via highway:AVX3" : "via highway";
   return {ours, ours, ours};
@@ -180,7 +171,7 @@ TEST_F(DefaultRoute, LayersOfMobileNet) {
          .strides = {2, 2},
          .padding = Padding::same(),
          .groups = 72},
-        kernels_.depthwise, kernels_.ours_with_avx512);
+        kernels_.depthwise, kernels_.ours);
 }
 
 // The conformance cases of these two are too small for the kernels that real layers get.
