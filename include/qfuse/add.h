@@ -16,8 +16,8 @@ struct AddOptions {
 [[nodiscard]] QFUSE_API Shape add_output_shape(const Shape& a, const Shape& b);
 
 /// Adds real values: `output = saturate(round(activation(a + b) / scale) + zero_point)`, with ties
-/// to even. Each tensor is uint8 or int8, quantized per tensor. The output may be the buffer of an
-/// input that has as many elements.
+/// to even. Each tensor is uint8 or int8, quantized per tensor, or else all three are float32. The
+/// output may be the buffer of an input that has as many elements.
 QFUSE_API void add(const Context& context, const ConstTensorView& a, const ConstTensorView& b,
                    const TensorView& output, const AddOptions& options = {});
 

@@ -15,6 +15,7 @@
 
 #include "qfuse/c/context.h"
 #include "qfuse/c/elementwise.h"
+#include "qfuse/c/floats.h"
 #include "qfuse/c/options.h"
 #include "qfuse/c/products.h"
 #include "qfuse/c/tensor.h"

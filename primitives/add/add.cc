@@ -4,6 +4,7 @@
 #include "lib/support/guarded.h"
 #include "lib/tensor/range_math.h"
 #include "primitives/add/add_kernel.h"
+#include "primitives/add/float_pairs.h"
 #include "primitives/add/pairs.h"
 #include "primitives/elementwise/call.h"
 
@@ -48,6 +49,13 @@ void add(const Context& context, const ConstTensorView& a, const ConstTensorView
   guarded("add", [&] {
     check_pair(a, b, output);
     check_clip(options.activation);
+    const ElementwiseCall call{state_of(context), "add"};
+    if (output.type == DataType::kFloat32) {
+      return call.run("floats", {"output", output}, [&] {
+        for_each_pair(call.state.executor, a, b, output,
+                      [&](auto... stretch) { add_floats(options.activation, stretch...); });
+      });
+    }
 
     const float scale = output.quantization.scale;
     const std::int32_t zero_point = output.quantization.zero_point;
@@ -59,7 +67,6 @@ void add(const Context& context, const ConstTensorView& a, const ConstTensorView
                                    .low = bound(options.activation.low),
                                    .high = bound(options.activation.high),
                                    .zero_point = static_cast<std::uint8_t>(zero_point)};
-    const ElementwiseCall call{state_of(context), "add"};
     call.run("add", {"output", output}, [&] {
       for_each_pair(call.state.executor, a, b, output,
                     [&](auto... stretch) { add_codes(parameters, stretch...); });

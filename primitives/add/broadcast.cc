@@ -16,10 +16,12 @@ constexpr std::int64_t kFewestPlannedRuns = 256;
 }  // namespace
 
 BroadcastReader::BroadcastReader(const ConstTensorView& tensor, const Shape& shape)
-    : data_(static_cast<const std::uint8_t*>(tensor.data)), end_(data_ + tensor.shape.elements()) {
-  static_assert(limits::kMaxElements <= std::int64_t{1} << std::tuple_size_v<decltype(axes_)>);
-  std::int64_t span = 1;
-  std::int64_t stride = 1;
+    : data_(static_cast<const std::uint8_t*>(tensor.data)),
+      end_(data_ + tensor.shape.elements() * size_of(tensor.type)) {
+  static_assert(limits::kMaxElements < std::int64_t{1} << std::tuple_size_v<decltype(axes_)>);
+  auto span = static_cast<std::int64_t>(size_of(tensor.type));
+  std::int64_t stride = span;
+  if (span > 1) axes_[count_++] = {false, span, 1, 1};
   for (int axis = shape.rank() - 1, own = tensor.shape.rank() - 1; axis >= 0; --axis, --own) {
     if (shape[axis] == 1) continue;
     const bool repeats = own < 0 || tensor.shape[own] == 1;

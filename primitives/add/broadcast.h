@@ -8,7 +8,7 @@
 
 namespace qfuse::detail {
 
-/// Reads an 8-bit tensor as if it had been broadcast to a larger shape.
+/// Reads the bytes of a tensor as if it had been broadcast to a larger shape.
 class BroadcastReader {
  public:
   /// read() may write over this many bytes on either side of what it is asked for.
@@ -20,10 +20,10 @@ class BroadcastReader {
   [[nodiscard]] const std::uint8_t* data() const { return data_; }
   /// Whether nothing is repeated, so that the tensor can be read where it lies.
   [[nodiscard]] bool is_whole() const { return count_ == 1 && !axes_[0].repeats; }
-  /// The number of elements after which what is read starts over.
+  /// The number of bytes after which what is read starts over.
   [[nodiscard]] std::int64_t period() const;
 
-  /// Copies `count` elements, from `begin` on.
+  /// Copies `count` bytes, from `begin` on.
   void read(std::int64_t begin, std::int64_t count, std::uint8_t* to) const {
     read_axis(count_ - 1, data_, begin, count, to);
   }
@@ -33,7 +33,7 @@ class BroadcastReader {
   struct Axis {
     bool repeats;
     std::int64_t size;
-    /// Elements per index, in the larger shape and in the tensor.
+    /// Bytes per index, in the larger shape and in the tensor.
     std::int64_t span;
     std::int64_t stride;
   };
@@ -45,7 +45,8 @@ class BroadcastReader {
   const std::uint8_t* data_;
   const std::uint8_t* end_;
   /// Innermost first. Each has 2 or more indices, and a tensor has at most 2^40 elements.
-  std::array<Axis, 40> axes_;
+  /// The bytes of an element are one more axis.
+  std::array<Axis, 41> axes_;
   int count_ = 0;
   /// Where runs are short, the plan reads this axis together with those within it.
   int shuffled_axis_ = -1;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lib/support/guarded.h"
+#include "primitives/add/float_pairs.h"
 #include "primitives/add/multiply_kernel.h"
 #include "primitives/add/pairs.h"
 #include "primitives/elementwise/call.h"
@@ -15,6 +16,13 @@ void multiply(const Context& context, const ConstTensorView& a, const ConstTenso
               const TensorView& output) {
   guarded("multiply", [&] {
     check_pair(a, b, output);
+    const ElementwiseCall call{state_of(context), "multiply"};
+    if (output.type == DataType::kFloat32) {
+      return call.run("floats", {"output", output}, [&] {
+        for_each_pair(call.state.executor, a, b, output,
+                      [](auto... stretch) { multiply_floats(stretch...); });
+      });
+    }
     const auto coding_of = [](const auto& tensor) {
       const std::uint8_t flip = sign_flip(tensor.type);
       return ByteCoding{flip, static_cast<std::uint8_t>(tensor.quantization.zero_point + flip)};
@@ -23,7 +31,6 @@ void multiply(const Context& context, const ConstTensorView& a, const ConstTenso
                          output.quantization.scale;
     const MultiplyParameters parameters{coding_of(a), coding_of(b), coding_of(output),
                                         static_cast<float>(std::min(ratio, kSaturatingRatio))};
-    const ElementwiseCall call{state_of(context), "multiply"};
     call.run("multiply", {"output", output}, [&] {
       for_each_pair(call.state.executor, a, b, output,
                     [&](auto... stretch) { multiply_codes(parameters, stretch...); });

@@ -59,14 +59,17 @@ Shape broadcast_shape(const Shape& a, const Shape& b) {
 void check_pair(const ConstTensorView& a, const ConstTensorView& b, const TensorView& output) {
   const TensorArgument to("output", output);
   const std::array<TensorArgument, 2> inputs{{{"a", a}, {"b", b}}};
+  static constexpr DataTypes kFloat32Alone = {DataType::kFloat32};
+  check_supported_type("a", a.type, {DataType::kUInt8, DataType::kInt8, DataType::kFloat32});
+  const DataTypes types = a.type == DataType::kFloat32 ? kFloat32Alone : kByteTypes;
   for (const TensorArgument& input : inputs) {
-    check_supported_type(input.name, input.type, kByteTypes);
-    check_dense(input, kByteTypes);
+    check_supported_type(input.name, input.type, types);
+    check_dense(input, types);
     check_per_tensor(input, ScaleUse::kFactor);
   }
   check_shape_is("output", output.shape, broadcast_shape(a.shape, b.shape));
-  check_supported_type(to.name, to.type, kByteTypes);
-  check_dense(to, kByteTypes);
+  check_supported_type(to.name, to.type, types);
+  check_dense(to, types);
   check_per_tensor(to, ScaleUse::kDivisor);
   for (const TensorArgument& input : inputs) check_disjoint_or_same(to, input);
 }
@@ -79,8 +82,11 @@ void for_each_pair(const Executor& executor, const ConstTensorView& a, const Con
   // With a whole number of periods in a block, a per-channel vector is written out only once.
   const std::int64_t period = std::min(a_reader.period(), b_reader.period());
   const std::int64_t block = period < kBlock ? kBlock / period * period : kBlock;
-  executor.for_ranges(output.shape.elements(), kPairsPerTask,
+  const auto size = static_cast<std::int64_t>(size_of(output.type));
+  executor.for_ranges(output.shape.elements(), kPairsPerTask / size,
                       [&](std::int64_t begin, std::int64_t end) {
+                        begin *= size;
+                        end *= size;
                         BlockSource a_source(a_reader);
                         BlockSource b_source(b_reader);
                         for (; begin < end; begin += block) {

@@ -6,7 +6,7 @@
 #include "lib/threads/executor.h"
 #include "qfuse/tensor.h"
 
-// What add and multiply share: two 8-bit tensors that broadcast against each other.
+// What add and multiply share: two tensors that broadcast against each other.
 
 namespace qfuse::detail {
 
@@ -14,7 +14,7 @@ Shape broadcast_shape(const Shape& a, const Shape& b);
 
 void check_pair(const ConstTensorView& a, const ConstTensorView& b, const TensorView& output);
 
-/// Writes `count` codes. The output may be either input.
+/// Writes `count` bytes. The output may be either input.
 using PairKernel = FunctionRef<void(const std::uint8_t* a, const std::uint8_t* b,
                                     std::uint8_t* output, std::int64_t count)>;
 

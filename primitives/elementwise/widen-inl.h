@@ -60,13 +60,13 @@ HWY_INLINE auto round_to_words(V lower, V upper) {
 /// Saturates int16 to uint8.
 template <typename V>
 HWY_INLINE auto narrow_to_bytes(V lower, V upper) {
-  using Bytes = hn::Vec<hn::Repartition<std::uint8_t, hn::DFromV<V>>>;
+  using Narrowed = hn::Vec<hn::Repartition<std::uint8_t, hn::DFromV<V>>>;
   if constexpr (sizeof(V) == 16) {
-    return Bytes{_mm_packus_epi16(lower.raw, upper.raw)};
+    return Narrowed{_mm_packus_epi16(lower.raw, upper.raw)};
   } else if constexpr (sizeof(V) == 32) {
-    return Bytes{_mm256_packus_epi16(lower.raw, upper.raw)};
+    return Narrowed{_mm256_packus_epi16(lower.raw, upper.raw)};
   } else {
-    return Bytes{_mm512_packus_epi16(lower.raw, upper.raw)};
+    return Narrowed{_mm512_packus_epi16(lower.raw, upper.raw)};
   }
 }
 

@@ -1,10 +1,13 @@
 // quantize_dynamic with a scale for each row or block.
 
+#include "primitives/quantize/dynamic_rows.h"
+
+#include <limits>
+
 #include "lib/support/fail.h"
 #include "lib/support/guarded.h"
 #include "lib/tensor/range_math.h"
-#include "primitives/elementwise/call.h"
-#include "primitives/quantize/rows.h"
+#include "primitives/elementwise/float_rows.h"
 #include "qfuse/quantize.h"
 
 namespace qfuse {
@@ -12,13 +15,6 @@ namespace qfuse {
 using namespace detail;
 
 namespace {
-
-void check_rows(const TensorArgument& tensor, DataTypes allowed) {
-  check_type(tensor.name, tensor.type, allowed);
-  check_shape(tensor.name, tensor.shape);
-  check_row_stride(tensor.name, tensor.shape, tensor.row_stride);
-  check_pointer(tensor);
-}
 
 std::int64_t count_scales(const Shape& shape, Granularity granularity) {
   check_shape("input", shape);
@@ -29,9 +25,11 @@ std::int64_t count_scales(const Shape& shape, Granularity granularity) {
   return rows.count * scales_per_row(rows.length, granularity);
 }
 
-void check_results(const TensorArgument& input, const TensorArgument& output,
-                   std::span<float> scales, std::span<std::int32_t> zero_points,
-                   const DynamicOptions& options) {
+}  // namespace
+
+void detail::check_dynamic_results(const TensorArgument& input, const TensorArgument& output,
+                                   std::span<float> scales, std::span<std::int32_t> zero_points,
+                                   const DynamicOptions& options) {
   const std::int64_t count = count_scales(input.shape, options.granularity);
   const auto check = [&](std::string_view name, auto values) {
     if (count > 0 || !values.empty()) check_span(name, values.data(), values.size(), count);
@@ -45,7 +43,25 @@ void check_results(const TensorArgument& input, const TensorArgument& output,
   check_disjoint("zero_points", check("zero_points", zero_points), "scales", of_scales);
 }
 
-}  // namespace
+Quantization detail::dynamic_quantization(const TensorArgument& output, const FiniteRange& found,
+                                          std::span<float> scales,
+                                          std::span<std::int32_t> zero_points,
+                                          const DynamicOptions& options) {
+  Quantization chosen = covering(found.range, output.type, options.symmetric);
+  if (options.granularity == Granularity::kPerTensor) {
+    if (found.has_other_rows) chosen.scale = std::numeric_limits<float>::quiet_NaN();
+    scales[0] = chosen.scale;
+    if (!zero_points.empty()) zero_points[0] = chosen.zero_point;
+  } else if (options.granularity == Granularity::kPerRow && output.shape.rank() == 1) {
+    // A vector has no axis of rows.
+    chosen = {scales[0], zero_points.empty() ? chosen.zero_point : zero_points[0]};
+  } else {
+    chosen.scales = scales;
+    chosen.zero_points = zero_points;
+    chosen.axis = options.granularity == Granularity::kPerRow ? -2 : kAxisOfBlocks;
+  }
+  return chosen;
+}
 
 std::size_t scale_count(const Shape& shape, Granularity granularity) {
   return guarded("scale_count", [&] { return count_scales(shape, granularity); });
@@ -57,11 +73,11 @@ Quantization quantize_dynamic(const Context& context, const ConstTensorView& inp
   return guarded("quantize_dynamic", [&] {
     const TensorArgument from("input", input);
     const TensorArgument to("output", output);
-    check_rows(from, {DataType::kFloat32, DataType::kBFloat16, DataType::kFloat16});
+    check_strided(from, kFloatTypes);
     check_shape_is(to.name, to.shape, from.shape);
-    check_rows(to, kByteTypes);
+    check_strided(to, kByteTypes);
     check_disjoint(to, from);
-    check_results(from, to, scales, zero_points, options);
+    check_dynamic_results(from, to, scales, zero_points, options);
 
     const RealRows rows = RealRows::of(input);
     CodedRows coded{static_cast<std::uint8_t*>(output.data), output.type,
@@ -79,20 +95,7 @@ Quantization quantize_dynamic(const Context& context, const ConstTensorView& inp
       }
       quantize_rows(call.state.executor, rows, coded, options, found.range);
     });
-
-    Quantization chosen = covering(found.range, output.type, options.symmetric);
-    if (is_shared) {
-      scales[0] = chosen.scale;
-      if (!zero_points.empty()) zero_points[0] = chosen.zero_point;
-    } else if (options.granularity == Granularity::kPerRow && input.shape.rank() == 1) {
-      // A vector has no axis of rows.
-      chosen = {scales[0], zero_points.empty() ? chosen.zero_point : zero_points[0]};
-    } else {
-      chosen.scales = scales;
-      chosen.zero_points = zero_points;
-      chosen.axis = options.granularity == Granularity::kPerRow ? -2 : kAxisOfBlocks;
-    }
-    return chosen;
+    return dynamic_quantization(to, found, scales, zero_points, options);
   });
 }
 

@@ -187,6 +187,23 @@ Padding to_padding(const qfuse_padding& padding) {
   return {padding.top, padding.bottom, padding.left, padding.right, padding.keep_size != 0};
 }
 
+DynamicOptions to_dynamic(std::string_view name, const qfuse_dynamic_options* options) {
+  const qfuse_dynamic_options from = read_options(name, options);
+  return {to_granularity("granularity", from.granularity).value_or(Granularity::kPerRow),
+          from.symmetric != 0};
+}
+
+qfuse_quantization to_c(const Quantization& from) {
+  return {from.scale,
+          from.zero_point,
+          from.scales.data(),
+          from.scales.size(),
+          from.zero_points.data(),
+          from.zero_points.size(),
+          from.axis.has_value(),
+          from.axis.value_or(0)};
+}
+
 void write_shape(const Shape& value, qfuse_shape* to) {
   qfuse_shape& shape = required("shape", to);
   if (shape.capacity < value.rank()) {

@@ -14,6 +14,7 @@
 #include "qfuse/c_api.h"
 #include "qfuse/context.h"
 #include "qfuse/error.h"
+#include "qfuse/quantize.h"
 #include "qfuse/tensor.h"
 #include "qfuse/window.h"
 
@@ -137,7 +138,9 @@ Activation to_activation(const qfuse_activation& activation);
 std::optional<Granularity> to_granularity(std::string_view name, qfuse_granularity granularity);
 Size2D to_size(const qfuse_size_2d& size);
 Padding to_padding(const qfuse_padding& padding);
+DynamicOptions to_dynamic(std::string_view name, const qfuse_dynamic_options* options);
 
+qfuse_quantization to_c(const Quantization& from);
 void write_shape(const Shape& value, qfuse_shape* to);
 
 }  // namespace qfuse::c_api

@@ -35,17 +35,6 @@ RangeOptions to_options(const qfuse_range_options* options) {
   return {.symmetric = read_options("options", options).symmetric != 0};
 }
 
-qfuse_quantization to_c(const Quantization& from) {
-  return {from.scale,
-          from.zero_point,
-          from.scales.data(),
-          from.scales.size(),
-          from.zero_points.data(),
-          from.zero_points.size(),
-          from.axis.has_value(),
-          from.axis.value_or(0)};
-}
-
 void read_bounds(std::string_view name, const std::int32_t* values, std::size_t count,
                  std::int32_t& scalar, std::span<const std::int32_t>& vector) {
   if (count == 0) return;
@@ -177,12 +166,9 @@ qfuse_status qfuse_quantize_dynamic_rows(const qfuse_context* context, const qfu
                                          qfuse_quantization* quantization, qfuse_error* error) {
   return run(__func__, error, [&] {
     qfuse_quantization& result = required("quantization", quantization);
-    const qfuse_dynamic_options from = read_options("options", options);
     result = to_c(quantize_dynamic(
         context_of(context), to_input("input", input), to_output("output", output), {scales, count},
-        {zero_points, zero_points != nullptr ? count : 0},
-        {to_granularity("granularity", from.granularity).value_or(Granularity::kPerRow),
-         from.symmetric != 0}));
+        {zero_points, zero_points != nullptr ? count : 0}, to_dynamic("options", options)));
   });
 }
 

@@ -1,0 +1,1 @@
+target_sources(qfuse PRIVATE norm.cc norm_kernel.cc)

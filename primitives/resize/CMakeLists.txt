@@ -1,0 +1,1 @@
+target_sources(qfuse PRIVATE blend.cc resize.cc)
