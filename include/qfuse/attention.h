@@ -11,6 +11,12 @@
 
 namespace qfuse {
 
+namespace limits {
+/// Of the queries, and of the keys, of one head.
+inline constexpr std::int64_t kMaxAttentionTokens = std::int64_t{1} << 30;
+inline constexpr std::int64_t kMaxAttentionDepth = std::int64_t{1} << 16;
+}  // namespace limits
+
 /// The scales of 8-bit heads, borrowed. An element q stands for `scale * (q - zero_point)`.
 template <typename Void>
 struct BasicHeadScales {

@@ -13,6 +13,7 @@
 ///   nothing. A function that makes a handle stores NULL if it fails.
 /// - Enumerations are int32_t, so that neither their size nor a stray value is up to the compiler.
 
+#include "qfuse/c/attention.h"
 #include "qfuse/c/context.h"
 #include "qfuse/c/elementwise.h"
 #include "qfuse/c/floats.h"

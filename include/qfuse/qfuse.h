@@ -5,6 +5,7 @@
 #include "qfuse/activate.h"
 #include "qfuse/activation.h"
 #include "qfuse/add.h"
+#include "qfuse/attention.h"
 #include "qfuse/block_weights.h"
 #include "qfuse/cast.h"
 #include "qfuse/clip.h"

@@ -1,2 +1,2 @@
-target_sources(qfuse PRIVATE boundary.cc context.cc ops.cc products.cc tf.cc threads.cc weight_file.cc)
-target_sources(qfuse PRIVATE floats.cc)
+target_sources(qfuse PRIVATE
+  attention.cc boundary.cc context.cc floats.cc ops.cc products.cc tf.cc threads.cc weight_file.cc)

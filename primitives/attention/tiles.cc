@@ -1,0 +1,364 @@
+#include "primitives/attention/tiles.h"
+
+#include <cmath>
+
+// clang-format off
+#include "lib/cpu/simd.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "primitives/attention/tiles.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+#include "primitives/attention/operands-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace qfuse::detail::HWY_NAMESPACE {
+namespace {
+
+/// A score's error is about 19,000 times the product of its query's and its key's step. Up to this
+/// product, that changes a weight by 0.03%. Beyond it the score is computed in float32.
+constexpr float kCoarsestSteps = 2.5e-8F;
+
+/// The same bound for float32, whose roundings add up along the depth.
+HWY_INLINE float coarsest_steps_in_float(std::int64_t depth) {
+  return 5e-6F / std::sqrt(static_cast<float>(std::max<std::int64_t>(depth, 64)));
+}
+
+/// Multiplies kTileKeys rows of pairs by `count` rows of a tile's pairs, and calls
+/// `use(row, lane, floats)`.
+template <bool kDots, int kWidth, typename Use>
+HWY_INLINE void multiply_pairs(const std::int32_t* rows, std::int64_t row_stride, std::int64_t step,
+                               const std::int32_t* columns, std::int64_t count, const Use& use) {
+  Tile<kTileKeys, kWidth> tile;
+  const std::int32_t* const end = columns + count * kTileQueries;
+  do {
+    Pairs lanes[kWidth];
+    unrolled<kWidth>([&](int v) QFUSE_INLINE {
+      lanes[v] = held(hn::BitCast(kPairs, hn::Load(kSums, columns + v * kLanes)));
+    });
+    tile.for_each([&](int row, int v, Accumulator& sum) QFUSE_INLINE {
+      sum.template add_products<kDots>(broadcast_pair(rows + row * row_stride), lanes[v]);
+    });
+    rows += step;
+    columns += kTileQueries;
+  } while (columns != end);
+  tile.for_each([&](int row, int v, const Accumulator& sum)
+                    QFUSE_INLINE { use(row, v * kLanes, hn::ConvertTo(kFloats, sum.total())); });
+}
+
+template <bool kDots, int kWidth>
+HWY_NOINLINE void score_in_words(const TileTask& task, const QueryTile& tile, KeyRange keys) {
+  const std::int64_t stride = task.depth / 2;
+  const std::int64_t pairs = divide_up(task.job.keys.depth(), 2);
+  const std::int32_t* queries = task.query_pairs(tile);
+  const std::int32_t* rows = task.parts.key_pairs.in(task.scratch) + keys.first * stride;
+  float* scores = task.parts.scores.in(task.scratch) + keys.first * kTileQueries;
+  for (std::int32_t key = keys.first; key < keys.end; key += kTileKeys) {
+    const float* steps = task.key_steps + key;
+    multiply_pairs<kDots, kWidth>(
+        rows, stride, 1, queries, pairs, [&](int row, int lane, Floats sum) QFUSE_INLINE {
+          put(hn::Mul(hn::Mul(sum, splat(steps[row])), floats_at(tile.steps + lane)),
+              scores + row * kTileQueries + lane);
+        });
+    rows += kTileKeys * stride;
+    scores += kTileKeys * kTileQueries;
+  }
+}
+
+/// Replaces the scores of kTileKeys keys for which 16 bits are too coarse.
+template <bool kReproducible, int kWidth>
+HWY_NOINLINE void score_in_floats(TileTask& task, const QueryTile& tile, std::int32_t key) {
+  const std::int64_t stride = task.depth;
+  const float* rows = float_keys(task) + key * stride;
+  const float* queries = task.queries(tile);
+  Floats sums[kTileKeys * kWidth];
+  unrolled<kTileKeys * kWidth>([&](int i) QFUSE_INLINE { sums[i] = splat(0); });
+  const float* const end = rows + task.job.keys.depth();
+  do {
+    unrolled<kTileKeys * kWidth>([&](int i) QFUSE_INLINE {
+      sums[i] = multiply_add<kReproducible>(splat(rows[i / kWidth * stride]),
+                                            floats_at(queries + i % kWidth * kLanes), sums[i]);
+    });
+    queries += kTileQueries;
+  } while (++rows != end);
+  float* scores = task.parts.scores.in(task.scratch) + key * kTileQueries;
+  unrolled<kTileKeys * kWidth>([&](int i) QFUSE_INLINE {
+    const int lane = i % kWidth * kLanes;
+    float* at = scores + i / kWidth * kTileQueries + lane;
+    const Floats steps =
+        hn::Mul(splat(task.key_steps[key + i / kWidth]), floats_at(tile.steps + lane));
+    put(hn::IfThenElse(hn::Gt(steps, splat(kCoarsestSteps)), sums[i], floats_at(at)), at);
+  });
+}
+
+/// Applies the bias and the mask, of which each query reads only what its sight covers.
+HWY_NOINLINE void add_tile_bias(const TileTask& task, const QueryTile& tile, int lane,
+                                KeyRange keys, float* scores) {
+  const AttentionJob& job = task.job;
+  const KeyRange read = keys.within(task.keys);
+  const KeyRange absolute{task.start + read.first, task.start + read.end};
+  const std::int32_t count = read.end - read.first;
+  const auto is_shared = [&](const std::optional<Heads>& mask) {
+    return !mask || (mask->strides[2] == 0 && (job.group == 1 || mask->strides[1] == 0));
+  };
+  const Floats largest = floats_at(tile.largest_biases + lane);
+  scores += read.first * kTileQueries;
+  if (is_shared(job.mask) && is_shared(job.bias)) {
+    const float* bias = task.staged(0);
+    read_bias(job, task.query(tile.first_row), absolute, task.staged(0));
+    for (std::int32_t i = 0; i < count; ++i, scores += kTileQueries) {
+      put(with_bias(floats_at(scores), splat(bias[i]), largest), scores);
+    }
+    return;
+  }
+  for (int i = 0; i < kLanes; ++i) {
+    read_bias(job, task.query(tile.first_row + std::min(lane + i, tile.rows - 1)), absolute,
+              task.staged(i));
+  }
+  HWY_ALIGN float bias[kKeyBlock * kLanes];
+  transpose_rows(task.staged(0), task.parts.staged_stride, count, bias, kLanes);
+  for (std::int32_t i = 0; i < count; ++i, scores += kTileQueries) {
+    put(with_bias(floats_at(scores), floats_at(bias + i * kLanes), largest), scores);
+  }
+}
+
+HWY_INLINE void hide_unseen(const TileTask& task, const QueryTile& tile, int lane, KeyRange keys,
+                            float* scores) {
+  const Sums firsts = hn::Load(kSums, tile.firsts + lane);
+  const Sums ends = hn::Load(kSums, tile.ends + lane);
+  for (std::int32_t i = keys.first; i < keys.end; ++i) {
+    const Sums key = hn::Set(kSums, task.start + i);
+    const auto is_seen =
+        hn::RebindMask(kFloats, hn::AndNot(hn::Lt(key, firsts), hn::Lt(key, ends)));
+    float* at = scores + i * kTileQueries;
+    put(hn::IfThenElse(is_seen, floats_at(at), splat(kHidden)), at);
+  }
+}
+
+HWY_INLINE void note_doubts(const TileTask& task, QueryTile& tile, int lane, KeyRange keys,
+                            const float* scores) {
+  // Far more than the error of a score in float32, for each product of steps.
+  constexpr float kMargin = 1e-4F * kRoundedNorm * kRoundedNorm;
+  const Floats bound = splat(coarsest_steps_in_float(task.depth));
+  Floats doubts = floats_at(tile.doubts + lane);
+  for (std::int32_t i = keys.first; i < keys.end; ++i) {
+    const Floats steps = hn::Mul(splat(task.key_steps[i]), floats_at(tile.steps + lane));
+    const Floats most = hn::Add(floats_at(scores + i * kTileQueries),
+                                hn::Min(hn::Mul(steps, splat(kMargin)), splat(1e38F)));
+    doubts = hn::IfThenElse(hn::And(hn::Gt(steps, bound), hn::Gt(most, doubts)), most, doubts);
+  }
+  put(doubts, tile.doubts + lane);
+}
+
+/// What scales a tile's earlier sums, and the products of a block's rounded weights.
+struct BlockFactors {
+  HWY_ALIGN float decays[kTileQueries];
+  HWY_ALIGN float steps[kTileQueries];
+};
+
+/// Turns one vector of queries' scores into rounded weights, which include the values' steps.
+template <bool kReproducible>
+HWY_NOINLINE void weigh_block(const TileTask& task, QueryTile& tile, int lane, KeyRange keys,
+                              BlockFactors& factors) {
+  float* const first = task.parts.scores.in(task.scratch) + keys.first * kTileQueries + lane;
+  float* const end = first + (keys.end - keys.first) * kTileQueries;
+  const Floats old_top = floats_at(tile.tops + lane);
+  Floats tops[4] = {old_top, old_top, old_top, old_top};
+  for (const float* at = first; at != end; at += 4 * kTileQueries) {
+    unrolled<4>([&](int i)
+                    QFUSE_INLINE { tops[i] = hn::Max(tops[i], floats_at(at + i * kTileQueries)); });
+  }
+  const Floats top = hn::Max(hn::Max(tops[0], tops[1]), hn::Max(tops[2], tops[3]));
+
+  Floats total = splat(0), sum = splat(0), largest = splat(0);
+  const float* value_steps = task.value_steps + keys.first;
+  for (float* at = first; at != end; at += 2 * kTileQueries, value_steps += 2) {
+    const Floats even = weight_of<kReproducible>(hn::Sub(floats_at(at), top));
+    const Floats odd = weight_of<kReproducible>(hn::Sub(floats_at(at + kTileQueries), top));
+    const Floats even_term = hn::Mul(even, splat(value_steps[0]));
+    const Floats odd_term = hn::Mul(odd, splat(value_steps[1]));
+    put(even_term, at);
+    put(odd_term, at + kTileQueries);
+    total = hn::Add(total, hn::Add(even, odd));
+    sum = hn::Add(sum, hn::Add(even_term, odd_term));
+    largest = hn::Max(largest, hn::Max(even_term, odd_term));
+  }
+  const Floats decay = weight_of<kReproducible>(hn::Sub(old_top, top));
+  const Floats step = hn::Max(hn::Max(hn::Mul(sum, splat(1 / kSumOfWeights)), splat(1e-37F)),
+                              hn::Mul(largest, splat(1 / kLargestWord)));
+  put(top, tile.tops + lane);
+  put(multiply_add<true>(floats_at(tile.totals + lane), decay, total), tile.totals + lane);
+  put(decay, factors.decays + lane);
+  put(step, factors.steps + lane);
+
+  const Floats inverse = hn::Div(splat(1), step);
+  std::int32_t* pairs = task.parts.weight_pairs.in(task.scratch) + lane;
+  for (const float* at = first; at != end; at += 2 * kTileQueries, pairs += kTileQueries) {
+    hn::Store(round_to_pairs<kReproducible>(floats_at(at), inverse, floats_at(at + kTileQueries),
+                                            inverse),
+              kSums, pairs);
+  }
+}
+
+template <bool kDots, int kWidth>
+HWY_NOINLINE void add_block_values(const TileTask& task, const QueryTile& tile, KeyRange keys,
+                                   const BlockFactors& factors) {
+  const std::int64_t stride = task.value_depth;
+  const std::int32_t* values = task.parts.value_pairs.in(task.scratch) + keys.first / 2 * stride;
+  const std::int32_t* const end = values + task.job.values.depth();
+  const std::int32_t* weights = task.parts.weight_pairs.in(task.scratch);
+  for (float* sums = task.sums(tile); values < end;
+       values += kTileKeys, sums += kTileKeys * kTileQueries) {
+    multiply_pairs<kDots, kWidth>(
+        values, 1, stride, weights, (keys.end - keys.first) / 2,
+        [&](int row, int lane, Floats sum) QFUSE_INLINE {
+          float* at = sums + row * kTileQueries + lane;
+          put(multiply_add<true>(floats_at(at), floats_at(factors.decays + lane),
+                                 hn::Mul(sum, floats_at(factors.steps + lane))),
+              at);
+        });
+  }
+}
+
+/// The kernels for one width of tile.
+struct TileKernels {
+  void (*score_in_words)(const TileTask&, const QueryTile&, KeyRange);
+  void (*score_in_floats)(TileTask&, const QueryTile&, std::int32_t);
+  void (*weigh)(const TileTask&, QueryTile&, int, KeyRange, BlockFactors&);
+  void (*add_values)(const TileTask&, const QueryTile&, KeyRange, const BlockFactors&);
+};
+
+template <int kWidth>
+TileKernels tile_kernels(const AttentionJob& job) {
+  // Targets without a fused multiply-add need no second copy.
+  constexpr bool kIsPlain = !HWY_NATIVE_FMA;
+  return {job.runs_dots ? score_in_words<kMayHaveDots, kWidth> : score_in_words<false, kWidth>,
+          job.reproducible ? score_in_floats<true, kWidth> : score_in_floats<kIsPlain, kWidth>,
+          job.reproducible ? weigh_block<true> : weigh_block<kIsPlain>,
+          job.runs_dots ? add_block_values<kMayHaveDots, kWidth> : add_block_values<false, kWidth>};
+}
+
+void attend_to_block(TileTask& task, QueryTile& tile, const TileKernels& kernels) {
+  const auto in_block = [&](KeyRange keys) {
+    return KeyRange{keys.first - task.start, keys.end - task.start}.within({0, kKeyBlock});
+  };
+  const KeyRange seen = in_block(tile.seen_by_any);
+  if (seen.is_empty()) return;
+  const KeyRange keys{seen.first / kTileKeys * kTileKeys,
+                      static_cast<std::int32_t>(round_up(seen.end, kTileKeys))};
+  const float coarsest = task.largest_key_step * tile.largest_step;
+  if (coarsest <= kCoarsestSteps) {
+    kernels.score_in_words(task, tile, keys);
+  } else {
+    for (std::int32_t key = keys.first; key < keys.end; key += kTileKeys) {
+      const auto [least, largest] = std::ranges::minmax(std::span(task.key_steps + key, kTileKeys));
+      if (least * tile.least_step <= kCoarsestSteps) {
+        kernels.score_in_words(task, tile, {key, key + kTileKeys});
+      }
+      if (largest * tile.largest_step > kCoarsestSteps) kernels.score_in_floats(task, tile, key);
+    }
+  }
+  float* scores = task.parts.scores.in(task.scratch);
+  if (task.job.soft_cap > 0) {
+    cap_scores(scores + keys.first * kTileQueries, (keys.end - keys.first) * kTileQueries,
+               task.job.soft_cap);
+  }
+  const KeyRange shared = in_block(tile.seen_by_all);
+  BlockFactors factors;
+  for (int lane = 0; lane < tile.rows; lane += kLanes) {
+    if (!tile.is_plain) add_tile_bias(task, tile, lane, keys, scores + lane);
+    hide_unseen(task, tile, lane, keys.within({0, shared.first}), scores + lane);
+    hide_unseen(task, tile, lane, keys.within({shared.end, kKeyBlock}), scores + lane);
+    if (coarsest > kCoarsestSteps && coarsest > coarsest_steps_in_float(task.depth)) {
+      note_doubts(task, tile, lane, keys, scores + lane);
+    }
+    kernels.weigh(task, tile, lane, keys, factors);
+  }
+  kernels.add_values(task, tile, keys, factors);
+}
+
+void finish_tile(const TileTask& task, const QueryTile& tile) {
+  const AttentionJob& job = task.job;
+  for (int lane = 0; lane < tile.rows; lane += kLanes) {
+    const int count = std::min(kLanes, tile.rows - lane);
+    const Floats totals = floats_at(tile.totals + lane);
+    const Floats inverse = hn::IfThenElseZero(hn::Gt(totals, splat(0)), hn::Div(splat(1), totals));
+    float* sums = task.sums(tile) + lane;
+    for (std::int64_t c = 0; c < task.value_depth; c += kLanes) {
+      for (int i = 0; i < kLanes; ++i) {
+        float* at = sums + (c + i) * kTileQueries;
+        put(hn::Mul(floats_at(at), inverse), at);
+      }
+      transpose_rows(sums + c * kTileQueries, kTileQueries, count, task.staged(0) + c,
+                     task.parts.staged_stride);
+    }
+    for (int i = 0; i < count; ++i) {
+      constexpr float kNegligible = 90;
+      const Token query = task.query(tile.first_row + lane + i);
+      const float top = tile.tops[lane + i];
+      const float doubt = tile.doubts[lane + i];
+      if ((doubt != kHidden && !(doubt < top - kNegligible)) || job.sight_of(query).needs_double ||
+          job.may_miss_faint_key(query, tile.norms[lane + i], top)) {
+        attend_in_double(job, query, task.parts.in_double, task.scratch);
+      } else {
+        write_token(task.staged(i), job.output, query);
+      }
+    }
+  }
+}
+
+void run_tiles(const AttentionJob& job, const QueryRows& rows, const TileScratch& parts,
+               std::byte* scratch) {
+  TileTask task{job, rows, parts, scratch};
+  const std::span tiles(parts.tiles.in(scratch), divide_up(rows.end - rows.first, kTileQueries));
+  KeyRange seen;
+  std::int64_t row = rows.first;
+  for (QueryTile& tile : tiles) {
+    start_tile(task, std::exchange(row, row + kTileQueries), tile);
+    seen.include(tile.seen_by_any);
+  }
+  const TileKernels narrow = tile_kernels<1>(job);
+  const TileKernels wide = tile_kernels<2>(job);
+  for (std::int32_t start = job.items[rows.item].block_of(seen.first, kKeyBlock);
+       !seen.is_empty() && start < seen.end; start += kKeyBlock) {
+    start_block(task, start, seen);
+    for (QueryTile& tile : tiles) attend_to_block(task, tile, tile.rows > kLanes ? wide : narrow);
+  }
+  for (const QueryTile& tile : tiles) finish_tile(task, tile);
+}
+
+}  // namespace
+}  // namespace qfuse::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace qfuse::detail {
+
+HWY_EXPORT(run_tiles);
+
+TileScratch::TileScratch(const AttentionJob& job, std::int64_t rows, ScratchLayout& layout)
+    : in_double(job, layout) {
+  constexpr std::int64_t kFewestTileQueries = 8;
+  const std::int64_t depth = job.padded_depth();
+  const std::int64_t value_depth = job.padded_value_depth();
+  rows = round_up(rows, kMostTileQueries);
+  tiles = layout.add<QueryTile>(rows / kFewestTileQueries);
+  queries = layout.add<float>(rows * depth);
+  query_pairs = layout.add<std::int32_t>(rows * depth / 2);
+  sums = layout.add<float>(rows * value_depth);
+  keys = layout.add<float>(kKeyBlock * depth);
+  key_pairs = layout.add<std::int32_t>(kKeyBlock * depth / 2);
+  value_pairs = layout.add<std::int32_t>(kKeyBlock / 2 * value_depth);
+  scores = layout.add<float>(kKeyBlock * kMostTileQueries);
+  weight_pairs = layout.add<std::int32_t>(kKeyBlock / 2 * kMostTileQueries);
+  staged_stride = std::max(depth + value_depth, kKeyBlock + kRowPadding);
+  staged = layout.add<float>(kRowPadding * staged_stride);
+}
+
+void attend_in_tiles(const AttentionJob& job, const QueryRows& rows, const TileScratch& parts,
+                     std::byte* scratch) {
+  HWY_DYNAMIC_DISPATCH(run_tiles)(job, rows, parts, scratch);
+}
+
+}  // namespace qfuse::detail
+#endif
