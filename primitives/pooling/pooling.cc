@@ -8,6 +8,7 @@
 #include "primitives/elementwise/call.h"
 #include "primitives/pooling/kernels.h"
 #include "primitives/pooling/pool.h"
+#include "primitives/pooling/whole_images.h"
 #include "qfuse/limits.h"
 
 namespace qfuse {
@@ -70,8 +71,7 @@ PoolProblem detail::place_pool(PoolKind kind, const Shape& input, const PoolOpti
 namespace {
 
 // The output's shape has been checked.
-void run_checked(const Context& context, PoolProblem problem, const ConstTensorView& input,
-                 const TensorView& output) {
+void check_pooled(PoolKind kind, const ConstTensorView& input, const TensorView& output) {
   const TensorArgument from("input", input);
   const TensorArgument to("output", output);
   check_supported_type(from.name, from.type, kByteTypes);
@@ -79,12 +79,16 @@ void run_checked(const Context& context, PoolProblem problem, const ConstTensorV
   check_dense(from, kByteTypes);
   check_dense(to, kByteTypes);
   check_disjoint(to, from);
-  if (problem.kind == PoolKind::kMax) {
+  if (kind == PoolKind::kMax) {
     check_type("output", output.type, {input.type});
   } else {
     check_per_tensor(from, ScaleUse::kFactor);
     check_per_tensor(to, ScaleUse::kDivisor);
   }
+}
+
+void run_checked(const Context& context, PoolProblem problem, const ConstTensorView& input,
+                 const TensorView& output) {
   problem.input_type = input.type;
   problem.output_type = output.type;
   problem.input = input.quantization;
@@ -96,6 +100,7 @@ void pool(const Context& context, PoolKind kind, const ConstTensorView& input,
           const TensorView& output, const PoolOptions& options) {
   const PoolProblem problem = place_pool(kind, input.shape, options, "window");
   check_shape_is("output", output.shape, problem.output_shape());
+  check_pooled(kind, input, output);
   run_checked(context, problem, input, output);
 }
 
@@ -122,12 +127,24 @@ void global_average_pool(const Context& context, const ConstTensorView& input,
                          const TensorView& output) {
   guarded("global_average_pool", [&] {
     check_rank("input", input.shape, 4);
-    const PoolOptions whole{.window = {input.shape[1], input.shape[2]}};
-    const PoolProblem problem = place_pool(PoolKind::kAverage, input.shape, whole, "input");
+    const Shape& image = input.shape;
+    check_shape("input", image);
+    if (image[1] == 0 || image[2] == 0)
+      fail("input", "has shape {}, expected at least one pixel", to_string(image));
     check_shape_is(
         "output", output.shape,
-        output.shape.rank() == 2 ? Shape{problem.batch, problem.channels} : problem.output_shape());
-    run_checked(context, problem, input, output);
+        output.shape.rank() == 2 ? Shape{image[0], image[3]} : Shape{image[0], 1, 1, image[3]});
+    check_pooled(PoolKind::kAverage, input, output);
+    const bool fits_a_window = std::max(image[1], image[2]) <= limits::kMaxWindow &&
+                               image[1] * image[2] <= limits::kMaxChannels;
+    if (fits_a_window && image[3] != 1) {
+      return run_checked(
+          context, place_pool(PoolKind::kAverage, image, {.window = {image[1], image[2]}}, "input"),
+          input, output);
+    }
+    const ElementwiseCall call{state_of(context), "global_average_pool"};
+    call.run("whole_images", {"input", input},
+             [&] { average_whole_images(call.state.executor, input, output); });
   });
 }
 

@@ -59,8 +59,10 @@ class ResizeAxis {
   }
 
   [[nodiscard]] bool rounds_up(float rest) const {
-    if (options_.rounding == NearestRounding::kHalfDown) return rest > 0.5F;
-    if (options_.rounding == NearestRounding::kHalfUp) return rest >= 0.5F;
+    // Dividing by a rounded scale can move a tie by this much.
+    constexpr float kTie = 1e-6F;
+    if (options_.rounding == NearestRounding::kHalfDown) return rest - 0.5F > kTie;
+    if (options_.rounding == NearestRounding::kHalfUp) return rest - 0.5F >= -kTie;
     return options_.rounding == NearestRounding::kCeil && rest > 0;
   }
 

@@ -196,6 +196,7 @@ void rotary_embedding(const Context& context, const ConstTensorView& input,
     const StridedHeads to({"output", output}, "output_strides", options.output_strides);
     check_rotary_output(to, from);
     check_rank("cos", cos.shape, 2);
+    check_shape("cos", cos.shape);
     check_shape_is("sin", sin.shape, cos.shape);
     for (const TensorArgument& table : {TensorArgument("cos", cos), TensorArgument("sin", sin)}) {
       check_strided(table, kFloatTypes);

@@ -92,6 +92,7 @@ class BadInput : public testing::Test {
   void sweep_convolution();
   void sweep_matmul();
   void sweep_files();
+  void sweep_floats();
   void sweep_ops();
   void sweep_tensorflow();
 
@@ -277,6 +278,68 @@ void BadInput::sweep_matmul() {
         s.spec_of("output", real_out), plan_options(s, real), into(s, "plan", plan));
 }
 
+void BadInput::sweep_floats() {
+  const auto perhaps = [](Spoiler& s, const char* name, const qfuse_tensor* good) {
+    return s.optional(name, s.keep(s.contents(name, *good)));
+  };
+  const F32 other({1, 2, 2, 2});
+  const auto norm = [&](Spoiler& s) {
+    qfuse_norm_options options{};
+    options.weight = perhaps(s, "weight", pair);
+    options.bias = perhaps(s, "bias", pair);
+    options.residual = perhaps(s, "residual", real);
+    options.input_bias = perhaps(s, "input_bias", pair);
+    options.sum = perhaps(s, "sum", other);
+    options.copy = perhaps(s, "copy", real_out);
+    options.quantization = s.optional("quantization", s.keep(qfuse_quantization{}));
+    return s.options("options", options);
+  };
+  SWEEP(qfuse_layer_norm, in(s), s.quantized("input", image), s.quantized("output", image_out),
+        s.spoil("epsilon", "negative") ? -1.F : 1.F, norm(s));
+  SWEEP(qfuse_rms_norm, in(s), s.tensor("input", real), s.tensor("output", image_out), 1, norm(s));
+  SWEEP(qfuse_softmax, in(s), s.quantized("input", image), s.quantized("output", image_out));
+  const F32 table({2, 1});
+  const auto rotary = [](Spoiler& s) {
+    qfuse_rotary_options options{};
+    const auto list = [&](const char* name, Dims values) {
+      values[1] = s.number(name, values[1]);
+      return s.optional(name, s.keep(values)->data());
+    };
+    options.positions = s.pointer("positions", list("positions", {0, 1}));
+    options.position_count = s.number<std::size_t>("positions", 2);
+    options.input_strides = list("input_strides", {8, 4, 2});
+    options.output_strides = list("output_strides", {8, 2, 4});
+    return s.options("options", options);
+  };
+  SWEEP(qfuse_rotary_embedding, in(s), s.tensor("input", real), s.tensor("cos", table),
+        s.tensor("sin", table), s.tensor("output", real_out), rotary(s));
+  const auto resize = [](Spoiler& s) {
+    qfuse_resize_options options{};
+    options.interpolation = s.number("interpolation", 1);
+    options.coordinates = s.number("coordinates", 1);
+    options.rounding = s.number("rounding", 1);
+    return s.options("options", options);
+  };
+  SWEEP(qfuse_resize, in(s), s.quantized("input", image), s.quantized("output", image_out),
+        resize(s));
+  const auto activate = [&](Spoiler& s) {
+    qfuse_activate_options options{};
+    options.activation = activation(s);
+    options.bias = perhaps(s, "bias", pair);
+    options.gate = perhaps(s, "gate", real);
+    return s.options("options", options);
+  };
+  SWEEP(qfuse_activate, in(s), s.quantized("input", image), s.quantized("output", image_out),
+        activate(s));
+  SWEEP(qfuse_cast, in(s), s.tensor("input", real), s.tensor("output", real_out));
+  const auto order = [](Spoiler& s) {
+    return s.pointer("permutation",
+                     s.keep(std::array{0, 3, 1, s.number("permutation", 2)})->data());
+  };
+  SWEEP(qfuse_transpose_output_shape, s.shape_of("input", real), order(s), s.shape());
+  SWEEP(qfuse_transpose, in(s), s.tensor("input", real), s.tensor("output", real_out), order(s));
+}
+
 void BadInput::sweep_ops() {
   qfuse_quantization found{};
   const auto range_options = [](Spoiler& s) { return s.options("options", qfuse_range_options{}); };
@@ -441,6 +504,7 @@ TEST_F(BadInput, EveryFunctionBlamesTheSpoiledArgumentAndWritesNothing) {
   sweep_convolution();
   sweep_matmul();
   sweep_files();
+  sweep_floats();
   sweep_ops();
   sweep_tensorflow();
   EXPECT_EQ(swept, functions_that_return_a_status());

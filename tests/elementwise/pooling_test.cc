@@ -106,9 +106,34 @@ TEST(Pooling, TheLargestSumDoesNotOverflow) {
   for (const int code : {0, 255}) {
     const std::vector<std::uint8_t> image(std::size_t{1} << 24, static_cast<std::uint8_t>(code));
     std::uint8_t mean = 7;
-    global_average_pool(Context(), view(image.data(), {1, 4096, 4096, 1}), view(&mean, {1, 1}));
+    average_pool(Context(), view(image.data(), {1, 4096, 4096, 1}), view(&mean, {1, 1, 1, 1}),
+                 {.window = {4096, 4096}});
     EXPECT_EQ(mean, code);
   }
+}
+
+TEST(Pooling, AGlobalAverageTakesPlanesAndImagesOfAnySize) {
+  Random random(4);
+  for (const std::int64_t width : {1, 9, 64, 333}) {
+    const PoolTester planes({.average = true,
+                             .shape = {150, 7, width, 1},
+                             .options = {.window = {7, width}},
+                             .requantize = true},
+                            random);
+    expect_everywhere(planes.output, planes.expected(), [&](const Context& context) {
+      global_average_pool(context, planes.input.view, planes.output.view);
+    });
+  }
+  // Their sums pass 2^32.
+  std::vector<std::uint8_t> image(std::size_t{36} << 20, 255);
+  for (std::size_t i = 1; i < image.size(); i += 2) image[i] = 249;
+  std::vector<std::uint8_t> means(2);
+  global_average_pool(Context(), view(image.data(), {1, 1, 18 << 20, 2}),
+                      view(means.data(), {1, 2}));
+  EXPECT_EQ(means, (std::vector<std::uint8_t>{255, 249}));
+  global_average_pool(Context(), view(image.data(), {2, 18 << 20, 1, 1}),
+                      view(means.data(), {2, 1}));
+  EXPECT_EQ(means, (std::vector<std::uint8_t>{252, 252}));
 }
 
 std::string implementation_of(const PoolCase& pool, Route route) {
