@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 
 import numpy as np
-from contenders import DEFAULT, QFUSE, Feed, load_provider, open_contender, session_options
+from contenders import DEFAULT, QFUSE, Feed, bound, load_provider, open_contender, session_options
 
-PROCESSES = 5
+PROCESSES = 3
 REQUESTS = 3
 
 
@@ -29,8 +29,9 @@ def _measure_here(model: str, inputs: str, contender: str, library: str) -> dict
     start = time.perf_counter()
     session = open_contender(Path(model), contender, options, Path(library))
     opening = (time.perf_counter() - start) * 1e3
+    run = bound(session, feed)
     for _ in range(REQUESTS):
-        session.run(None, feed)
+        run()
     return {"open": opening, "memory": _private_megabytes() - before}
 
 

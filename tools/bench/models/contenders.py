@@ -1,5 +1,6 @@
 """Opens a model, as it is, on ONNX Runtime's own kernels or on the provider."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -42,3 +43,23 @@ def open_contender(
         return ort.InferenceSession(model, options, enable_fallback=False)
     options.add_session_config_entry("session.x64quantprecision", str(int(contender == EXACT)))
     return ort.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def bound(session: ort.InferenceSession, feed: Feed) -> Callable[[], NDArray[Any]]:
+    """A run that gives the first output. A cache grows in place where onnxruntime-genai's would."""
+    if session.get_modelmeta().producer_name != "onnxruntime-genai":
+        return lambda: session.run(None, feed)[0]
+    binding = session.io_binding()
+    binding.bind_output(session.get_outputs()[0].name)
+    values = {name: ort.OrtValue.ortvalue_from_numpy(array) for name, array in feed.items()}
+    for name, value in values.items():
+        binding.bind_ortvalue_input(name, value)
+        if name.startswith("past_key_values"):
+            binding.bind_ortvalue_output(name.replace("past_key_values", "present"), value)
+
+    def run(_alive: object = values) -> NDArray[Any]:
+        session.run_with_iobinding(binding)
+        logits: NDArray[Any] = binding.get_outputs()[0].numpy()
+        return logits
+
+    return run

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,43 +10,20 @@ import numpy as np
 import onnx
 import samples
 import vision_graphs
-from contenders import Feed
 from huggingface_hub import hf_hub_download
+from model import Model, kept
 from numpy.typing import NDArray
 from onnxruntime.quantization import quantize_dynamic
-from quantization import quantize_static, quantize_to_four_bits
+from quantization import quantize_static
 from safetensors.numpy import load_file
-from tokenizers import Tokenizer
+from transformer_models import TRANSFORMERS
 
-SENTENCES = 100
-MINILM = "Xenova/all-MiniLM-L6-v2"
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
-PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 SPECTRUM_WINDOW = 512
 
 
-@dataclass(frozen=True)
-class Model:
-    float_file: Path
-    file: Path
-    feeds: list[Feed]
-    # A few of the feeds, so that a round of timing is short.
-    timed_feeds: list[Feed]
-    # Makes of the first output the vector that is compared with the float model's.
-    summary: Callable[[NDArray[Any]], NDArray[Any]]
-
-
-def _kept(path: Path, write: Callable[[Path], object]) -> Path:
-    if not path.exists():
-        # An interrupted run must not leave half a model for the next one to find.
-        unfinished = path.with_suffix(".part.onnx")
-        write(unfinished)
-        unfinished.replace(path)
-    return path
-
-
 def _classifier(name: str, build: Callable[[], onnx.ModelProto], folder: Path) -> Model:
-    source = _kept(folder / f"{name}.onnx", lambda path: onnx.save(build(), path))
+    source = kept(folder / f"{name}.onnx", lambda path: onnx.save(build(), path))
 
     def quantize(path: Path) -> None:
         calibration = [{"image": crop} for crop in samples.crops(samples.CALIBRATION_PHOTOGRAPHS)]
@@ -55,7 +31,7 @@ def _classifier(name: str, build: Callable[[], onnx.ModelProto], folder: Path) -
 
     feeds = [{"image": crop} for crop in samples.crops(samples.TEST_PHOTOGRAPHS)]
     return Model(
-        source, _kept(folder / f"{name}.int8.onnx", quantize), feeds, feeds[::20], np.ravel
+        source, kept(folder / f"{name}.int8.onnx", quantize), feeds, feeds[::20], np.ravel
     )
 
 
@@ -68,27 +44,6 @@ def _seeded_mobilenet_v2() -> onnx.ModelProto:
     return vision_graphs.mobilenet_v2(vision_graphs.seeded_mobilenet_v2_weights())
 
 
-def _minilm(accuracy_level: int | None, folder: Path) -> Model:
-    """As published, or in MatMulNBits with an accuracy level."""
-    source = Path(hf_hub_download(MINILM, "onnx/model.onnx"))
-    if accuracy_level is None:
-        file = Path(hf_hub_download(MINILM, "onnx/model_quantized.onnx"))
-    else:
-        file = _kept(
-            folder / f"minilm.4bit.level{accuracy_level}.onnx",
-            lambda path: onnx.save(quantize_to_four_bits(onnx.load(source), accuracy_level), path),
-        )
-    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json"))
-    tokenizer.padding = None  # Each sentence keeps its own length.
-    encoder = tokenizer.compile()
-    feeds = []
-    for sentence in samples.sentences(SENTENCES):
-        ids = np.array([encoder.encode(sentence).ids], np.int64)
-        mask, types = np.ones_like(ids), np.zeros_like(ids)
-        feeds.append({"input_ids": ids, "attention_mask": mask, "token_type_ids": types})
-    return Model(source, file, feeds, feeds[::8], lambda tokens: tokens[0].mean(axis=0))
-
-
 def _mean_spectrum(audio: NDArray[Any]) -> NDArray[Any]:
     """Quantization shifts the lengths of sounds, so two waves cannot be compared as they are."""
     frames = np.lib.stride_tricks.sliding_window_view(audio.ravel(), SPECTRUM_WINDOW)
@@ -98,20 +53,8 @@ def _mean_spectrum(audio: NDArray[Any]) -> NDArray[Any]:
 
 
 def _piper(folder: Path) -> Model:
-    repository, name = PIPER
-    source = Path(hf_hub_download(repository, name))
-    settings = json.loads(Path(hf_hub_download(repository, f"{name}.json")).read_bytes())
-    feeds = []
-    for phonemes in samples.SPOKEN_SENTENCES:
-        ids = [settings["phoneme_id_map"][sign] for sign in "_".join(f"^{phonemes}$")]
-        feeds.append(
-            {
-                "input": np.array(ids, np.int64).reshape(1, -1),
-                "input_lengths": np.array([len(ids)], np.int64),
-                "scales": np.array([0, 1, 0], np.float32),  # No noise, and the usual pace.
-            }
-        )
-    file = _kept(folder / "piper.int8.onnx", lambda path: quantize_dynamic(onnx.load(source), path))
+    source, _, feeds = samples.piper_voice()
+    file = kept(folder / "piper.int8.onnx", lambda path: quantize_dynamic(onnx.load(source), path))
     return Model(source, file, feeds, feeds[:1], _mean_spectrum)
 
 
@@ -138,9 +81,7 @@ MODELS: dict[str, Callable[[Path], Model]] = {
     "resnet18": partial(_classifier, "resnet18", partial(_resnet, 18)),
     "resnet50": partial(_classifier, "resnet50", partial(_resnet, 50)),
     "mobilenetv2": partial(_classifier, "mobilenetv2-seeded", _seeded_mobilenet_v2),
-    "minilm": partial(_minilm, None),
-    "minilm-4bit": partial(_minilm, 0),
-    "minilm-4bit-level4": partial(_minilm, 4),
+    **TRANSFORMERS,
     "piper": _piper,
     "kokoro": _kokoro,
 }

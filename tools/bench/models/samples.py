@@ -1,10 +1,14 @@
-"""Real inputs that need no data set: scikit-image's photographs and Python's own manual."""
+"""Real inputs that need no data set: scikit-image's photographs, Python's manual and speech."""
 
+import json
 import re
 from importlib.metadata import distribution
+from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
+from contenders import Feed
+from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from PIL import Image
 from vision_graphs import IMAGE_SIZE
@@ -34,24 +38,25 @@ SPOKEN_SENTENCES = (
     "ɡˈʊd mˈɔːɹnɪŋ, fɹˈɛnd.",  # noqa: RUF001
     "ðə tɹˈeɪn lˈiːvz æt nˈuːn.",  # noqa: RUF001
 )
+PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 
 
-def crops(names: tuple[str, ...]) -> list[NDArray[np.float32]]:
+def crops(names: tuple[str, ...], size: int = IMAGE_SIZE) -> list[NDArray[np.float32]]:
     """The centre and the four corners of each photograph, as normalized NCHW images."""
     images = []
     for name in names:
         # Only the package's files are used, so its dependencies need not be installed.
         path = distribution("scikit-image").locate_file(f"skimage/data/{name}")
         photograph = Image.open(str(path)).convert("RGB")
-        zoom = 256 / min(photograph.size)
+        zoom = size * 256 / IMAGE_SIZE / min(photograph.size)
         width, height = (round(side * zoom) for side in photograph.size)
         pixels = np.asarray(photograph.resize((width, height)), np.float32) / 255
         planes = ((pixels - IMAGENET_MEAN) / IMAGENET_DEVIATION).transpose(2, 0, 1)
         for down, right in ((0.5, 0.5), (0, 0), (0, 1), (1, 0), (1, 1)):
-            top, left = int(down * (height - IMAGE_SIZE)), int(right * (width - IMAGE_SIZE))
-            crop = planes[None, :, top : top + IMAGE_SIZE, left : left + IMAGE_SIZE]
+            top, left = int(down * (height - size)), int(right * (width - size))
+            crop = planes[None, :, top : top + size, left : left + size]
             images.append(np.ascontiguousarray(crop, np.float32))
     return images
 
@@ -67,3 +72,27 @@ def sentences(count: int) -> list[str]:
         if prose.fullmatch(sentence)
     )
     return list(found)[:: len(found) // count][:count]
+
+
+def passages(count: int, words: int) -> list[str]:
+    """Runs of such sentences, each with so many words, and thus at least as many tokens."""
+    text = " ".join(sentences(600)).split()
+    starts = np.linspace(0, len(text) - words, count, dtype=int)
+    return [" ".join(text[start : start + words]) for start in starts]
+
+
+def piper_voice() -> tuple[Path, int, list[Feed]]:
+    """Piper's float model, its sample rate, and the inputs on which it says SPOKEN_SENTENCES."""
+    repository, name = PIPER
+    settings = json.loads(Path(hf_hub_download(repository, f"{name}.json")).read_bytes())
+    feeds: list[Feed] = []
+    for phonemes in SPOKEN_SENTENCES:
+        ids = [settings["phoneme_id_map"][sign] for sign in "_".join(f"^{phonemes}$")]
+        feeds.append(
+            {
+                "input": np.array(ids, np.int64).reshape(1, -1),
+                "input_lengths": np.array([len(ids)], np.int64),
+                "scales": np.array([0, 1, 0], np.float32),  # No noise, and the usual pace.
+            }
+        )
+    return Path(hf_hub_download(repository, name)), settings["audio"]["sample_rate"], feeds

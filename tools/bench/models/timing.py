@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import onnxruntime as ort
-from contenders import Feed
+from contenders import Feed, bound
 
-LEAST_ROUNDS = 5
+LEAST_ROUNDS = 3
+# A longer run hardly gains from what the one before it has left in the caches.
+SHORT_SECONDS = 0.1
 CPUS = sorted(os.sched_getaffinity(0))
 
 
@@ -41,18 +43,23 @@ def interleaved(
 
     Within a round the sessions take turns, so that a slow spell of the machine hits them all.
     """
-    for session in sessions.values():
-        for feed in feeds:
-            session.run(None, feed)
+    runs = {name: [bound(session, feed) for feed in feeds] for name, session in sessions.items()}
+    is_short = {}
+    for name in sessions:
+        start = time.perf_counter()
+        for run in runs[name]:
+            run()
+        is_short[name] = time.perf_counter() - start < SHORT_SECONDS * len(feeds)
     times: dict[str, list[float]] = {name: [] for name in sessions}
     order = list(sessions)
     deadline = time.perf_counter() + seconds
     while len(times[order[0]]) < LEAST_ROUNDS or time.perf_counter() < deadline:
         for name in order:
-            sessions[name].run(None, feeds[-1])  # Wins the CPU's caches back from the others.
+            if any(is_short.values()):
+                runs[name][-1]()  # Wins the CPU's caches back from the others.
             start = time.perf_counter()
-            for feed in feeds:
-                sessions[name].run(None, feed)
+            for run in runs[name]:
+                run()
             times[name].append((time.perf_counter() - start) * 1e3 / len(feeds))
         order.append(order.pop(0))
     return times
