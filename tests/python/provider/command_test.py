@@ -74,6 +74,23 @@ def test_json_with_inputs_from_a_file(model, tmp_path):
     assert ("Sin3", "Sin") in {(node["name"], node["op"]) for node in result["left"]}
 
 
+def test_the_gain_of_a_range_for_each_token_is_reported(tmp_path):
+    b, original = Builder(), Builder()
+    x = b.normal(1, 6, 64) * np.array([30, 1, 1, 1, 1, 1], np.float32)[:, None]
+    weights, open_shape = b.codes(np.int8, 64, 64) // 2, ["batch", 6, 64]
+    output = b.DynamicQuantizeMatMul(b.input(x, open_shape), weights, 0.01, domain="com.microsoft")
+    real = original.MatMul(original.input(x, open_shape), weights * np.float32(0.01))
+    onnx.save(original.model(real), tmp_path / "float.onnx")
+    np.save(tmp_path / "x.npy", x)
+    flags = "--inputs", tmp_path / "x.npy", "--float", tmp_path / "float.onnx"
+    found = findings(b, output, tmp_path, *flags)["per_token"]
+    assert found["batch_effect"] < 1e-6 < 0.01 < found["usual_batch_effect"]
+    assert found["error"] < found["usual_error"] / 2
+    assert "The error against the float model is" in command(tmp_path / "model.onnx", *flags).stdout
+    refused = command(tmp_path / "model.onnx", "--float", tmp_path / "x.npy")
+    assert (refused.returncode, "cannot run --float" in refused.stderr) == (2, True)
+
+
 def test_the_nodes_of_one_op_type_are_added_up(tmp_path):
     b = Builder()
     x = b.DynamicQuantizeMatMul(
@@ -157,7 +174,8 @@ def test_saturating_nodes_that_are_left_are_found(weight, tmp_path):
     def attention(weight):
         b = Builder()
         x, bias = b.input(np.full((1, 4, 64), 255, np.uint8)), np.zeros(192, np.float32)
-        operands = x, np.full((64, 192), weight), bias, 1e-3, 1e-3, "", np.uint8(0)
+        weights = b.input(np.full((64, 192), weight))  # The provider takes only constants.
+        operands = x, weights, bias, 1e-3, 1e-3, "", np.uint8(0)
         return b, b.QAttention(
             *operands, np.zeros_like(weight), domain="com.microsoft", num_heads=2
         )

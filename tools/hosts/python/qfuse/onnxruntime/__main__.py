@@ -37,6 +37,12 @@ def main() -> int:
         metavar="AXIS=N",
         help="the size of a named axis in made-up inputs",
     )
+    add(
+        "--float",
+        type=Path,
+        metavar="MODEL",
+        help="the model before it was quantized, by which to judge qfuse.per_token",
+    )
     add("--threads", type=int, default=1, help="0 means ONNX Runtime's default (default: 1)")
     add("--seconds", type=float, default=3, help="how long to time (default: 3)")
     add("--json", action="store_true", help="print JSON")
@@ -64,9 +70,14 @@ def main() -> int:
         or_sizes = f", or --size for some of the axes {axes}" if axes else ""
         advice = f"\nGive real ones with --inputs{or_sizes}."
         plain.run(None, feed)
+        float_output = None
+        if arguments.float:
+            doing, advice = f"cannot run --float {arguments.float} on these inputs: ", ""
+            original = Opener(arguments.float, arguments.threads).open(DEFAULT)
+            float_output = original.run(None, feed)[0]
         doing, advice = "the model runs without qfuse, but the comparison failed: ", ""
         longer = [] if given else longer_inputs(plain.get_inputs(), sizes)
-        result = assess(opener, plain, feed, longer, arguments.seconds)
+        result = assess(opener, plain, feed, longer, arguments.seconds, float_output)
     except Exception as error:  # ONNX Runtime's own have no other base.
         parser.exit(2, f"{parser.prog}: {printable(doing + str(error).strip())}{advice}\n")
     print(as_json(result) if arguments.json else summary(result, given.keys()))

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import statistics
-import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,31 +11,13 @@ import onnxruntime as ort
 
 from qfuse.onnxruntime._findings import Agreement, Assessment, Input, Measurement, Saturation
 from qfuse.onnxruntime._inputs import Feed
+from qfuse.onnxruntime._measures import Sessions, relative_error, round_times
+from qfuse.onnxruntime._per_token import assess_per_token
 from qfuse.onnxruntime._profile import Profile, heaviest_left, profile, share_taken, time_by_op
 from qfuse.onnxruntime._saturation import cpu_saturates, nodes_that_can_saturate
 from qfuse.onnxruntime._sessions import DEFAULT, EXACT, QFUSE, QFUSE_AND_EXACT, Opener
 
-Sessions = dict[str, ort.InferenceSession]
-
-LEAST_ROUNDS = 5
 LISTED_NODES = 50
-
-
-def _round_times(sessions: Sessions, feed: Feed, seconds: float) -> dict[str, list[float]]:
-    """The sessions take turns, so that a slow spell of the machine hits them all."""
-    times: dict[str, list[float]] = {kind: [] for kind in sessions}
-    deadline = time.perf_counter() + seconds
-    while len(times[QFUSE]) < LEAST_ROUNDS or time.perf_counter() < deadline:
-        for kind, session in sessions.items():
-            # A short run is repeated, since the first wins the CPU's caches back from the others.
-            for _ in range(2):
-                start = time.perf_counter()
-                session.run(None, feed)
-                elapsed = time.perf_counter() - start
-                if elapsed > 0.1:
-                    break
-            times[kind].append(elapsed * 1e3)
-    return times
 
 
 def _speed_range(times: dict[str, list[float]]) -> tuple[float, float]:
@@ -46,20 +27,16 @@ def _speed_range(times: dict[str, list[float]]) -> tuple[float, float]:
     return float(ratios[outside]), float(ratios[-1 - outside])
 
 
-def _error(actual: Any, expected: Any) -> float | None:
-    if not isinstance(expected, np.ndarray) or expected.dtype.kind not in "fiub":
-        return None
-    if actual.shape != expected.shape or not (np.isfinite(actual) & np.isfinite(expected)).all():
-        return None
-    reals = expected.astype(np.float64)
-    return float(np.linalg.norm(actual - reals) / (np.linalg.norm(reals) or 1))
-
-
 def _agreement(sessions: Sessions, feed: Feed) -> list[Agreement]:
     outputs = {kind: session.run(None, feed) for kind, session in sessions.items()}
     names = [output.name for output in sessions[DEFAULT].get_outputs()]
     return [
-        Agreement(name, _error(ours, default), _error(ours, exact), _error(default, exact))
+        Agreement(
+            name,
+            relative_error(ours, default),
+            relative_error(ours, exact),
+            relative_error(default, exact),
+        )
         for name, ours, default, exact in zip(
             names,
             outputs[QFUSE],
@@ -91,7 +68,7 @@ def _measure(
     opener: Opener, sessions: Sessions, feed: Feed, seconds: float
 ) -> tuple[Measurement, Profile]:
     agreement = _agreement(sessions, feed)
-    times = _round_times(sessions, feed, seconds)
+    times = round_times(sessions, feed, seconds)
     milliseconds = {kind: statistics.median(values) for kind, values in times.items()}
     runs = min(max(round(300 / milliseconds[DEFAULT]), 1), 20)
     default, ours = (profile(opener, kind, feed, runs) for kind in (DEFAULT, QFUSE))
@@ -116,12 +93,17 @@ def _saturation_error(
     except Exception:  # The exact configuration fails on some valid models.
         return None
     actual = [output for feed in feeds for output in ours.run(None, feed)]
-    errors = [error for error in map(_error, actual, expected) if error is not None]
+    errors = [error for error in map(relative_error, actual, expected) if error is not None]
     return max(errors, default=None)
 
 
 def assess(
-    opener: Opener, plain: ort.InferenceSession, feed: Feed, longer: Iterable[Feed], seconds: float
+    opener: Opener,
+    plain: ort.InferenceSession,
+    feed: Feed,
+    longer: Iterable[Feed],
+    seconds: float,
+    float_output: Any = None,
 ) -> Assessment:
     """`plain` is the default configuration's session. The long input is the first that it runs."""
     feeds = [feed, *_first_that_runs(plain, longer)]
@@ -143,6 +125,10 @@ def assess(
     saturates = cpu_saturates()
     is_measurable = saturates and at_risk and not is_random
     moved = _saturation_error(opener, sessions[QFUSE], feeds) if is_measurable else None
+    is_dynamic = any(node["taken"] and "DynamicQuantize" in node["op"] for node in ours.offered)
+    per_token = None
+    if is_dynamic and not is_random:
+        per_token = assess_per_token(opener, sessions[QFUSE], feed, float_output, seconds / 4)
     return Assessment(
         short,
         rest[0][0] if rest else None,
@@ -151,4 +137,5 @@ def assess(
         is_random,
         Saturation(saturates, at_risk, moved),
         exact_failure,
+        per_token,
     )

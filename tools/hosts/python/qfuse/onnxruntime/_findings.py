@@ -69,6 +69,21 @@ class Saturation:
 
 
 @dataclass(frozen=True)
+class PerToken:
+    """What the entry qfuse.per_token changes, for the short input and the first output."""
+
+    # Both are relative to qfuse without the entry.
+    speed: float
+    difference: float
+    # How far the rest of a batch moves its first item's output, with the entry and without.
+    batch_effect: float | None
+    usual_batch_effect: float | None
+    # Against the float model, if that is given.
+    error: float | None
+    usual_error: float | None
+
+
+@dataclass(frozen=True)
 class Assessment:
     short: Measurement
     long: Measurement | None
@@ -79,6 +94,8 @@ class Assessment:
     saturation: Saturation
     # ONNX Runtime's message, if its exact configuration cannot open or run the model.
     exact_failure: str | None
+    # None if the entry changes nothing.
+    per_token: PerToken | None = None
 
     @property
     def measurements(self) -> list[Measurement]:

@@ -8,6 +8,7 @@ import onnxruntime as ort
 from qfuse.onnxruntime import enable
 
 DEFAULT, EXACT, QFUSE, QFUSE_AND_EXACT = "default", "exact", "qfuse", "qfuse and exact"
+PER_TOKEN = "qfuse per token"
 FATAL_ONLY = 4
 
 
@@ -27,5 +28,7 @@ class Opener:
         if kind in (DEFAULT, EXACT):
             own = ["CPUExecutionProvider"]
             return ort.InferenceSession(self.model, options, own, enable_fallback=False)
+        if kind == PER_TOKEN:
+            options.add_session_config_entry("qfuse.per_token", "1")
         enable(options)
         return ort.InferenceSession(self.model, options, enable_fallback=False)

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Collection
 from typing import Any
 
-from qfuse.onnxruntime._findings import Assessment, Measurement, Saturation
+from qfuse.onnxruntime._findings import Assessment, Measurement, PerToken, Saturation
 
 SHOWN_OPS = 10
 SHOWN_OUTPUTS = 4
@@ -126,6 +126,23 @@ def _agreement_lines(measurement: Measurement, result: Assessment) -> list[str]:
     return lines
 
 
+def _per_token_lines(found: PerToken) -> list[str]:
+    lines = [
+        "With the session entry qfuse.per_token=1, which departs from the model's formula",
+        f"  qfuse is {found.speed:.2f} times as fast as without it, "
+        f"and the first output moves by {found.difference:.3%}.",
+    ]
+    if found.batch_effect is not None and found.usual_batch_effect is not None:
+        lines.append(
+            f"  The rest of a batch moves an item's output by {found.batch_effect:.3%}, "
+            f"in place of {found.usual_batch_effect:.3%}."
+        )
+    if found.error is None or found.usual_error is None:
+        return [*lines, "  Give the float model with --float to see which is closer to it."]
+    errors = f"{found.error:.3%}, in place of {found.usual_error:.3%}"
+    return [*lines, f"  The error against the float model is {errors}."]
+
+
 def summary(result: Assessment, given: Collection[str]) -> str:
     """`given` names the inputs that were not made up."""
     lines = [_verdict(result)]
@@ -145,6 +162,8 @@ def summary(result: Assessment, given: Collection[str]) -> str:
         lines += _time_lines(measurement)
         lines += _op_lines(measurement)
         lines += _agreement_lines(measurement, result)
+    if result.per_token:
+        lines += ["", *_per_token_lines(result.per_token)]
     return "\n".join(lines)
 
 
