@@ -140,3 +140,29 @@ def test_real_ops_give_the_expected_outputs_in_their_quantized_form(op):
         error = np.abs(actual * step - expected[0]).max(initial=0)
         assert error <= max(step, 0.04 * np.abs(expected[0]).max(initial=0)), case.name
     assert taken > 0
+
+
+def test_attention_gives_the_expected_outputs():
+    taken = 0
+    for case in cases_of("Attention"):
+        model = onnx.ModelProto()
+        model.CopyFrom(case.model)
+        inputs, expected = case.data_sets[0]
+        feed = dict(zip([each.name for each in model.graph.input], inputs, strict=True))
+        try:
+            reference_session(model).run(None, feed)
+        except Exception:  # ONNX Runtime lacks the case's opset or types.
+            continue
+        # The provider takes attention only in a quantized model.
+        model.graph.node.append(onnx.helper.make_node("DynamicQuantizeLinear", ["x"], [*"qsz"]))
+        model.graph.input.append(onnx.helper.make_tensor_value_info("x", 1, [1]))
+        model.graph.output.append(onnx.ValueInfoProto(name="q"))
+        provided = Provided(model)
+        if "Attention" in provided.left:
+            assert re.search("scores are an output|float64", provided.left["Attention"]), case.name
+            continue
+        taken += 1
+        outputs = provided.run(feed | {"x": np.ones(1, np.float32)})
+        for actual, wanted in zip(outputs, expected, strict=False):
+            np.testing.assert_allclose(actual, wanted, 2e-3, 1e-3, err_msg=case.name, strict=True)
+    assert taken > 40

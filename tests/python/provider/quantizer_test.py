@@ -126,7 +126,7 @@ def test_a_dynamically_quantized_transformer(tmp_path, weight_type, per_channel)
     feeds = [transformer(length)[0].feed for length in (1, 9, 70)]
     provided = assert_as_near_to_float(quantized, model, feeds, may_be_left=["MatMul"])
     assert provided.taken.count("MatMulInteger") == 6
-    assert set(provided.left) == {"MatMul", "Transpose", "Mul", "Softmax"}
+    assert not provided.left
 
 
 @pytest.mark.parametrize("form", list(QuantFormat))

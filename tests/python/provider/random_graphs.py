@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 from graphs import Builder
+from random_attention import attention
 from random_stages import STAGES
 
 u8, i8, f32 = np.uint8, np.int8, np.float32
@@ -29,8 +30,9 @@ class Tensor:
 
 
 class RandomGraph(Builder):
-    def __init__(self, seed):
+    def __init__(self, seed, stages=None):
         super().__init__(seed)
+        self.stages = stages or [*STAGES, attention]
         self.feeds = [{} for _ in range(RUNS)]
         self.tensors = []  # What later stages may read.
         self.results = []  # One for each stage.
@@ -38,8 +40,8 @@ class RandomGraph(Builder):
         self.pinned = set()  # Float results that would be fused away if they were no outputs.
         self.floors_bias = self.in_branch = False
         self.declared = self.pick("open", "open", "no rank", "stale", "static")
-        for _ in range(self.pick(1, 2, 3, 5, 12)):
-            (RandomGraph.add_branches if self.one_in(10) else self.pick(*STAGES))(self)
+        for _ in range(1 if stages else self.pick(1, 2, 3, 5, 12)):
+            (RandomGraph.add_branches if self.one_in(10) else self.pick(*self.stages))(self)
 
     def pick(self, *options):
         return options[self.random.integers(len(options))]
@@ -168,7 +170,7 @@ class RandomGraph(Builder):
         """An If whose branches each have one stage, on the outer graph's tensors and constants."""
         first, known = len(self.nodes), len(self.tensors)
         self.in_branch = True
-        self.pick(*STAGES)(self)
+        self.pick(*self.stages)(self)
         self.in_branch = False
         inner, nodes = self.results[-1], self.nodes[first:]
         self.nodes = self.nodes[:first]

@@ -21,7 +21,8 @@ CLAIMED = """Conv
     ConvTranspose QLinearConv ConvInteger MatMul Gemm QGemm QLinearMatMul MatMulInteger
     MatMulIntegerToFloat DynamicQuantizeMatMul DynamicQuantizeLinear MatMulNBits Add Mul QLinearAdd
     QLinearMul Concat QLinearConcat MaxPool NhwcMaxPool AveragePool QLinearAveragePool
-    GlobalAveragePool QLinearGlobalAveragePool Relu Clip LeakyRelu Gelu HardSwish Floor"""
+    GlobalAveragePool QLinearGlobalAveragePool Relu Clip LeakyRelu Gelu HardSwish Floor
+    Softmax Attention QAttention MultiHeadAttention GroupQueryAttention"""
 
 
 def alone(model, level=LEVELS.ORT_DISABLE_ALL):
@@ -93,8 +94,8 @@ def compare_stages(graph, names, feed, ours, cut):
         )
 
 
-def check_graph(seed, counts):
-    graph = RandomGraph(seed)
+def check_graph(seed, counts, stages=None):
+    graph = RandomGraph(seed, stages)
     names = list(
         dict.fromkeys([each.name for each in graph.results] + [n for n, _ in graph.shared])
     )

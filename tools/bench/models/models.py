@@ -30,9 +30,7 @@ def _classifier(name: str, build: Callable[[], onnx.ModelProto], folder: Path) -
         onnx.save(quantize_static(onnx.load(source), calibration), path)
 
     feeds = [{"image": crop} for crop in samples.crops(samples.TEST_PHOTOGRAPHS)]
-    return Model(
-        source, kept(folder / f"{name}.int8.onnx", quantize), feeds, feeds[::20], np.ravel
-    )
+    return Model(source, kept(folder / f"{name}.int8.onnx", quantize), feeds, feeds[::20], np.ravel)
 
 
 def _resnet(depth: int) -> onnx.ModelProto:

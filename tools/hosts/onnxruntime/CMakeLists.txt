@@ -24,6 +24,9 @@ endif()
 add_library(qfuse_onnxruntime MODULE host.cc
   entry_points.cc fusion_trial.cc pool_size.cc session.cc
   settings.cc
+  attention/group_query.cc attention/heads.cc attention/multi_head.cc attention/scores.cc
+  attention/spelled.cc attention/standard.cc attention/step_unit.cc attention/steps.cc
+  attention/strided.cc
   graph/graph.cc graph/match.cc graph/partition.cc
   run/frame.cc run/program.cc run/reals.cc run/transpose.cc
   units/activations.cc units/block_matmul.cc units/convolution.cc

@@ -17,7 +17,7 @@ ConstTensorView to_view(const OrtApi& api, const OrtValue* value) {
   const void* data = nullptr;
   check(api, api.GetTensorElementTypeAndShapeDataReference(value, &type, &dims, &rank));
   check(api, api.GetTensorData(value, &data));
-  const std::optional<DataType> ours = data_type_of(type);
+  const std::optional<DataType> ours = carried_type_of(type);
   if (!ours) {
     throw std::invalid_argument("a tensor has the ONNX type " + std::to_string(type) +
                                 ", expected uint8, int8, int32 or float");
@@ -46,6 +46,13 @@ std::optional<DataType> data_type_of(ONNXTensorElementDataType type) {
     default:
       return std::nullopt;
   }
+}
+
+std::optional<DataType> carried_type_of(ONNXTensorElementDataType type) {
+  if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64) return kInt64;
+  if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL) return DataType::kUInt8;
+  if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16) return DataType::kFloat16;
+  return data_type_of(type);
 }
 
 Owned<OrtSessionOptions> clone(const OrtApi& api, const OrtSessionOptions* options) {

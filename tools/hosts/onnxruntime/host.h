@@ -53,6 +53,14 @@ Owned<OrtMemoryInfo> cpu_memory(const OrtApi& api);
 /// Empty for a type that qfuse's nodes neither read nor write.
 std::optional<DataType> data_type_of(ONNXTensorElementDataType type);
 
+/// Sizes and positions have this type, which the library lacks and never gets.
+inline constexpr DataType kInt64{0x40};
+/// As data_type_of(), and also the types that only attention reads. A bool is a uint8.
+std::optional<DataType> carried_type_of(ONNXTensorElementDataType type);
+constexpr std::size_t element_bytes(DataType type) {
+  return type == kInt64 ? sizeof(std::int64_t) : size_of(type);
+}
+
 /// One run of a node. While it lives, qfuse's calls from this thread use the node's thread pool.
 class Call {
  public:

@@ -173,6 +173,7 @@ void Session::claim(const OrtGraph* offered, OrtEpGraphSupportInfo* claimed) {
   Claims claims(graph, context_, layers_);
   claims.accuracy_level = settings_.accuracy_level;
   claims.int8_input_for_blocks = settings_.int8_input_for_blocks;
+  claims.per_token = settings_.per_token;
   Choice choice = choose_units(claims);
   std::vector<Region> regions = partition(graph, std::move(choice.units));
   const auto give_up = [&](std::size_t kept, const char* reason) {

@@ -100,6 +100,7 @@ Settings::Settings(const OrtApi& api, const OrtSessionOptions* options) {
   expected_threads = static_cast<int>(entries.count("qfuse.expected_threads", limits::kMaxThreads));
   if (entries.text("session.qdq_matmulnbits_accuracy_level", "4") != "4") accuracy_level = 0;
   int8_input_for_blocks = entries.count("qfuse.int8_input_for_blocks", 1) == 1;
+  per_token = entries.count("qfuse.per_token", 1) == 1;
   saves_context_model = entries.text("ep.context_enable") == "1";
   context.trace_file = entries.text("qfuse.trace_file");
   context.trace_bytes = entries.count("qfuse.trace_bytes");

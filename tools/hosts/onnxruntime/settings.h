@@ -19,6 +19,7 @@ struct Settings {
   int expected_threads = 0;
   std::int64_t accuracy_level = 4;
   bool int8_input_for_blocks = false;
+  bool per_token = false;
   bool saves_context_model = false;
   std::string report_file;
   std::string totals_file;

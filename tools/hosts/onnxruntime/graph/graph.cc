@@ -123,6 +123,7 @@ Node::Node(const OrtApi& api, const OrtNode* of_handle, const int& reading)
        list_of(api, handle, api.Node_GetNumAttributes, api.Node_GetAttributes))
     attributes_.push_back({each, text_of(api, each, api.OpAttr_GetName)});
   check(api, api.Node_GetId(handle, &id));
+  check(api, api.Node_GetSinceVersion(handle, &since_version));
   const std::string domain = text_of(api, handle, api.Node_GetDomain);
   if (!domain.empty() && domain != "ai.onnx") op = domain + "." + op;
 }
@@ -297,9 +298,8 @@ std::optional<Constant> Graph::constant(ValueId id) const {
   const Value& found = values_[id];
   if (is_supplied_(found.name)) throw Declined("the host supplies its initializer " + found.name);
   found.read_in = reading_;
-  const std::size_t element = result->type == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64
-                                  ? sizeof(std::int64_t)
-                                  : size_of(data_type_of(result->type).value_or(DataType::kUInt8));
+  const std::size_t element =
+      element_bytes(carried_type_of(result->type).value_or(DataType::kUInt8));
   if (reinterpret_cast<std::uintptr_t>(result->data) % element == 0) return result;
   if (found.aligned_copy.empty()) {
     found.aligned_copy.resize(result->size() * element / sizeof(std::int64_t) + 1);
@@ -317,9 +317,18 @@ bool Graph::has_one_element(ValueId id) const {
   }
   if (producer != nullptr)
     return producer->op == "DynamicQuantizeLinear" && id != producer->output(0);
+  if (is_outer_scalar(id)) return true;
   const Declaration declared = declaration(id);
   return (value(id).is_input_of_model || find_constant(id)) && declared.is_static() &&
          declared.shape.elements() == 1;
+}
+
+bool Graph::is_outer_scalar(ValueId id) const {
+  bool is_outer = false;
+  check(api_, api_.ValueInfo_IsFromOuterScope(value(id).handle, &is_outer));
+  if (!is_outer || find_constant(id)) return false;
+  const Declaration declared = declaration(id);
+  return declared.has_rank && declared.shape.rank() == 0;
 }
 
 std::optional<float> Graph::scalar(ValueId id) const {

@@ -89,6 +89,8 @@ class Node {
   std::string name;
   /// With its domain in front, unless that is ONNX's own.
   std::string op;
+  /// The opset in which its op last changed.
+  int since_version = 0;
   /// Whether a provider that comes before qfuse has it.
   bool is_assigned = false;
   std::vector<ValueId> inputs;
@@ -151,6 +153,8 @@ class Graph {
   [[nodiscard]] std::optional<float> scalar(ValueId id) const;
   /// Whether it has one element in every run, whatever the declared shapes say.
   [[nodiscard]] bool has_one_element(ValueId id) const;
+  /// Whether it is a scalar of the graph around this one, whose nodes a provider cannot see.
+  [[nodiscard]] bool is_outer_scalar(ValueId id) const;
 
   /// From here on the graph notes which attributes and constants are read.
   void start_reading() const { ++reading_; }

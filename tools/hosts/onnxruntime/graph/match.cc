@@ -122,19 +122,33 @@ Codes Match::codes(ValueId value, ValueId scale, ValueId zero_point) const {
 
 DataType Match::use(ValueId value, std::initializer_list<DataType> types) {
   const ONNXTensorElementDataType declared = graph.declaration(value).type;
-  const std::optional<DataType> type = data_type_of(declared);
+  const std::optional<DataType> type = carried_type_of(declared);
   if (!type || std::ranges::count(types, *type) == 0) {
     throw Declined("an input is " + name_of(declared) + ", where qfuse takes " +
-                   to_string(*types.begin()));
+                   (*types.begin() == kInt64 ? "int64" : to_string(*types.begin())));
   }
-  const std::optional<Constant> constant = graph.constant(value);
   unit_.reads.push_back(value);
-  if (constant) {
-    const auto* bytes = static_cast<const std::byte*>(constant->data);
-    unit_.constants.push_back(
-        {value, *type, constant->shape, {bytes, bytes + constant->size() * size_of(*type)}});
-  }
+  if (const std::optional<Unit::KeptConstant> kept = keep(value)) unit_.constants.push_back(*kept);
   return *type;
+}
+
+DataType Match::carried_type(ValueId value) const {
+  const ONNXTensorElementDataType declared = graph.declaration(value).type;
+  if (const std::optional<DataType> type = carried_type_of(declared)) return *type;
+  throw Declined("it has a tensor that is " + name_of(declared));
+}
+
+std::optional<Unit::KeptConstant> Match::keep(ValueId value) const {
+  const std::optional<Constant> constant = graph.constant(value);
+  if (!constant) return std::nullopt;
+  if (!claims.constants.contains(value)) {
+    const DataType type = carried_type(value);
+    const auto* bytes = static_cast<const std::byte*>(constant->data);
+    claims.constants[value] = {value, type, constant->shape,
+                               std::make_shared<const std::vector<std::byte>>(
+                                   bytes, bytes + constant->size() * element_bytes(type))};
+  }
+  return claims.constants.at(value);
 }
 
 Codes Match::use(const Codes& tensor) {
@@ -184,7 +198,8 @@ void Match::check_understood(const Node& node) const {
   }
   for (const ValueId value : node.outputs) {
     if (value == kNoValue) continue;
-    if (const ONNXTensorElementDataType type = graph.declaration(value).type; !data_type_of(type))
+    if (const ONNXTensorElementDataType type = graph.declaration(value).type;
+        !(carries_any_type ? carried_type_of(type) : data_type_of(type)))
       throw Declined(node.op + " gives " + name_of(type) + ", and qfuse computes in float32");
   }
 }
@@ -194,7 +209,7 @@ Unit Match::finish(const std::vector<Codes>& results, Layout layout,
   std::vector<ValueId> writes;
   for (const Codes& result : results) {
     const ONNXTensorElementDataType declared = graph.declaration(result.value).type;
-    if (data_type_of(declared) != result.type)
+    if (carried_type_of(declared) != result.type)
       throw Declined("its output is " + name_of(declared) + ", where qfuse gives " +
                      to_string(result.type));
     writes.push_back(result.value);

@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -36,6 +37,12 @@ struct Claims {
   std::int64_t accuracy_level = 4;
   /// Whether the user permits 8-bit input at any accuracy_level.
   bool int8_input_for_blocks = false;
+  /// Whether the user asks for a dynamic range for each row.
+  bool per_token = false;
+  /// The positions of the nodes whose units can take such ranges.
+  std::set<std::size_t> take_rows;
+  /// Units that read one constant share their copy of it.
+  std::map<ValueId, Unit::KeptConstant> constants;
   /// By a node's position, and by a value's id.
   std::vector<bool> is_taken;
   std::vector<bool> is_channels_last;
@@ -80,6 +87,10 @@ class Match {
   /// Declares that the unit reads a tensor when it runs, and declines other types than those.
   DataType use(ValueId value, std::initializer_list<DataType> types);
   Codes use(const Codes& tensor);
+  /// Declines a type that no unit can read.
+  [[nodiscard]] DataType carried_type(ValueId value) const;
+  /// A copy of a constant that outlasts the graph.
+  [[nodiscard]] std::optional<Unit::KeptConstant> keep(ValueId value) const;
 
   /// The layer that was made from the same bytes before, or else a new one.
   Layer share(std::initializer_list<std::span<const std::byte>> parts,
@@ -95,6 +106,8 @@ class Match {
   Claims& claims;
   const Graph& graph;
   const Node& anchor;
+  /// Whether the covered nodes may give what carried_type() permits.
+  bool carries_any_type = false;
 
  private:
   [[nodiscard]] bool stays_within(ValueId value, const std::vector<const Node*>& nodes) const;

@@ -10,7 +10,7 @@ namespace {
 
 // A region ends with so many layers, or units of any kind, or a few milliseconds of work.
 constexpr std::ptrdiff_t kLayersInRegion = 8;
-constexpr std::size_t kUnitsInRegion = 32;
+constexpr std::size_t kUnitsInRegion = 64;
 constexpr double kProductsInRegion = 0x1p29;
 
 // These many walks take about as long as the rest of opening.
@@ -57,7 +57,7 @@ std::vector<Region> partition(const Graph& graph, std::vector<Unit> units) {
       if (unit == kNoUnit || writer_of[value] == kNoUnit || stage_of[value] != stage) continue;
       leader[leader_of(unit)] = leader_of(writer_of[value]);
     }
-    for (const ValueId value : node.outputs) {
+    for (const ValueId value : unit == kNoUnit ? node.outputs : units[unit].writes) {
       if (value == kNoValue) continue;
       stage_of[value] = stage;
       writer_of[value] = unit;
@@ -66,11 +66,17 @@ std::vector<Region> partition(const Graph& graph, std::vector<Unit> units) {
 
   std::vector<Region> groups;
   std::map<int, std::size_t> group_of_leader;
+  std::vector<int> tied_until(units.size(), kNoUnit);
   for (int unit = 0; unit < std::ssize(units); ++unit) {
     const auto [entry, is_new] = group_of_leader.try_emplace(leader_of(unit), groups.size());
-    if (is_new || is_full(groups[entry->second])) {
+    int& last_tied = tied_until[entry->first];
+    if (is_new || (unit > last_tied && is_full(groups[entry->second]))) {
       entry->second = groups.size();
       groups.emplace_back();
+    }
+    if (units[unit].ties_readers) {
+      for (const Node* reader : graph.value(units[unit].writes[0]).readers)
+        last_tied = std::max(last_tied, unit_of_node[graph.position(*reader)]);
     }
     groups[entry->second].push_back(std::move(units[unit]));
   }

@@ -73,7 +73,7 @@ std::size_t Frame::slot_of(ValueId value) const {
 
 Frame::Block Frame::allocate(DataType type, const Shape& shape) {
   constexpr std::size_t kLine = 64;
-  const std::size_t bytes = (shape.elements() * size_of(type) / kLine + 1) * kLine;
+  const std::size_t bytes = (shape.elements() * element_bytes(type) / kLine + 1) * kLine;
   if (bytes <= small_bytes_left_) {
     small_bytes_left_ -= bytes;
     return {small_memory_.allocate(bytes, kLine), {nullptr}};

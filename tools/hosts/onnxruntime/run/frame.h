@@ -32,6 +32,10 @@ class Frame {
   [[nodiscard]] const Shape& shape(ValueId value) const { return tensors_[slot_of(value)].shape; }
   /// The layout that it was written in.
   [[nodiscard]] Layout layout(ValueId value) const { return tensors_[slot_of(value)].layout; }
+  /// Whether it leaves the fused node.
+  [[nodiscard]] bool is_output(ValueId value) const {
+    return borders_[slot_of(value)].output != kNotAnOutput;
+  }
 
   /// The shapes of the views below are in the order of their memory. A tensor of a lower rank first
   /// gets leading axes up to `rank`, as when it is broadcast.

@@ -45,7 +45,7 @@ void Program::run(const Call& call, const OrtMemoryInfo* memory) const {
   for (std::size_t index = 0; index < units_.size(); ++index) {
     const Unit& unit = units_[index];
     for (const Unit::KeptConstant& kept : unit.constants)
-      frame.borrow(kept.value, {kept.bytes.data(), kept.type, kept.shape});
+      frame.borrow(kept.value, {kept.bytes->data(), kept.type, kept.shape});
     set_layer_name(unit.name);
     unit.run(frame);
     frame.end_unit(unit.writes, dead_[index]);

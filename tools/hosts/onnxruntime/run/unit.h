@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <numeric>
 #include <string>
 #include <vector>
@@ -23,21 +24,26 @@ struct Unit {
     ValueId value;
     DataType type;
     Shape shape;
-    std::vector<std::byte> bytes;
+    std::shared_ptr<const std::vector<std::byte>> bytes;
   };
 
   /// That of the node which does the most work, for traces.
   std::string name;
-  /// Positions in the graph, in order. The last node gives all that the unit writes.
+  /// Positions in the graph, in order. The unit runs in the place of the last.
   std::vector<std::size_t> nodes;
   std::vector<ValueId> reads;
   std::vector<ValueId> writes;
   std::vector<KeptConstant> constants;
+  /// Whether what it writes should stay within one fused node.
+  bool ties_readers = false;
   /// Its multiply-adds, for a likely shape.
   double products = 0;
   /// Concurrent runs of the session call it at once.
   std::function<void(Frame&)> run;
 };
+
+/// What attention counts as, whose work depends on a run's lengths.
+inline constexpr double kProductsOfShortAttention = 0x1p22;
 
 inline double products_of(const std::vector<Unit>& units) {
   return std::accumulate(units.begin(), units.end(), 0.,

@@ -35,6 +35,24 @@ Quantization quantize_by_range(const Context& context, const ConstTensorView& in
   return output.quantization;
 }
 
+bool has_rows(const Shape& shape) { return shape.rank() > 1 && shape.elements() > 0; }
+
+Quantization quantize_rows(const Context& context, const ConstTensorView& input,
+                           const TensorView& output, const TensorView& scales,
+                           const TensorView& zero_points) {
+  const auto rows = static_cast<std::size_t>(scales.shape.elements());
+  return quantize_dynamic(context, input, output, {static_cast<float*>(scales.data), rows},
+                          {static_cast<std::int32_t*>(zero_points.data), rows});
+}
+
+Quantization quantization_of_rows(const ConstTensorView& scales,
+                                  const ConstTensorView& zero_points) {
+  const auto rows = static_cast<std::size_t>(scales.shape.elements());
+  return {.scales = {static_cast<const float*>(scales.data), rows},
+          .zero_points = {static_cast<const std::int32_t*>(zero_points.data), rows},
+          .axis = -2};
+}
+
 Unit match_dynamic_quantization(Match& match) {
   const ValueId input = match.anchor.input(0);
   const ValueId codes = match.anchor.output(0);
@@ -47,9 +65,26 @@ Unit match_dynamic_quantization(Match& match) {
     throw Declined("qfuse runs none of its readers");
   if (scale == kNoValue || zero_point == kNoValue) throw Declined("it lacks an output");
   match.use(input, {DataType::kFloat32});
-  return match.finish(
+  const auto takes_rows = [&](const Node* node) {
+    return match.claims.take_rows.contains(match.graph.position(*node));
+  };
+  const bool per_token =
+      match.claims.per_token && std::ranges::all_of(match.anchor.outputs, [&](ValueId value) {
+        return std::ranges::all_of(match.graph.value(value).readers, takes_rows);
+      });
+  Unit unit = match.finish(
       {{codes}, {scale, DataType::kFloat32}, {zero_point}}, match.layout_of_inputs(),
       [=, context = match.claims.context](Frame& frame) {
+        // ONNX Runtime has planned for scalars, so the rows' ranges cannot leave the fused node.
+        if (per_token && has_rows(frame.shape(input)) && !frame.is_output(codes) &&
+            !frame.is_output(scale) && !frame.is_output(zero_point)) {
+          const ConstTensorView reals = frame.read(input);
+          const Shape rows{reals.shape.elements() / reals.shape[reals.shape.rank() - 1]};
+          quantize_rows(context, reals, frame.write(codes, DataType::kUInt8, reals.shape),
+                        frame.write(scale, DataType::kFloat32, rows),
+                        frame.write(zero_point, DataType::kInt32, rows));
+          return;
+        }
         const Layout layout = frame.layout(input);
         const ConstTensorView reals = frame.read(input, layout);
         const Quantization used = quantize_by_range(
@@ -58,6 +93,8 @@ Unit match_dynamic_quantization(Match& match) {
         *static_cast<std::uint8_t*>(frame.write(zero_point, DataType::kUInt8, {}).data) =
             static_cast<std::uint8_t>(used.zero_point);
       });
+  unit.ties_readers = per_token;
+  return unit;
 }
 
 }  // namespace qfuse::ort

@@ -19,7 +19,8 @@ bool casts_to(const Node* node, ONNXTensorElementDataType type) {
 
 bool is_dynamic_scale(const Graph& graph, ValueId value) {
   const Node* node = graph.value(value).producer;
-  return node != nullptr && node->op == "DynamicQuantizeLinear" && node->output(1) == value;
+  if (node == nullptr) return graph.is_outer_scalar(value);
+  return node->op == "DynamicQuantizeLinear" && node->output(1) == value;
 }
 
 // The factor is the weights' scales, a dynamic scale, or their product.

@@ -170,8 +170,20 @@ ConstTensorView Factor::read(Frame& frame, const Context& context, Layout layout
   ConstTensorView tensor = read_codes(frame, codes, layout, least_rank);
   if (by_range) {
     TensorView quantized = frame.temporary(DataType::kUInt8, tensor.shape);
-    quantized.quantization = quantize_by_range(context, tensor, quantized);
+    if (by_rows && has_rows(tensor.shape)) {
+      const Shape rows{tensor.shape.elements() / tensor.shape[tensor.shape.rank() - 1]};
+      const TensorView scales = frame.temporary(DataType::kFloat32, rows);
+      const TensorView zero_points = frame.temporary(DataType::kInt32, rows);
+      quantized.quantization = quantize_rows(context, tensor, quantized, scales, zero_points);
+    } else {
+      quantized.quantization = quantize_by_range(context, tensor, quantized);
+    }
     return quantized;
+  }
+  // Only a DynamicQuantizeLinear that works per token gives zero points of this type.
+  if (zero_point != kNoValue && frame.read(zero_point).type == DataType::kInt32) {
+    tensor.quantization = quantization_of_rows(frame.read(scale), frame.read(zero_point));
+    return tensor;
   }
   if (scale != kNoValue) tensor.quantization.scale = single_value<float>(frame, scale);
   if (zero_point != kNoValue) {
@@ -207,6 +219,13 @@ Unit finish_layer(Match& match, const FusedLayer& fused, const Shape& likely_sha
   unit.products = static_cast<double>(weights) * static_cast<double>(std::max<std::int64_t>(
                                                      rows.elements() / rows[rows.rank() - 1], 1));
   return unit;
+}
+
+void offer_rows(Claims& claims, const Unit& unit, const Factor& input) {
+  const Node* source = claims.graph.value(input.codes.value).producer;
+  if (source != nullptr &&
+      source->outputs == std::vector{input.codes.value, input.scale, input.zero_point})
+    claims.take_rows.insert(unit.nodes.begin(), unit.nodes.end());
 }
 
 Shape likely_matrix(const Declaration& input, std::int64_t depth, bool transposed) {

@@ -19,6 +19,8 @@ struct Factor {
   ValueId scale = kNoValue;
   ValueId zero_point = kNoValue;
   bool by_range = false;
+  /// With `by_range`, each row gets a range of its own.
+  bool by_rows = false;
   /// Gemm takes a vector for one row.
   int least_rank = 0;
 };
@@ -35,6 +37,9 @@ struct FusedLayer {
 /// Packs the layer's `weights` for an input of about `likely_shape`, and makes the unit.
 Unit finish_layer(Match& match, const FusedLayer& fused, const Shape& likely_shape,
                   std::int64_t weights);
+
+/// Notes that the unit can take a range for each row, if all of `input` is from one node.
+void offer_rows(Claims& claims, const Unit& unit, const Factor& input);
 
 /// The declared shape of a matmul's input, with a common number of rows where it is open.
 Shape likely_matrix(const Declaration& input, std::int64_t depth, bool transposed = false);

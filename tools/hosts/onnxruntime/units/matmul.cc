@@ -33,8 +33,11 @@ Unit match_matmul(Match& match) {
                             weights.view(weights.shape, weights.axis.value_or(axis)), options));
   });
   const Shape likely = likely_matrix(input, weights.shape[1 - axis], options.transpose_input);
-  return finish_layer(match, {layer, product.input, product.ending}, likely,
-                      weights.shape.elements());
+  product.input.by_rows = match.claims.per_token;
+  Unit unit =
+      finish_layer(match, {layer, product.input, product.ending}, likely, weights.shape.elements());
+  offer_rows(match.claims, unit, product.input);
+  return unit;
 }
 
 }  // namespace qfuse::ort

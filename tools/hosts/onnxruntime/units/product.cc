@@ -86,6 +86,7 @@ Product::Signature Product::signature_of(const Node& node) {
   if (node.op == "ConvInteger" || node.op == "MatMulInteger")
     return {.zero_point = 2, .weight_zero_point = 3};
   if (node.op == "com.microsoft.MatMulIntegerToFloat") return {2, 4, 1, 3, 5, 6};
+  if (node.op == "com.microsoft.QAttention") return {3, 6, 1, 4, 7, 2};
   if (node.op == "com.microsoft.DynamicQuantizeMatMul")
     return {.weight_scale = 2, .weight_zero_point = 3, .bias = 4};
   return {.bias = 2, .is_qdq = true};
@@ -234,6 +235,12 @@ void Product::read_ending(const Channels& channels, float alpha, float beta) {
   for (float& scale : weights_.scales) check_scale(scale *= alpha, true);
 }
 
+void Product::read_own_bias(const Channels& channels) {
+  if (weights_.shape.elements() == 0) throw Declined("its weights are empty");
+  ending.bias = read_bias(channels);
+  for (const float scale : weights_.scales) check_scale(scale, true);
+}
+
 std::optional<ConstTensorView> Product::bias() const {
   if (!code_bias_.empty()) return qfuse::view(code_bias_.data(), {std::ssize(code_bias_)});
   if (!ending.bias.empty()) return qfuse::view(ending.bias.data(), {std::ssize(ending.bias)});
@@ -276,7 +283,6 @@ Unit Product::finish_with_two_factors() {
         multiply_activations(frame, context, first.read(frame, context, Layout::kOnnx),
                              second.read(frame, context, Layout::kOnnx), result);
       });
-  constexpr double kProductsOfShortAttention = 0x1p22;
   unit.products = kProductsOfShortAttention;
   return unit;
 }

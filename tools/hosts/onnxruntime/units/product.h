@@ -33,6 +33,8 @@ class Product {
   const Weights& read_weights();
   /// `alpha` scales the sums, and `beta` a real bias, as in Gemm.
   void read_ending(const Channels& channels, float alpha = 1, float beta = 1);
+  /// In its place, for a product within a node.
+  void read_own_bias(const Channels& channels);
 
   [[nodiscard]] std::optional<ConstTensorView> bias() const;
   [[nodiscard]] bool is_symmetric() const;

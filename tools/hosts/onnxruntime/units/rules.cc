@@ -1,6 +1,7 @@
 #include "tools/hosts/onnxruntime/units/rules.h"
 
 #include <algorithm>
+#include <array>
 #include <exception>
 #include <map>
 #include <string_view>
@@ -51,6 +52,25 @@ Rule rule_for(const Graph& graph, const Node& node) {
   return rules.contains(node.op) ? rules.at(node.op) : nullptr;
 }
 
+Rule attention_rule_for(const Node& node) {
+  static const std::map<std::string_view, Rule> rules{
+      {"Softmax", match_spelled_attention},
+      {"Attention", match_standard_attention},
+      {"com.microsoft.Attention", match_projecting_attention},
+      {"com.microsoft.QAttention", match_projecting_attention},
+      {"com.microsoft.MultiHeadAttention", match_multi_head_attention},
+      {"com.microsoft.GroupQueryAttention", match_group_query_attention}};
+  return rules.contains(node.op) ? rules.at(node.op) : nullptr;
+}
+
+bool is_quantized(const Node& node) {
+  return std::ranges::any_of(
+      std::array{"uantize", "QLinear", "Integer", "NBits", "QGemm", "QAttention"},
+      [&](const char* part) { return node.op.find(part) != std::string::npos; });
+}
+
+Unit decline_float_model(Match& /*match*/) { throw Declined("its graph has no quantized node"); }
+
 std::string reason_without_rule(const Node& node) {
   if (node.op == "QuantizeLinear" || node.op == "DequantizeLinear") {
     return "it converts to or from floats, which ONNX Runtime does as fast";
@@ -68,7 +88,7 @@ Choice choose_units(Claims& claims) {
     if (!match.is_free(node)) return;
     std::string& reason = choice.reasons[graph.position(node)];
     if (rule == nullptr) {
-      reason = reason_without_rule(node);
+      if (reason.empty()) reason = reason_without_rule(node);
       return;
     }
     // Whatever is wrong with a node, ONNX Runtime either runs it or refuses the model in its words.
@@ -82,10 +102,19 @@ Choice choose_units(Claims& claims) {
       reason = refusal.what();
     }
   };
+  // Attention comes first, since other rules would take its nodes one by one.
+  const bool has_quantized_node = std::ranges::any_of(graph.nodes(), is_quantized);
+  for (const Node& node : graph.nodes()) {
+    if (const Rule rule = attention_rule_for(node))
+      offer(node, has_quantized_node ? rule : decline_float_model);
+  }
   for (const Node& node : graph.nodes()) offer(node, rule_for(graph, node));
   // These follow their readers, which are only known now.
   for (const Node& node : graph.nodes()) {
     if (node.op == "DynamicQuantizeLinear") offer(node, match_dynamic_quantization);
+  }
+  for (const Node& node : graph.nodes()) {
+    if (is_shape_step(claims, node)) offer(node, match_shape_step);
   }
   for (const Unit& unit : choice.units) {
     for (const std::size_t position : unit.nodes) choice.reasons[position].clear();

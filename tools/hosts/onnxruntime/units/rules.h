@@ -23,6 +23,13 @@ Unit match_nbits_matmul(Match& match);
 /// A MatMul or Gemm of floats by a DequantizeLinear with blocks.
 Unit match_block_matmul(Match& match);
 Unit match_dynamic_quantization(Match& match);
+/// Around a Softmax.
+Unit match_spelled_attention(Match& match);
+Unit match_standard_attention(Match& match);
+Unit match_group_query_attention(Match& match);
+Unit match_multi_head_attention(Match& match);
+Unit match_projecting_attention(Match& match);
+Unit match_shape_step(Match& match);
 Unit match_pair(Match& match);
 Unit match_table(Match& match);
 Unit match_concat(Match& match);
@@ -30,6 +37,8 @@ Unit match_pool(Match& match);
 Unit match_global_pool(Match& match);
 Unit match_real_step(Match& match);
 
+/// Whether the node computes or applies the shape of one of qfuse's tensors.
+bool is_shape_step(const Claims& claims, const Node& node);
 /// Whether match_table() knows the op's function.
 bool has_table(const Node& node);
 
