@@ -1,5 +1,6 @@
 #include "qfuse/softmax.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "lib/support/fail.h"
@@ -34,18 +35,60 @@ HWY_INLINE Floats largest_of_row(const float* row, std::int64_t length) {
 }
 
 template <bool kReproducible>
+HWY_INLINE Floats power_below(Floats largest, Floats value) {
+  const Floats x = hn::Sub(value, largest);
+  // What lies further down is below 2e-35. A NaN goes on to the sum, and so to the whole row.
+  const Floats rest = hn::IfThenZeroElse(hn::Eq(x, x), x);
+  return hn::IfThenElse(hn::Ge(x, splat(-80)), exponential<kReproducible>(x), rest);
+}
+
+template <bool kReproducible>
 HWY_INLINE void exponentiate_row(const float* from, std::int64_t length, float* to) {
   const Floats largest = largest_of_row(from, length);
   for_each_part(length, [&](auto part) QFUSE_INLINE {
-    const Floats x = hn::Sub(part.load(from), largest);
-    // What lies further down is below 2e-35. A NaN goes on to the sum, and so to the whole row.
-    const Floats rest = hn::IfThenZeroElse(hn::Eq(x, x), x);
-    part.store(hn::IfThenElse(hn::Ge(x, splat(-80)), exponential<kReproducible>(x), rest), to);
+    part.store(power_below<kReproducible>(largest, part.load(from)), to);
   });
+}
+
+constexpr std::int64_t kShortRow = 32;
+
+// Each lane takes a row, since one that fills few vectors would wait for its maximum and its sum.
+void softmax_short_rows(const RowBlock& block, FloatsIn input, FloatsOut output) {
+  constexpr std::int64_t kRows = 64;
+  const std::int64_t length = block.length;
+  HWY_ALIGN float columns[kShortRow][kRows];
+  for (std::int64_t first = 0; first < block.rows; first += kRows) {
+    const std::int64_t rows = std::min(kRows, block.rows - first);
+    for (std::int64_t i = 0; i < length; ++i) {
+      hn::Store(splat(0), kFloats, &columns[i][(rows - 1) / kLanes * kLanes]);
+      const float* const from = input[first] + i;
+      for (std::int64_t row = 0; row < rows; ++row) columns[i][row] = from[row * input.stride];
+    }
+    for (std::int64_t row = 0; row < rows; row += kLanes) {
+      const auto column = [&](std::int64_t i)
+                              QFUSE_INLINE { return hn::Load(kFloats, &columns[i][row]); };
+      Floats largest = column(0);
+      for (std::int64_t i = 1; i < length; ++i) largest = hn::Max(largest, column(i));
+      Floats sum = splat(0);
+      for (std::int64_t i = 0; i < length; ++i) {
+        const Floats power = power_below<true>(largest, column(i));
+        hn::Store(power, kFloats, &columns[i][row]);
+        sum = hn::Add(sum, power);
+      }
+      const Floats factor = hn::Div(splat(1), sum);
+      for (std::int64_t i = 0; i < length; ++i)
+        hn::Store(hn::Mul(column(i), factor), kFloats, &columns[i][row]);
+    }
+    for (std::int64_t i = 0; i < length; ++i) {
+      float* const to = output[first] + i;
+      for (std::int64_t row = 0; row < rows; ++row) to[row * output.stride] = columns[i][row];
+    }
+  }
 }
 
 void softmax_block(bool reproducible, const RowBlock& block, FloatsIn input, FloatsOut output) {
   const std::int64_t length = block.length;
+  if (length < kShortRow) return softmax_short_rows(block, input, output);
   for (std::int64_t row = 0; row < block.rows; ++row) {
     reproducible ? exponentiate_row<true>(input[row], length, output[row])
                  : exponentiate_row<false>(input[row], length, output[row]);
