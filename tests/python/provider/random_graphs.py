@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
+import random_float_stages
+import random_stages
 from graphs import Builder
 from random_attention import attention
-from random_stages import STAGES
 
 u8, i8, f32 = np.uint8, np.int8, np.float32
 RUNS = 3
+STAGES = random_stages.STAGES + random_float_stages.STAGES
 
 
 @dataclass

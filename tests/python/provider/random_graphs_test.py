@@ -12,6 +12,7 @@ import sys
 import numpy as np
 import onnx
 import onnxruntime as ort
+import random_float_stages
 from graphs import Provided, quiet_options
 from random_graphs import RandomGraph
 
@@ -157,12 +158,12 @@ def check_graphs(seeds):
     # The test shows nothing unless most graphs run, and the provider takes each form.
     assert counts["runs"] > 2 * len(seeds), counts
     assert counts["runs that ONNX Runtime's optimizer spoils"] < counts["runs"] / 100, counts
-    assert not set(CLAIMED.split()) - counts.keys(), counts
+    assert not {*CLAIMED.split(), *random_float_stages.CLAIMED.split()} - counts.keys(), counts
     return counts
 
 
 def test_random_graphs_run_as_without_the_provider():
-    check_graphs(range(600))
+    check_graphs(range(900))
 
 
 if __name__ == "__main__":

@@ -28,11 +28,13 @@ add_library(qfuse_onnxruntime MODULE host.cc
   attention/spelled.cc attention/standard.cc attention/step_unit.cc attention/steps.cc
   attention/strided.cc
   graph/graph.cc graph/match.cc graph/partition.cc
-  run/frame.cc run/program.cc run/reals.cc run/transpose.cc
+  run/frame.cc run/program.cc
   units/activations.cc units/block_matmul.cc units/convolution.cc
   units/dynamic.cc units/elementwise.cc units/ending.cc
   units/digits.cc units/layer_step.cc
   units/matmul.cc units/pooling.cc units/product.cc
+  units/moves.cc units/norms.cc units/operands.cc units/resize.cc units/roles.cc units/rotary.cc
+  units/softmax.cc units/tables.cc
   units/real_steps.cc units/rules.cc units/window.cc)
 qfuse_compile_together(qfuse_onnxruntime)
 target_include_directories(qfuse_onnxruntime PRIVATE ${PROJECT_SOURCE_DIR})

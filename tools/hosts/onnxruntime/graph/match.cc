@@ -86,13 +86,18 @@ Codes Match::dequantized(ValueId real, std::string_view role) {
 Codes Match::quantized(ValueId real) {
   const Node* node = only_reader(real, "QuantizeLinear");
   if (node == nullptr || node->input(0) != real) throw Declined("its output is needed as floats");
-  Codes result = codes(node->output(), node->input(1), node->input(2));
-  const std::int64_t precision = node->integer("precision", 0);
+  Codes result = quantized_by(*node);
+  cover(*node);
+  return result;
+}
+
+Codes Match::quantized_by(const Node& node) const {
+  Codes result = codes(node.output(), node.input(1), node.input(2));
+  const std::int64_t precision = node.integer("precision", 0);
   if (precision != 0 && precision != ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT)
     throw Declined("its output is quantized in another precision than float32");
   // There is only one scale, codes() has checked the type, and integers always saturate.
-  node->ignore({"axis", "block_size", "output_dtype", "saturate"});
-  cover(*node);
+  node.ignore({"axis", "block_size", "output_dtype", "saturate"});
   return result;
 }
 

@@ -81,6 +81,8 @@ class Match {
   Codes dequantized(ValueId real, std::string_view role);
   /// Covers the QuantizeLinear that alone reads `real`, and gives its output.
   Codes quantized(ValueId real);
+  /// The output of a QuantizeLinear.
+  [[nodiscard]] Codes quantized_by(const Node& node) const;
   /// The codes that a node of the operator form reads or writes. The last two must be constants.
   [[nodiscard]] Codes codes(ValueId value, ValueId scale, ValueId zero_point) const;
 

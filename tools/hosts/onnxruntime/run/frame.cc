@@ -1,11 +1,12 @@
 #include "tools/hosts/onnxruntime/run/frame.h"
 
 #include <algorithm>
+#include <cstring>
 #include <new>
 #include <stdexcept>
 #include <string>
 
-#include "tools/hosts/onnxruntime/run/transpose.h"
+#include "qfuse/transpose.h"
 
 namespace qfuse::ort {
 namespace {
@@ -26,9 +27,11 @@ bool has_one_layout(const Shape& shape) {
 
 void change_layout(const void* from, void* to, DataType type, const Shape& shape, Layout target) {
   const std::int64_t pixels = shape.elements() / shape[0] / shape[1];
+  const Shape planes{shape[0], shape[1], pixels};
+  const Shape interleaved{shape[0], pixels, shape[1]};
   const bool to_last = target == Layout::kChannelsLast;
-  transpose(from, to, size_of(type),
-            {shape[0], to_last ? shape[1] : pixels, to_last ? pixels : shape[1]});
+  transpose(Call::current()->context, {from, type, to_last ? planes : interleaved},
+            {to, type, to_last ? interleaved : planes}, std::array{0, 2, 1});
 }
 
 }  // namespace
@@ -90,9 +93,14 @@ void* Frame::make_room(std::size_t slot, Layout layout) {
   const Border& border = borders_[slot];
   const bool is_output =
       border.output != kNotAnOutput && (layout == border.layout || has_one_layout(tensor.shape));
-  if (!is_output) tensor.blocks[index] = allocate(tensor.type, tensor.shape);
-  void* const room = is_output ? call_.output(border.output, tensor.type, tensor.shape)
-                               : tensor.blocks[index].get();
+  void* room = nullptr;
+  if (is_output) {
+    room = call_.output(border.output, tensor.type, tensor.shape);
+  } else {
+    Block block = allocate(tensor.type, tensor.shape);
+    room = block.get();
+    if (block.get_deleter().allocator != nullptr) tensor.blocks[index] = std::move(block);
+  }
   tensor.data[index] = room;
   return room;
 }
@@ -101,7 +109,7 @@ const void* Frame::data_in(std::size_t slot, Layout layout) {
   const Tensor& tensor = tensors_[slot];
   const void* const written = tensor.data[static_cast<std::size_t>(tensor.layout)];
   if (layout == tensor.layout || has_one_layout(tensor.shape)) return written;
-  if (const void* turned = tensor.data[static_cast<std::size_t>(layout)]) return turned;
+  if (const void* kept = tensor.data[static_cast<std::size_t>(layout)]) return kept;
   void* const room = make_room(slot, layout);
   change_layout(written, room, tensor.type, tensor.shape, layout);
   return room;
@@ -112,13 +120,34 @@ ConstTensorView Frame::read(ValueId value, Layout layout, int rank) {
   const Tensor& tensor = tensors_[slot];
   if (rank <= tensor.shape.rank())
     return {data_in(slot, layout), tensor.type, in_layout(tensor.shape, layout)};
-  const Shape extended = with_rank(tensor.shape, rank);
-  const void* const data = data_in(slot, Layout::kOnnx);
-  if (layout == Layout::kOnnx || has_one_layout(extended))
-    return {data, tensor.type, in_layout(extended, layout)};
-  const TensorView turned = temporary(tensor.type, in_layout(extended, layout));
-  change_layout(data, turned.data, tensor.type, extended, layout);
-  return turned;
+  return to_layout({data_in(slot, Layout::kOnnx), tensor.type, with_rank(tensor.shape, rank)},
+                   layout);
+}
+
+ConstTensorView Frame::to_layout(const ConstTensorView& tensor, Layout layout) {
+  const Shape shape = in_layout(tensor.shape, layout);
+  if (layout == Layout::kOnnx || has_one_layout(tensor.shape))
+    return {tensor.data, tensor.type, shape};
+  const TensorView transposed = temporary(tensor.type, shape);
+  change_layout(tensor.data, transposed.data, tensor.type, tensor.shape, layout);
+  return transposed;
+}
+
+void Frame::rename(ValueId source, Layout from, ValueId value, const Shape& shape, Layout layout) {
+  const Tensor& original = tensors_[slot_of(source)];
+  const void* const data = data_in(slot_of(source), from);
+  const std::size_t slot = slot_of(value);
+  if (borders_[slot].output != kNotAnOutput &&
+      (layout == borders_[slot].layout || has_one_layout(shape))) {
+    void* const room = write(value, original.type, in_layout(shape, layout), layout).data;
+    if (shape.elements() > 0) std::memcpy(room, data, shape.elements() * size_of(original.type));
+    return;
+  }
+  Tensor& tensor =
+      tensors_[slot] = {original.type, shape, has_one_layout(shape) ? Layout::kOnnx : layout};
+  const auto index = static_cast<std::size_t>(tensor.layout);
+  tensor.data[index] = data;
+  tensor.blocks[index] = original.blocks[original.data[0] == data ? 0 : 1];
 }
 
 TensorView Frame::write(ValueId value, DataType type, const Shape& shape, Layout layout) {
@@ -138,9 +167,9 @@ ConstTensorView Frame::in_onnx_layout(const ConstTensorView& tensor, Layout layo
   if (layout == Layout::kOnnx) return tensor;
   const Shape shape = with_axis_moved(tensor.shape, false);
   if (has_one_layout(shape)) return {tensor.data, tensor.type, shape};
-  const TensorView turned = temporary(tensor.type, shape);
-  change_layout(tensor.data, turned.data, tensor.type, shape, Layout::kOnnx);
-  return turned;
+  const TensorView transposed = temporary(tensor.type, shape);
+  change_layout(tensor.data, transposed.data, tensor.type, shape, Layout::kOnnx);
+  return transposed;
 }
 
 void Frame::borrow(ValueId value, const ConstTensorView& tensor) {

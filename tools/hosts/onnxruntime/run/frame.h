@@ -43,6 +43,11 @@ class Frame {
   TensorView write(ValueId value, DataType type, const Shape& shape, Layout layout = Layout::kOnnx);
   /// Lasts until the unit ends.
   TensorView temporary(DataType type, const Shape& shape);
+  /// Gives `value` the bytes that `source` has in `from`, as a tensor in `layout` whose shape in
+  /// ONNX's order is `shape`. They are copied only if they leave the fused node.
+  void rename(ValueId source, Layout from, ValueId value, const Shape& shape, Layout layout);
+  /// A tensor in ONNX's layout that is no value of the graph, in `layout` until the unit ends.
+  ConstTensorView to_layout(const ConstTensorView& tensor, Layout layout);
   /// A tensor in `layout` that is no value of the graph, in ONNX's until the unit ends.
   ConstTensorView in_onnx_layout(const ConstTensorView& tensor, Layout layout);
 
@@ -66,7 +71,8 @@ class Frame {
     Layout layout = Layout::kOnnx;
     /// By layout.
     std::array<const void*, 2> data{};
-    std::array<Block, 2> blocks{};
+    /// Renamed tensors share them.
+    std::array<std::shared_ptr<void>, 2> blocks{};
   };
 
   [[nodiscard]] std::size_t slot_of(ValueId value) const;

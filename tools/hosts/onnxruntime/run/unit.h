@@ -27,6 +27,14 @@ struct Unit {
     std::shared_ptr<const std::vector<std::byte>> bytes;
   };
 
+  /// What makes it worth taking from ONNX Runtime.
+  enum class Role : std::uint8_t {
+    kIndependent,  ///< Its own work.
+    kNeighbour,    ///< It is connected to an independent unit, directly or through others.
+    kLink,         ///< The same, and another unit reads what it writes.
+  };
+
+  Role role = Role::kIndependent;
   /// That of the node which does the most work, for traces.
   std::string name;
   /// Positions in the graph, in order. The unit runs in the place of the last.

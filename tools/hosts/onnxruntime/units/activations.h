@@ -7,9 +7,7 @@
 
 namespace qfuse::ort {
 
-double activate(const Activation& activation, double x);
-
-/// Of a node that is a GELU or a hard swish by itself.
+/// Of a node that is a GELU, a SiLU or a hard swish by itself. A second input is a bias.
 std::optional<Activation> smooth_activation_of(const Node& node);
 
 /// The bounds of a Relu, or of a Clip whose bounds are constants in order.
@@ -18,7 +16,9 @@ std::optional<Activation> clip_of(const Graph& graph, const Node& node);
 /// Each covers the activation that alone reads `real`, and moves `real` on to its output. Without
 /// one it returns Activation::none().
 Activation cover_clip(Match& match, ValueId& real);
-/// Also knows the ways in which exporters spell GELU, SiLU and hard swish.
+/// The ways in which exporters spell GELU, SiLU and hard swish. `with` must be one of the nodes.
+Activation cover_spelled_activation(Match& match, ValueId& real, const Node* with = nullptr);
+/// One node, or any of those.
 Activation cover_activation(Match& match, ValueId& real);
 
 }  // namespace qfuse::ort

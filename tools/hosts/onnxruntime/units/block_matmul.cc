@@ -10,7 +10,6 @@
 
 #include "qfuse/add.h"
 #include "qfuse/matmul.h"
-#include "tools/hosts/onnxruntime/run/reals.h"
 #include "tools/hosts/onnxruntime/units/digits.h"
 #include "tools/hosts/onnxruntime/units/layer_step.h"
 #include "tools/hosts/onnxruntime/units/rules.h"
@@ -65,7 +64,7 @@ Unit finish_digits(Match& match, const BlockWeights& weights, const Factor& inpu
           throw std::invalid_argument("C has shape " + to_string(added.shape) +
                                       ", expected one that broadcasts to " + to_string(shape));
         }
-        add_reals(output, added, output);
+        add(Call::current()->context, output, added, output);
       });
   unit.products =
       static_cast<double>(weights.depth) * static_cast<double>(likely_output.elements());

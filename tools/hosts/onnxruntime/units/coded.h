@@ -30,6 +30,11 @@ inline Codes coded_output(Match& match, ValueId real, int inputs = 1) {
   return match.codes(node.output(), node.input(3 * inputs), node.input(3 * inputs + 1));
 }
 
+inline bool have_one_format(const Codes& a, const Codes& b) {
+  return a.type == b.type && a.quantization.scale == b.quantization.scale &&
+         a.quantization.zero_point == b.quantization.zero_point;
+}
+
 inline ConstTensorView read_codes(Frame& frame, const Codes& codes, Layout layout, int rank = 0) {
   ConstTensorView tensor = frame.read(codes.value, layout, rank);
   tensor.quantization = codes.quantization;

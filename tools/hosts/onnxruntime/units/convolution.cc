@@ -7,6 +7,31 @@
 #include "tools/hosts/onnxruntime/units/rules.h"
 
 namespace qfuse::ort {
+namespace {
+
+// qfuse computes each cell of `strides` output pixels from all the taps that any of them may have.
+// Between dilated taps, and around a small image, most of those products are with zeros.
+void check_transposed_work(const ConvolutionWindow& window, const Shape& image,
+                           std::int64_t weights) {
+  // In pixels of input. ONNX Runtime computes in floats, and first dequantizes the weights.
+  constexpr double kCostOfFloats = 5;
+  constexpr double kCostOfWeights = 4;
+  constexpr double kNegligibleProducts = 1e6;
+  double ours = 1;
+  for (const int index : {0, 1}) {
+    const WindowAxis& axis = window.axes[index];
+    const std::int64_t taps = axis.stride == 1 ? axis.window : (axis.span() - 1) / axis.stride + 1;
+    const std::int64_t cells = (window.fit(index, image[1 + index]).output - 1) / axis.stride + 1;
+    ours *= static_cast<double>(cells) * static_cast<double>(taps * axis.stride) /
+            static_cast<double>(axis.window);
+  }
+  const double theirs = kCostOfFloats * (static_cast<double>(image[1] * image[2]) + kCostOfWeights);
+  if (ours > theirs && ours * static_cast<double>(weights) > kNegligibleProducts)
+    throw Declined(
+        "its window is so dilated, or so much larger than its input, that ONNX Runtime is faster");
+}
+
+}  // namespace
 
 Unit match_convolution(Match& match) {
   const Node& node = match.anchor;
@@ -20,6 +45,8 @@ Unit match_convolution(Match& match) {
   if (groups < 1 || groups > limits::kMaxChannels || shape[0] % groups != 0)
     throw Declined("its groups do not divide its channels");
   const std::int64_t narrow = shape[1] * groups;
+  const Shape likely = window.likely_image(input, window.is_transposed ? shape[0] : narrow);
+  if (window.is_transposed) check_transposed_work(window, likely, shape.elements());
   product.read_ending({window.is_transposed ? narrow : shape[0], window.rank - 2, window.rank});
 
   const ConstTensorView filter = weights.view(
@@ -45,7 +72,6 @@ Unit match_convolution(Match& match) {
     options.symmetric = product.is_symmetric();
     return Layer::of(Convolution(match.claims.context, filter, options));
   });
-  const Shape likely = window.likely_image(input, window.is_transposed ? shape[0] : narrow);
   return finish_layer(match, {layer, product.input, product.ending, window}, likely,
                       shape.elements());
 }

@@ -10,10 +10,11 @@
 
 #include "qfuse/quantize.h"
 #include "tools/hosts/onnxruntime/run/ranges.h"
-#include "tools/hosts/onnxruntime/run/reals.h"
 
 namespace qfuse::ort {
 namespace {
+
+constexpr std::int64_t kRealsPerTask = 8 << 10;
 
 // Enough rows to repay reading the weights, and few enough for their digits to stay in the cache.
 constexpr std::int64_t kRowsOfDigits = 64;

@@ -130,6 +130,27 @@ bool skip_implied_clip(Match& match, ValueId real, Ending& ending) {
   return true;
 }
 
+void add_to_bias(const std::vector<float>& terms, std::vector<float>& bias) {
+  bias.resize(terms.size());
+  std::ranges::transform(bias, terms, bias.begin(), std::plus());
+}
+
+// BiasGelu, or FastGelu with a bias.
+bool cover_biased_gelu(Match& match, ValueId real, const Channels& channels, Ending& ending) {
+  const Node* node = match.only_reader(real);
+  if (node == nullptr || node->input(0) != real || channels.trailing > 0) return false;
+  const std::optional<Activation> gelu = smooth_activation_of(*node);
+  const std::optional<std::vector<float>> terms =
+      gelu ? per_channel(match.graph, node->input(1), channels) : std::nullopt;
+  if (!terms || match.graph.declaration(node->input(1)).shape != Shape{channels.count})
+    return false;
+  add_to_bias(*terms, ending.bias);
+  match.cover(*node);
+  ending.activation = *gelu;
+  ending.output = cover_output(match, node->output());
+  return true;
+}
+
 }  // namespace
 
 std::optional<std::vector<float>> per_channel(const Graph& graph, ValueId value,
@@ -171,8 +192,7 @@ void cover_bias(Match& match, ValueId& real, const Channels& channels, std::vect
     const std::optional<std::vector<float>> terms =
         per_channel(match.graph, sum->other_input(real), channels);
     if (!terms) return;
-    bias.resize(channels.count);
-    std::ranges::transform(bias, *terms, bias.begin(), std::plus());
+    add_to_bias(*terms, bias);
     match.cover(*sum);
     real = sum->output();
   }
@@ -192,7 +212,8 @@ Ending cover_ending(Match& match, ValueId real, const Channels& channels, std::v
   Ending ending{.bias = std::move(bias)};
   ending.residual =
       own_residual != kNoValue ? use_residual(match, own_residual) : cover_residual(match, real);
-  if (skip_implied_clip(match, real, ending)) return ending;
+  if (skip_implied_clip(match, real, ending) || cover_biased_gelu(match, real, channels, ending))
+    return ending;
   ending.activation = cover_activation(match, real);
   ending.output = cover_output(match, real);
   return ending;

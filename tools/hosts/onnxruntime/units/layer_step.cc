@@ -7,10 +7,9 @@
 #include <stdexcept>
 #include <string>
 
+#include "qfuse/activate.h"
 #include "qfuse/add.h"
 #include "qfuse/quantize.h"
-#include "tools/hosts/onnxruntime/run/reals.h"
-#include "tools/hosts/onnxruntime/units/activations.h"
 #include "tools/hosts/onnxruntime/units/coded.h"
 #include "tools/hosts/onnxruntime/units/dynamic.h"
 
@@ -123,9 +122,9 @@ class LayerRun {
   // With a value for each output, as the layer takes it.
   [[nodiscard]] ConstTensorView expanded(ConstTensorView residual) const {
     if (residual.shape != shape_) {
-      constexpr float kZero = 0;
       const TensorView copy = frame_.temporary(DataType::kFloat32, shape_);
-      add_reals(as_floats(residual), view(&kZero, {}), copy);
+      std::fill_n(static_cast<float*>(copy.data), shape_.elements(), 0.F);
+      add(context_, copy, as_floats(residual), copy);
       residual = copy;
     }
     residual.shape = wanted_;
@@ -143,11 +142,8 @@ class LayerRun {
     const bool is_quantized = output.type != DataType::kFloat32;
     const TensorView sums =
         is_quantized ? frame_.temporary(DataType::kFloat32, output.shape) : output;
-    add_reals(own, added, sums);
-    if (const Activation activation = fused_.ending.activation; activation != Activation::none()) {
-      for (float& value : std::span(static_cast<float*>(sums.data), sums.shape.elements()))
-        value = static_cast<float>(activate(activation, value));
-    }
+    add(context_, own, added, sums);
+    activate(context_, sums, sums, {fused_.ending.activation});
     if (is_quantized) quantize(context_, sums, output);
   }
 

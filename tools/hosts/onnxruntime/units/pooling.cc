@@ -1,10 +1,8 @@
 // Maximum and average pooling, in the QDQ form or the operator form.
 
 #include <algorithm>
-#include <cmath>
 #include <stdexcept>
 #include <string>
-#include <vector>
 
 #include "qfuse/limits.h"
 #include "qfuse/pooling.h"
@@ -95,31 +93,6 @@ class PoolWindow : public OnnxWindow {
   bool rounds_up_;
 };
 
-// For more pixels than the library's sums hold. `image` is `[N, H, W, C]`.
-void average_in_double(const ConstTensorView& image, const TensorView& means) {
-  const auto as_unsigned = [](const auto& tensor) {
-    return tensor.type == DataType::kInt8 ? 128 : 0;
-  };
-  const auto* codes = static_cast<const std::uint8_t*>(image.data);
-  auto* result = static_cast<std::uint8_t*>(means.data);
-  const std::int64_t pixels = image.shape[1] * image.shape[2];
-  for (std::int64_t item = 0; item < image.shape[0]; ++item) {
-    std::vector<std::int64_t> sums(image.shape[3]);
-    for (std::int64_t pixel = 0; pixel < pixels; ++pixel) {
-      for (std::int64_t& sum : sums) sum += *codes++ ^ as_unsigned(image);
-    }
-    for (const std::int64_t sum : sums) {
-      const double mean = static_cast<double>(sum) / static_cast<double>(pixels) -
-                          as_unsigned(image) - image.quantization.zero_point;
-      const double code =
-          std::nearbyint(mean * image.quantization.scale / means.quantization.scale) +
-          means.quantization.zero_point + as_unsigned(means);
-      *result++ = static_cast<std::uint8_t>(static_cast<int>(std::clamp(code, 0., 255.)) ^
-                                            as_unsigned(means));
-    }
-  }
-}
-
 }  // namespace
 
 Unit match_pool(Match& match) {
@@ -137,9 +110,7 @@ Unit match_pool(Match& match) {
     output = coded_output(match, output.value);
   }
   const PoolWindow window(node, match.graph.declaration(node.input(0)));
-  const bool keeps_codes = input.type == output.type &&
-                           input.quantization.scale == output.quantization.scale &&
-                           input.quantization.zero_point == output.quantization.zero_point;
+  const bool keeps_codes = have_one_format(input, output);
   return match.finish({output}, window.layout, [=, context = match.claims.context](Frame& frame) {
     ConstTensorView image = read_codes(frame, input, window.layout);
     image.shape = window.image_of(image.shape);
@@ -159,23 +130,22 @@ Unit match_global_pool(Match& match) {
   const Codes input = coded_input(match);
   const Codes output = coded_output(match, match.anchor.output());
   return match.finish({output}, Layout::kOnnx, [=, context = match.claims.context](Frame& frame) {
-    ConstTensorView image = read_codes(frame, input, layout);
-    Shape shape = image.shape;
+    // Each plane of a tensor that has its channels first is an image of one channel.
+    const bool has_planes = layout != Layout::kOnnx && frame.layout(input.value) == Layout::kOnnx;
+    Shape shape = in_layout(frame.shape(input.value), layout);
     const int last = shape.rank() - 1;
     if (last < 2)
       throw std::invalid_argument("input has shape " + to_string(shape) +
                                   ", expected rank 3 or more");
-    image.shape = {shape[0], 1, shape[last - 1], shape[last]};
-    for (int axis = 1; axis < last - 1; ++axis) image.shape[1] *= shape[axis];
+    std::int64_t height = 1;
+    const std::int64_t width = shape[last - 1];
+    for (int axis = 1; axis < last - 1; ++axis) height *= shape[axis];
     for (int axis = 1; axis < last; ++axis) shape[axis] = 1;
+    ConstTensorView image = read_codes(frame, input, has_planes ? Layout::kOnnx : layout);
     TensorView means = write_codes(frame, output, shape, layout);
-    means.shape = {shape[0], shape[last]};
-    if (shape.elements() == 0) return;
-    const std::int64_t height = image.shape[1];
-    const std::int64_t width = image.shape[2];
-    if (std::max(height, width) > limits::kMaxWindow || height * width > limits::kMaxChannels)
-      return average_in_double(image, means);
-    global_average_pool(context, image, means);
+    means.shape = has_planes ? Shape{shape.elements(), 1} : Shape{shape[0], shape[last]};
+    image.shape = {means.shape[0], height, width, means.shape[1]};
+    if (shape.elements() > 0) global_average_pool(context, image, means);
   });
 }
 

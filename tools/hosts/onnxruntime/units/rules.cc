@@ -6,20 +6,17 @@
 #include <map>
 #include <string_view>
 
+#include "tools/hosts/onnxruntime/units/activations.h"
+#include "tools/hosts/onnxruntime/units/roles.h"
+
 namespace qfuse::ort {
 namespace {
 
 using Rule = Unit (*)(Match&);
 
-bool reads_dequantized(const Graph& graph, const Node& node) {
-  return std::ranges::any_of(node.reads, [&](ValueId value) {
-    const Node* producer = graph.value(value).producer;
-    return producer != nullptr && producer->op == "DequantizeLinear";
-  });
-}
-
-Rule rule_for(const Graph& graph, const Node& node) {
-  static const std::map<std::string_view, Rule> rules{
+// In the order in which they are tried.
+std::vector<Rule> rules_for(const Node& node) {
+  static const std::multimap<std::string_view, Rule> rules{
       {"Conv", match_convolution},
       {"ConvTranspose", match_convolution},
       {"ConvInteger", match_convolution},
@@ -34,7 +31,34 @@ Rule rule_for(const Graph& graph, const Node& node) {
       {"com.microsoft.DynamicQuantizeMatMul", match_matmul},
       {"com.microsoft.MatMulNBits", match_nbits_matmul},
       {"Add", match_pair},
+      {"Add", match_float_pair},
       {"Mul", match_pair},
+      {"Mul", match_spelled_norm},
+      {"Mul", match_float_activation},
+      {"Mul", match_float_pair},
+      {"Pow", match_spelled_norm},
+      {"Pow", match_float_activation},
+      {"Div", match_float_activation},
+      {"Sigmoid", match_float_activation},
+      {"HardSigmoid", match_float_activation},
+      {"Relu", match_float_activation},
+      {"LeakyRelu", match_float_activation},
+      {"Clip", match_float_activation},
+      {"ReduceMean", match_spelled_norm},
+      {"LayerNormalization", match_norm},
+      {"RMSNormalization", match_norm},
+      {"SimplifiedLayerNormalization", match_norm},
+      {"com.microsoft.SkipLayerNormalization", match_skip_norm},
+      {"com.microsoft.SkipSimplifiedLayerNormalization", match_skip_norm},
+      {"Softmax", match_softmax},
+      {"com.microsoft.QLinearSoftmax", match_softmax},
+      {"RotaryEmbedding", match_rotary_embedding},
+      {"com.microsoft.RotaryEmbedding", match_rotary_embedding},
+      {"Resize", match_resize},
+      {"Reshape", match_reshape},
+      {"Transpose", match_transpose},
+      {"QuantizeLinear", match_quantize},
+      {"Cast", match_cast},
       {"com.microsoft.QLinearAdd", match_pair},
       {"com.microsoft.QLinearMul", match_pair},
       {"Concat", match_concat},
@@ -45,11 +69,12 @@ Rule rule_for(const Graph& graph, const Node& node) {
       {"com.microsoft.QLinearAveragePool", match_pool},
       {"GlobalAveragePool", match_global_pool},
       {"com.microsoft.QLinearGlobalAveragePool", match_global_pool}};
-  const bool is_step =
-      node.op == "Add" || node.op == "Relu" || node.op == "LeakyRelu" || node.op == "Clip";
-  if (is_step && !reads_dequantized(graph, node)) return match_real_step;
-  if (has_table(node)) return match_table;
-  return rules.contains(node.op) ? rules.at(node.op) : nullptr;
+  std::vector<Rule> found;
+  if (has_table(node)) found.push_back(match_table);
+  if (smooth_activation_of(node)) found.push_back(match_float_activation);
+  for (auto [entry, end] = rules.equal_range(node.op); entry != end; ++entry)
+    found.push_back(entry->second);
+  return found;
 }
 
 Rule attention_rule_for(const Node& node) {
@@ -71,13 +96,6 @@ bool is_quantized(const Node& node) {
 
 Unit decline_float_model(Match& /*match*/) { throw Declined("its graph has no quantized node"); }
 
-std::string reason_without_rule(const Node& node) {
-  if (node.op == "QuantizeLinear" || node.op == "DequantizeLinear") {
-    return "it converts to or from floats, which ONNX Runtime does as fast";
-  }
-  return "qfuse has no " + node.op;
-}
-
 }  // namespace
 
 Choice choose_units(Claims& claims) {
@@ -87,10 +105,6 @@ Choice choose_units(Claims& claims) {
     Match match(claims, node);
     if (!match.is_free(node)) return;
     std::string& reason = choice.reasons[graph.position(node)];
-    if (rule == nullptr) {
-      if (reason.empty()) reason = reason_without_rule(node);
-      return;
-    }
     // Whatever is wrong with a node, ONNX Runtime either runs it or refuses the model in its words.
     try {
       const std::string& name = node.name.empty() && node.output() != kNoValue
@@ -99,7 +113,9 @@ Choice choose_units(Claims& claims) {
       const LayerScope layer(name);
       choice.units.emplace_back(rule(match)).name = name;
     } catch (const std::exception& refusal) {
-      reason = refusal.what();
+      // Where a later rule says only that the node is not its kind, an earlier one may know more.
+      if (reason.empty() || dynamic_cast<const OtherPattern*>(&refusal) == nullptr)
+        reason = refusal.what();
     }
   };
   // Attention comes first, since other rules would take its nodes one by one.
@@ -108,13 +124,21 @@ Choice choose_units(Claims& claims) {
     if (const Rule rule = attention_rule_for(node))
       offer(node, has_quantized_node ? rule : decline_float_model);
   }
-  for (const Node& node : graph.nodes()) offer(node, rule_for(graph, node));
+  for (const Node& node : graph.nodes()) {
+    for (const Rule rule : rules_for(node)) offer(node, rule);
+  }
   // These follow their readers, which are only known now.
   for (const Node& node : graph.nodes()) {
     if (node.op == "DynamicQuantizeLinear") offer(node, match_dynamic_quantization);
+    if (node.op == "DequantizeLinear") offer(node, match_dequantize);
   }
+  drop_stray_units(claims, choice);
   for (const Node& node : graph.nodes()) {
     if (is_shape_step(claims, node)) offer(node, match_shape_step);
+  }
+  for (const Node& node : graph.nodes()) {
+    std::string& reason = choice.reasons[graph.position(node)];
+    if (reason.empty()) reason = "qfuse has no " + node.op;
   }
   for (const Unit& unit : choice.units) {
     for (const std::size_t position : unit.nodes) choice.reasons[position].clear();

@@ -7,6 +7,12 @@
 
 namespace qfuse::ort {
 
+/// Declines a node that another rule may be meant for.
+class OtherPattern : public Declined {
+ public:
+  using Declined::Declined;
+};
+
 struct Choice {
   std::vector<Unit> units;
   /// By a node's position: why it stays with ONNX Runtime. Empty for one that a unit has.
@@ -35,7 +41,19 @@ Unit match_table(Match& match);
 Unit match_concat(Match& match);
 Unit match_pool(Match& match);
 Unit match_global_pool(Match& match);
-Unit match_real_step(Match& match);
+Unit match_float_pair(Match& match);
+Unit match_float_activation(Match& match);
+Unit match_norm(Match& match);
+Unit match_skip_norm(Match& match);
+Unit match_spelled_norm(Match& match);
+Unit match_softmax(Match& match);
+Unit match_rotary_embedding(Match& match);
+Unit match_resize(Match& match);
+Unit match_reshape(Match& match);
+Unit match_transpose(Match& match);
+Unit match_quantize(Match& match);
+Unit match_dequantize(Match& match);
+Unit match_cast(Match& match);
 
 /// Whether the node computes or applies the shape of one of qfuse's tensors.
 bool is_shape_step(const Claims& claims, const Node& node);
