@@ -26,6 +26,17 @@ static_assert(kRowPadding == kChunk);
 HWY_INLINE Floats floats_at(const float* from) { return hn::LoadU(kFloats, from); }
 HWY_INLINE void put(Floats value, float* to) { hn::StoreU(value, kFloats, to); }
 
+/// A fused multiply-add whose sum GCC cannot move from register to register.
+HWY_INLINE void add_product(Floats a, Floats b, Floats& sum) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  Floats result = sum;
+  asm("vfmadd231ps %2, %1, %0" : "+v"(result.raw) : "v"(a.raw), "v"(b.raw));
+  sum = result;
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
 template <typename T>
 HWY_INLINE Floats load_elements(const T* from) {
   if constexpr (sizeof(T) == 1) {
@@ -86,9 +97,13 @@ HWY_NOINLINE inline void copy_token(const Heads& heads, const Token& token, floa
   std::fill(to + depth, to + round_up(depth, kRowPadding), 0.F);
 }
 
+HWY_INLINE bool is_padded_float(const Heads& heads) {
+  return heads.type == DataType::kFloat32 && heads.depth() % kRowPadding == 0;
+}
+
 /// A token's padded floats: where they are, or else in `room`.
 HWY_INLINE const float* read_token(const Heads& heads, const Token& token, float* room) {
-  if (heads.type == DataType::kFloat32 && heads.depth() % kRowPadding == 0) {
+  if (is_padded_float(heads)) {
     return reinterpret_cast<const float*>(heads.at(token));
   }
   copy_token(heads, token, room);
@@ -142,20 +157,27 @@ HWY_INLINE Floats with_bias(Floats scores, Floats bias, Floats largest_bias) {
   return hn::IfThenElse(hn::Lt(term, splat(kAbsorbingBias)), splat(kHidden), hn::Add(scores, term));
 }
 
-/// 2^x within 4e-6 for x up to 0, and exactly 1 at 0. It is 0 below `least`, and for NaN.
+/// Adding this rounds a float to a whole number, and leaves that in the low bits.
+constexpr float kRounder = 0x1.8p23F;
+
+/// `2^(x - n)` within 4e-6, where `shift` is `kRounder - n` for a whole n, and x is below n + 1. It
+/// is exact for a whole x, and is 0 for NaN and where it would be below 2^-80.
 template <bool kReproducible>
-HWY_INLINE Floats weight_of(Floats x, float least = -80) {
-  // Adding this rounds to a whole number, and leaves that in the low bits.
-  const Floats rounder = splat(0x1.8p23F);
-  const Floats biased = hn::Add(x, rounder);
-  const Floats rest = hn::Sub(x, hn::Sub(biased, rounder));
+HWY_INLINE Floats shifted_weight(Floats x, Floats shift) {
+  const Floats biased = hn::Add(x, shift);
+  const Floats rest = hn::Sub(x, hn::Sub(biased, shift));
   Floats series = splat(0.00958285F);
   for (const float term : {0.05590643F, 0.24024099F, 0.69312419F, 1.F}) {
     series = multiply_add<kReproducible>(series, rest, splat(term));
   }
   const Sums bits =
       hn::Add(hn::BitCast(kSums, series), hn::ShiftLeft<23>(hn::BitCast(kSums, biased)));
-  return hn::IfThenElseZero(hn::Gt(x, splat(least)), hn::BitCast(kFloats, bits));
+  return hn::IfThenElseZero(hn::Gt(biased, splat(kRounder - 80)), hn::BitCast(kFloats, bits));
+}
+
+template <bool kReproducible>
+HWY_INLINE Floats weight_of(Floats x) {
+  return shifted_weight<kReproducible>(x, splat(kRounder));
 }
 
 /// Replaces scores by `cap * tanh(score / cap)`, for a cap in natural units. NaN stays.
@@ -201,20 +223,34 @@ HWY_INLINE float add_halves(D /*d*/, hn::Vec<D> x) {
   }
 }
 
-/// Of padded floats, added in the same order on every target.
-HWY_INLINE float sum_of_squares(const float* row, std::int64_t count) {
+/// Calls `use(chunk, first lane in it)` for each vector of a padded row.
+template <typename Use>
+HWY_INLINE void for_each_padded(std::int64_t count, const Use& use) {
+  for (std::int64_t chunk = 0; chunk * kChunk < count; ++chunk) {
+    unrolled<kVectors>([&](int v) QFUSE_INLINE { use(chunk, v * kLanes); });
+  }
+}
+
+/// The squares of padded floats, which add_halves() then adds in the same order on every target.
+template <typename Visit>
+HWY_INLINE Floats squares_by_lane(const float* row, std::int64_t count, const Visit& visit) {
   Floats sums[kVectors];
   unrolled<kVectors>([&](int v) QFUSE_INLINE { sums[v] = splat(0); });
   for (std::int64_t i = 0; i < count; i += kChunk) {
     unrolled<kVectors>([&](int v) QFUSE_INLINE {
       const Floats x = floats_at(row + i + v * kLanes);
       sums[v] = multiply_add<true>(x, x, sums[v]);
+      visit(x);
     });
   }
   for (int half = kVectors / 2; half > 0; half /= 2) {
     for (int v = 0; v < half; ++v) sums[v] = hn::Add(sums[v], sums[v + half]);
   }
-  return add_halves(kFloats, sums[0]);
+  return sums[0];
+}
+
+HWY_INLINE float sum_of_squares(const float* row, std::int64_t count) {
+  return add_halves(kFloats, squares_by_lane(row, count, [](Floats /*x*/) QFUSE_INLINE {}));
 }
 
 }  // namespace qfuse::detail::HWY_NAMESPACE

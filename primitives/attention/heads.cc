@@ -42,13 +42,6 @@ void check_head_address(std::string_view name, std::string_view what, const void
   }
 }
 
-/// From a token's first byte to its last.
-std::int64_t token_bytes(const Heads& heads) {
-  const std::int64_t gaps = std::max<std::int64_t>(heads.depth() - 1, 0) / kInputBlockSize;
-  return heads.depth() * static_cast<std::int64_t>(size_of(heads.type)) +
-         gaps * (heads.block_stride - kInputBlockSize);
-}
-
 FourAxes shape_of_scales(const Heads& heads) {
   return {heads.items(), heads.heads(), heads.tokens(), heads.scales_per_token};
 }
@@ -95,7 +88,7 @@ Region extent(const void* data, const FourAxes& shape,
 std::array<Region, 2> regions_of(const Heads& heads) {
   const Region none(nullptr, 0);
   if (heads.is_empty()) return {none, none};
-  return {extent(heads.data, heads.shape, heads.strides, token_bytes(heads)),
+  return {extent(heads.data, heads.shape, heads.strides, heads.token_bytes()),
           heads.scales == nullptr
               ? none
               : extent(heads.scales, shape_of_scales(heads), heads.scale_strides,
@@ -141,7 +134,7 @@ Heads check_heads(std::string_view name, const ConstHeadsView& view, DataTypes a
 
 void check_writable(std::string_view name, const Heads& heads) {
   if (heads.is_empty()) return;
-  if (!axes_nest(heads.shape, heads.strides, token_bytes(heads))) {
+  if (!axes_nest(heads.shape, heads.strides, heads.token_bytes())) {
     fail(name, "has the shape {} and strides of {} bytes, expected strides that keep tokens apart",
          heads.shape, heads.strides);
   }

@@ -36,6 +36,12 @@ struct Heads {
   [[nodiscard]] std::int64_t depth() const { return shape[3]; }
   [[nodiscard]] bool is_empty() const { return items() * heads() * tokens() * depth() == 0; }
 
+  /// From a token's first byte to its last.
+  [[nodiscard]] std::int64_t token_bytes() const {
+    return depth() * static_cast<std::int64_t>(size_of(type)) +
+           (depth() - 1) / kInputBlockSize * (block_stride - kInputBlockSize);
+  }
+
   [[nodiscard]] std::byte* at(const Token& t) const {
     return data + t.item * strides[0] + t.head * strides[1] + t.index * strides[2];
   }

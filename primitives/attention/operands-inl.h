@@ -18,6 +18,8 @@ namespace qfuse::detail::HWY_NAMESPACE {
 /// A tile is two vectors of queries by this many keys, or channels of the values.
 constexpr int kTileQueries = 2 * kLanes;
 constexpr int kTileKeys = kIsWide ? 8 : 4;
+/// A product's loop takes this many keys, or channels of the depth, at a time.
+constexpr int kProductStep = 8;
 
 /// Queries and keys are scaled to at most this Euclidean norm. Its square is below 2^31, so by the
 /// inequality of Cauchy and Schwarz their products fit int32.
@@ -39,39 +41,59 @@ HWY_INLINE Floats step_for(Floats norm, Floats largest) {
                  hn::Mul(largest, splat(1 / kLargestWord)));
 }
 
+/// For magnitudes below 2^22, for which Highway's own conversion does needless checks.
+HWY_INLINE Sums round_within_range(Floats x) {
+  const Floats rounder = splat(kRounder);
+  return hn::Sub(hn::BitCast(kSums, hn::Add(x, rounder)), hn::BitCast(kSums, rounder));
+}
+
 /// Rounds two products, and puts them in the halves of each lane.
 template <bool kReproducible = true>
 HWY_INLINE Sums round_to_pairs(Floats low, Floats low_factor, Floats high, Floats high_factor) {
-  // Adding this leaves the rounded number in the low 16 bits.
-  const Floats rounder = splat(0x1.8p23F);
+  const Floats rounder = splat(kRounder);
   const Sums first = hn::BitCast(kSums, multiply_add<kReproducible>(low, low_factor, rounder));
   const Sums second = hn::BitCast(kSums, multiply_add<kReproducible>(high, high_factor, rounder));
   return hn::BitCast(kSums, hn::OddEven(hn::BitCast(kPairs, hn::ShiftLeft<16>(second)),
                                         hn::BitCast(kPairs, first)));
 }
 
-/// Four floats from every fourth row.
-template <typename D>
-HWY_INLINE hn::Vec<D> load_fours(D d, const float* from, std::int64_t stride) {
+/// Four floats from each of the rows 0, 4, 8 and so on, where `row(i)` is the address.
+template <int kFirst = 0, typename D, typename Row>
+HWY_INLINE hn::Vec<D> load_fours(D d, const Row& row) {
   if constexpr (hn::MaxLanes(D()) == 4) {
-    return hn::LoadU(d, from);
+    return hn::LoadU(d, row(kFirst));
   } else {
     const hn::Half<D> half;
-    return hn::Combine(d, load_fours(half, from + hn::MaxLanes(half) * stride, stride),
-                       load_fours(half, from, stride));
+    return hn::Combine(d, load_fours<kFirst + hn::MaxLanes(half)>(half, row),
+                       load_fours<kFirst>(half, row));
   }
 }
 
-/// Transposes kLanes rows of `columns` floats, rounded up to a multiple of 4.
-HWY_NOINLINE inline void transpose_rows(const float* from, std::int64_t stride,
-                                        std::int64_t columns, float* to, std::int64_t to_stride) {
-  for (std::int64_t c = 0; c < columns; c += 4) {
-    Floats part[4];
-    unrolled<4>([&](int i)
-                    QFUSE_INLINE { part[i] = load_fours(kFloats, from + i * stride + c, stride); });
-    transpose<float>(part);
-    unrolled<4>([&](int i) QFUSE_INLINE { put(part[i], to + (c + i) * to_stride); });
+/// Four columns of kLanes rows.
+template <typename Row>
+HWY_INLINE void load_columns(const Row& row, Floats (&columns)[4]) {
+  unrolled<4>([&](int i) QFUSE_INLINE {
+    columns[i] = load_fours(kFloats, [&](int first) QFUSE_INLINE { return row(first + i); });
+  });
+  transpose<float>(columns);
+}
+
+/// Combines the columns of a square, by halves as add_halves() does.
+template <typename Combine>
+HWY_INLINE Floats combine_columns(const float (&square)[kLanes][kLanes], const Combine& combine) {
+  Floats columns[kLanes / 4][4];
+  unrolled<kLanes / 4>([&](int part) QFUSE_INLINE {
+    load_columns([&](int row) QFUSE_INLINE { return square[row] + 4 * part; }, columns[part]);
+  });
+  QFUSE_UNROLL
+  for (int half = kLanes / 2; half > 0; half /= 2) {
+    QFUSE_UNROLL
+    for (int i = 0; i < half; ++i) {
+      columns[i / 4][i % 4] =
+          combine(columns[i / 4][i % 4], columns[(i + half) / 4][(i + half) % 4]);
+    }
   }
+  return columns[0][0];
 }
 
 /// One task's view of its memory, and of the block of keys that it is at.
@@ -114,16 +136,18 @@ struct TileTask {
   }
 };
 
-/// Scales and rounds the transposed queries in one vector of a tile.
-HWY_INLINE void round_queries(const TileTask& task, QueryTile& tile, int lane, Floats factors) {
+/// Transposes, scales and rounds the queries of one vector of a tile.
+HWY_INLINE void round_queries(const TileTask& task, QueryTile& tile, int lane,
+                              const float* const (&rows)[kLanes], Floats factors) {
   const std::int64_t depth = task.depth;
   float* queries = task.queries(tile) + lane;
   Floats squares[4] = {splat(0), splat(0), splat(0), splat(0)};
   Floats largest = splat(0);
   for (std::int64_t c = 0; c < depth; c += 4) {
     Floats x[4];
+    load_columns([&](int row) QFUSE_INLINE { return rows[row] + c; }, x);
     unrolled<4>([&](int i) QFUSE_INLINE {
-      x[i] = hn::Mul(floats_at(queries + (c + i) * kTileQueries), factors);
+      x[i] = hn::Mul(x[i], factors);
       put(x[i], queries + (c + i) * kTileQueries);
       squares[i] = multiply_add<true>(x[i], x[i], squares[i]);
       x[i] = hn::Abs(x[i]);
@@ -136,7 +160,7 @@ HWY_INLINE void round_queries(const TileTask& task, QueryTile& tile, int lane, F
   const Floats steps = hn::IfThenElse(fit, step_for(norms, largest), splat(1e-20F));
   put(norms, tile.norms + lane);
   put(steps, tile.steps + lane);
-  put(splat(kHidden), tile.tops + lane);
+  put(splat(kLeastTop), tile.tops + lane);
   put(splat(0), tile.totals + lane);
   put(hn::IfThenElse(fit, splat(kHidden), splat(-kHidden)), tile.doubts + lane);
   tile.largest_step = std::max(tile.largest_step, largest_lane(steps));
@@ -144,7 +168,7 @@ HWY_INLINE void round_queries(const TileTask& task, QueryTile& tile, int lane, F
 
   const Floats inverse = hn::Div(splat(1), steps);
   std::int32_t* pairs = task.query_pairs(tile) + lane;
-  for (std::int64_t c = 0; c < depth; c += 2) {
+  _Pragma("GCC unroll 4") for (std::int64_t c = 0; c < depth; c += 2) {
     hn::Store(round_to_pairs(floats_at(queries + c * kTileQueries), inverse,
                              floats_at(queries + (c + 1) * kTileQueries), inverse),
               kSums, pairs + c / 2 * kTileQueries);
@@ -163,15 +187,16 @@ HWY_NOINLINE inline void start_tile(const TileTask& task, std::int64_t first_row
   for (int lane = 0; lane < tile.rows; lane += kLanes) {
     HWY_ALIGN float factors[kLanes] = {};
     const int count = std::min(kLanes, tile.rows - lane);
-    // Spare lanes compute on zeros, and are not written.
+    const float* rows[kLanes];
+    // Spare lanes repeat a query, and are not written.
     hn::Store(hn::Zero(kSums), kSums, tile.firsts + lane);
     hn::Store(hn::Zero(kSums), kSums, tile.ends + lane);
     put(splat(0), tile.largest_biases + lane);
-    std::fill(task.staged(count), task.staged(kLanes), 0.F);
+
     for (int i = 0; i < count; ++i) {
       const Token query = task.query(first_row + lane + i);
       const Sight& sight = job.sight_of(query);
-      copy_token(job.queries, query, task.staged(i));
+      rows[i] = read_token(job.queries, query, task.staged(i));
       factors[i] = job.factor_for(sight);
       tile.firsts[lane + i] = sight.keys.first;
       tile.ends[lane + i] = sight.keys.end;
@@ -180,12 +205,11 @@ HWY_NOINLINE inline void start_tile(const TileTask& task, std::int64_t first_row
       tile.seen_by_all = tile.seen_by_all.within(sight.keys);
       tile.is_plain = tile.is_plain && sight.is_plain;
     }
-    transpose_rows(task.staged(0), task.parts.staged_stride, task.depth, task.queries(tile) + lane,
-                   kTileQueries);
-    round_queries(task, tile, lane, floats_at(factors));
-    float* sums = task.sums(tile) + lane;
-    for (std::int64_t c = 0; c < task.value_depth; ++c) put(splat(0), sums + c * kTileQueries);
+    std::fill(rows + count, rows + kLanes, rows[0]);
+    std::fill(factors + count, factors + kLanes, factors[0]);
+    round_queries(task, tile, lane, rows, floats_at(factors));
   }
+  std::fill_n(task.sums(tile), task.value_depth * kTileQueries, 0.F);
 }
 
 /// Rounds the keys and values of one vector's worth of tokens. Those outside `task.keys` are not
@@ -198,22 +222,37 @@ HWY_INLINE void round_tokens(TileTask& task, std::int32_t first) {
       KeyRange{task.keys.first - first, task.keys.end - first}.within({0, kLanes});
   const float* keys[kLanes];
   const float* values[kLanes];
-  HWY_ALIGN float squares[kLanes] = {}, key_tops[kLanes] = {}, value_tops[kLanes] = {};
-  for (int i = lanes.first; i < lanes.end; ++i) {
-    keys[i] = read_token(job.keys, task.key(first + i), task.staged(i));
-    values[i] = read_token(job.values, task.key(first + i), task.staged(i) + depth);
-    squares[i] = sum_of_squares(keys[i], depth);
-    key_tops[i] = largest_magnitude(keys[i], depth);
-    value_tops[i] = largest_magnitude(values[i], value_depth);
+  // For each token, what its lanes have found. Magnitudes are compared as integers, which keeps
+  // NaN.
+  HWY_ALIGN float squares[kLanes][kLanes], key_tops[kLanes][kLanes], value_tops[kLanes][kLanes];
+  const auto larger = [](Floats a, Floats b) QFUSE_INLINE {
+    return hn::BitCast(kFloats, hn::Max(hn::BitCast(kSums, a), hn::BitCast(kSums, b)));
+  };
+  for (int i = 0; i < kLanes; ++i) {
+    Floats sum = splat(0), key_top = splat(0), value_top = splat(0);
+    if (i >= lanes.first && i < lanes.end) {
+      const float* key = keys[i] = read_token(job.keys, task.key(first + i), task.staged(i));
+      const float* value = values[i] =
+          read_token(job.values, task.key(first + i), task.staged(i) + depth);
+      sum = squares_by_lane(key, depth,
+                            [&](Floats x) QFUSE_INLINE { key_top = larger(key_top, hn::Abs(x)); });
+      for_each_padded(value_depth, [&](std::int64_t slab, int c) QFUSE_INLINE {
+        value_top = larger(value_top, hn::Abs(floats_at(value + slab * kRowPadding + c)));
+      });
+    }
+    put(sum, squares[i]);
+    put(key_top, key_tops[i]);
+    put(value_top, value_tops[i]);
   }
-  const Floats norms = hn::Sqrt(floats_at(squares));
-  const Floats tops = floats_at(value_tops);
+  const Floats norms = hn::Sqrt(
+      combine_columns(squares, [](Floats a, Floats b) QFUSE_INLINE { return hn::Add(a, b); }));
+  const Floats tops = combine_columns(value_tops, larger);
   const auto has_values =
       hn::And(hn::Gt(tops, splat(kLeastMagnitude)), hn::Lt(tops, splat(kLargestMagnitude)));
   const auto fit =
       hn::And(hn::Lt(norms, splat(kLargestNorm)), hn::Or(has_values, hn::Eq(tops, splat(0))));
-  const Floats key_steps =
-      hn::IfThenElse(fit, step_for(norms, floats_at(key_tops)), splat(kStepOfUnfitKey));
+  const Floats key_steps = hn::IfThenElse(fit, step_for(norms, combine_columns(key_tops, larger)),
+                                          splat(kStepOfUnfitKey));
   const Floats value_steps =
       hn::IfThenElseZero(has_values, hn::Mul(tops, splat(1 / kLargestValue)));
   put(key_steps, task.key_steps + first);
@@ -226,12 +265,14 @@ HWY_INLINE void round_tokens(TileTask& task, std::int32_t first) {
   const hn::Rebind<std::int16_t, SumTag> words;
   for (int i = lanes.first; i < lanes.end; ++i) {
     auto* to = reinterpret_cast<std::int16_t*>(task.parts.key_pairs.in(task.scratch)) +
-               (first + i) * depth;
+               (first + i) * kRowPadding;
     const Floats factor = splat(key_factors[i]);
-    for (std::int64_t c = 0; c < depth; c += kLanes) {
-      hn::StoreU(hn::DemoteTo(words, hn::NearestInt(hn::Mul(floats_at(keys[i] + c), factor))),
-                 words, to + c);
-    }
+    const float* key = keys[i];
+    for_each_padded(depth, [&](std::int64_t slab, int c) QFUSE_INLINE {
+      hn::StoreU(hn::DemoteTo(words, round_within_range(
+                                         hn::Mul(floats_at(key + slab * kRowPadding + c), factor))),
+                 words, to + 2 * kSlabPairs * slab + c);
+    });
   }
   for (int i = lanes.first & ~1; i < lanes.end; i += 2) {
     // A token without a partner stands in for it. The other half meets only weights of 0.
@@ -239,12 +280,14 @@ HWY_INLINE void round_tokens(TileTask& task, std::int32_t first) {
     const int odd = std::min(i + 1, lanes.end - 1);
     const Floats even_factor = splat(value_factors[even]);
     const Floats odd_factor = splat(value_factors[odd]);
-    std::int32_t* to = task.parts.value_pairs.in(task.scratch) + (first + i) / 2 * value_depth;
-    for (std::int64_t c = 0; c < value_depth; c += kLanes) {
-      hn::Store(round_to_pairs(floats_at(values[even] + c), even_factor, floats_at(values[odd] + c),
-                               odd_factor),
-                kSums, to + c);
-    }
+    std::int32_t* to = task.parts.value_pairs.in(task.scratch) + (first + i) / 2 * kRowPadding;
+    const float* low = values[even];
+    const float* high = values[odd];
+    for_each_padded(value_depth, [&](std::int64_t slab, int c) QFUSE_INLINE {
+      const std::int64_t at = slab * kRowPadding + c;
+      hn::Store(round_to_pairs(floats_at(low + at), even_factor, floats_at(high + at), odd_factor),
+                kSums, to + kSlabPairs * slab + c);
+    });
   }
 }
 
@@ -264,7 +307,7 @@ HWY_NOINLINE inline void start_block(TileTask& task, std::int32_t start, KeyRang
 HWY_NOINLINE inline const float* float_keys(TileTask& task) {
   float* keys = task.parts.keys.in(task.scratch);
   if (task.has_float_keys) return keys;
-  for (std::int32_t i = 0; i < round_up(task.keys.end, kTileKeys); ++i) {
+  for (std::int32_t i = 0; i < round_up(task.keys.end, kProductStep); ++i) {
     if (i >= task.keys.first && i < task.keys.end && task.key_steps[i] != kStepOfUnfitKey) {
       copy_token(task.job.keys, task.key(i), keys + i * task.depth);
     } else {

@@ -132,12 +132,20 @@ void run_stream_stages(const Executor& executor, const AttentionJob& job,
   const std::int64_t segments = results.segments;
   // Neighbouring items are neighbours in memory.
   const bool heads_are_inner = job.keys.strides[1] < job.keys.strides[2];
-  executor.for_each(tasks, job.keys.items() * heads * segments, [&](int task, std::int64_t i) {
+  const auto segment_at = [&](std::int64_t i) -> std::optional<KeySegment> {
     const std::int64_t item = i / (heads * segments);
     const std::int64_t head = heads_are_inner ? i % heads : i / segments % heads;
-    const std::int64_t segment = heads_are_inner ? i / heads % segments : i % segments;
-    if (!job.items[item].streams || segment >= count_segments(job.items[item])) return;
-    attend_to_segment(job, {item, head, 0, job.rows()}, segment, results, parts, memory.of(task));
+    const std::int64_t index = heads_are_inner ? i / heads % segments : i % segments;
+    if (item == job.keys.items() || !job.items[item].streams ||
+        index >= count_segments(job.items[item]))
+      return std::nullopt;
+    return KeySegment{{item, head, 0, job.rows()}, index};
+  };
+  executor.for_each(tasks, job.keys.items() * heads * segments, [&](int task, std::int64_t i) {
+    const std::optional<KeySegment> segment = segment_at(i);
+    const std::optional<KeySegment> next = segment_at(i + 1);
+    if (segment)
+      attend_to_segment(job, *segment, next ? &*next : nullptr, results, parts, memory.of(task));
   });
   const std::int64_t rows = job.keys.items() * heads * job.rows();
   executor.for_work(rows * segments * job.padded_value_depth() / 8)

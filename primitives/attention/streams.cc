@@ -8,172 +8,65 @@
 #define HWY_TARGET_INCLUDE "primitives/attention/streams.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
-#include "primitives/attention/heads-inl.h"
+#include "primitives/attention/stream_products-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
 namespace {
 
-/// The most rows that share each load of a key or value.
-constexpr int kMostStreamRows = kIsWide ? 4 : 3;
-
-/// Consecutive tokens of one head, with a whole number of vectors each.
-struct TokenStream {
-  const std::byte* data;
-  std::int64_t stride;
-  std::int64_t depth;
-  std::int32_t count;
-  DataType type;
-  /// For int8, with `[tokens, blocks]` scales.
-  std::int64_t block_stride = 0;
-  const float* scales = nullptr;
-  std::int64_t blocks = 0;
-
-  template <typename T>
-  [[nodiscard]] HWY_INLINE Floats load(std::int64_t token, std::uint64_t channel) const {
-    const T* row = reinterpret_cast<const T*>(data + token * stride);
-    if constexpr (sizeof(T) == 1) {
-      const std::uint64_t block = channel / kInputBlockSize;
-      return hn::Mul(load_elements(row + block * block_stride + channel % kInputBlockSize),
-                     splat(scales[token * blocks + block]));
-    } else {
-      return load_elements(row + channel);
-    }
-  }
-};
-
 /// Narrow targets have kernels for float32 alone, which keeps the build short.
 constexpr bool kStreamsEachType = kLanes > 4;
 
+std::int64_t stream_step(DataType type) {
+  return size_of(type) == 1 ? kStreamStep<std::int8_t> : kStreamStep<float>;
+}
+
+void read_scales(const Heads& heads, const Token& first, std::int32_t count, float* scales) {
+  const std::int64_t stride = heads.scale_strides[2];
+  for (std::int64_t block = 0; block < heads.scales_per_token; ++block, scales += kKeySegment) {
+    const std::byte* from = heads.scale_at(first, block);
+    if (stride == static_cast<std::int64_t>(size_of(heads.scale_type))) {
+      widen_floats(from, heads.scale_type, count, scales);
+    } else if (heads.scale_type == DataType::kFloat32) {
+      for (std::int32_t i = 0; i < count; ++i) std::memcpy(scales + i, from + i * stride, 4);
+    } else {
+      Float16 halves[kKeySegment];
+      for (std::int32_t i = 0; i < count; ++i) std::memcpy(halves + i, from + i * stride, 2);
+      widen_floats(halves, DataType::kFloat16, count, scales);
+    }
+    std::fill(scales + count, scales + round_up(count, kLanes), 0.F);
+  }
+}
+
+/// The tokens where they are, or else as floats in `room`.
 TokenStream open_stream(const Heads& heads, const QueryRows& rows, KeyRange keys, float* room) {
   const Token first{rows.item, rows.key_head, keys.first};
-  TokenStream stream{heads.at(first), heads.strides[2], heads.depth(), keys.end - keys.first,
-                     heads.type};
+  const std::int32_t count = keys.end - keys.first;
   const bool has_kernel =
       heads.type == DataType::kFloat32 ||
       (kStreamsEachType && heads.type != DataType::kUInt8 && heads.zero_point == 0);
-  if (!has_kernel || heads.depth() % kLanes != 0) {
+  if (!has_kernel || heads.depth() % stream_step(heads.type) != 0) {
     const std::int64_t depth = round_up(heads.depth(), kRowPadding);
-    for (std::int32_t i = 0; i < stream.count; ++i) {
+    for (std::int32_t i = 0; i < count; ++i) {
       copy_token(heads, {first.item, first.head, first.index + i}, room + i * depth);
     }
-    return {reinterpret_cast<const std::byte*>(room), depth * std::int64_t{sizeof(float)}, depth,
-            stream.count, DataType::kFloat32};
+    return {reinterpret_cast<const std::byte*>(room),
+            depth * std::int64_t{sizeof(float)},
+            depth,
+            count,
+            DataType::kFloat32,
+            0,
+            room};
   }
-  if (heads.type == DataType::kInt8) {
-    stream.block_stride = heads.block_stride;
-    stream.blocks = divide_up(heads.depth(), kInputBlockSize);
-    stream.scales = room;
-    for (std::int64_t block = 0; block < stream.blocks; ++block) {
-      const std::byte* scale = heads.scale_at(first, block);
-      for (std::int32_t i = 0; i < stream.count; ++i, scale += heads.scale_strides[2]) {
-        room[i * stream.blocks + block] = read_scale(scale, heads.scale_type);
-      }
-    }
-  }
-  return stream;
+  read_scales(heads, first, count, room);
+  return {heads.at(first), heads.strides[2],   heads.depth(), count,
+          heads.type,      heads.block_stride, room,          heads.scales_per_token > 1};
 }
 
-/// Adds the lanes of each of kCount vectors, in the order that the last step leaves them in.
-template <int kCount>
-HWY_INLINE Floats add_across(const float* vectors) {
-  if constexpr (kCount == 1) {
-    return floats_at(vectors);
-  } else {
-    const Floats low = add_across<kCount / 2>(vectors);
-    const Floats high = add_across<kCount / 2>(vectors + kCount / 2 * kLanes);
-    return hn::Add(hn::ConcatEven(kFloats, high, low), hn::ConcatOdd(kFloats, high, low));
-  }
-}
-
-/// Writes `[rows, kKeySegment]` scores. One that float32 is too coarse for becomes NaN.
-template <typename T, int kRows>
-HWY_NOINLINE void score_stream(const TokenStream& given, const float* queries,
-                               std::int64_t query_stride, float* scores) {
-  constexpr int kKeys = 4;
-  constexpr float kLargestPart = 512;
-  const TokenStream keys = given;
-  HWY_ALIGN float parts[kRows][kLanes * kLanes];
-  for (std::int32_t first = 0; first < keys.count; first += kLanes) {
-    Floats largest = splat(0);
-    for (int key = 0; key < kLanes; key += kKeys) {
-      std::int64_t tokens[kKeys];
-      unrolled<kKeys>([&](int k)
-                          QFUSE_INLINE { tokens[k] = std::min(first + key + k, keys.count - 1); });
-      Floats sums[kRows * kKeys];
-      unrolled<kRows * kKeys>([&](int i) QFUSE_INLINE { sums[i] = splat(0); });
-      std::int64_t c = 0;
-      do {
-        unrolled<kKeys>([&](int k) QFUSE_INLINE {
-          const Floats x = keys.load<T>(tokens[k], c);
-          unrolled<kRows>([&](int r) QFUSE_INLINE {
-            sums[r * kKeys + k] =
-                hn::MulAdd(x, floats_at(queries + r * query_stride + c), sums[r * kKeys + k]);
-          });
-        });
-        c += kLanes;
-      } while (c < keys.depth);
-      unrolled<kRows * kKeys>([&](int i) QFUSE_INLINE {
-        put(sums[i], parts[i / kKeys] + (key + i % kKeys) * kLanes);
-        sums[i] = hn::Abs(sums[i]);
-      });
-      unrolled<kRows>([&](int r) QFUSE_INLINE {
-        const Floats* row = sums + r * kKeys;
-        largest = hn::Max(hn::Max(hn::Max(row[0], row[1]), hn::Max(row[2], row[3])), largest);
-      });
-    }
-    if (HWY_UNLIKELY(!hn::AllTrue(kFloats, hn::Le(largest, splat(kLargestPart))))) {
-      for (float (&row)[kLanes* kLanes] : parts) {
-        for (int i = 0; i < kLanes * kLanes; i += kLanes) {
-          const Floats part = floats_at(row + i);
-          put(hn::IfThenElse(hn::Gt(hn::Abs(part), splat(kLargestPart)), hn::NaN(kFloats), part),
-              row + i);
-        }
-      }
-    }
-    for (int r = 0; r < kRows; ++r) {
-      put(add_across<kLanes>(parts[r]), scores + r * kKeySegment + first);
-    }
-  }
-}
-
-template <typename T, int kRows, int kWidth>
-HWY_INLINE void sum_channels(const TokenStream& values, const float* weights, std::int64_t channel,
-                             float* sums, std::int64_t sum_stride) {
-  for (; channel + kWidth * kLanes <= values.depth; channel += kWidth * kLanes) {
-    Floats tile[kRows * kWidth];
-    unrolled<kRows * kWidth>([&](int i) QFUSE_INLINE { tile[i] = splat(0); });
-    std::int32_t key = 0;
-    do {
-      unrolled<kWidth>([&](int v) QFUSE_INLINE {
-        const Floats x = values.load<T>(key, channel + v * kLanes);
-        unrolled<kRows>([&](int r) QFUSE_INLINE {
-          tile[r * kWidth + v] =
-              hn::MulAdd(x, splat(weights[r * kKeySegment + key]), tile[r * kWidth + v]);
-        });
-      });
-    } while (++key < values.count);
-    unrolled<kRows * kWidth>([&](int i) QFUSE_INLINE {
-      put(tile[i], sums + i / kWidth * sum_stride + channel + i % kWidth * kLanes);
-    });
-  }
-  if constexpr (kWidth > 1) {
-    sum_channels<T, kRows, kWidth / 2>(values, weights, channel, sums, sum_stride);
-  }
-}
-
-template <typename T, int kRows>
-HWY_NOINLINE void sum_stream(const TokenStream& given, const float* weights,
-                             std::int64_t sum_stride, float* sums) {
-  const TokenStream values = given;
-  sum_channels<T, kRows, kRows == 1 ? 8 : 4>(values, weights, 0, sums, sum_stride);
-}
-
-using StreamKernel = void (*)(const TokenStream&, const float*, std::int64_t, float*);
 struct StreamKernels {
-  StreamKernel score;
-  StreamKernel sum;
+  void (*score)(const TokenStream&, const float*, float*);
+  void (*sum)(const TokenStream&, const float*, float*, std::int64_t);
 };
 
 template <typename T, int kRows = kMostStreamRows>
@@ -184,11 +77,12 @@ StreamKernels stream_kernels(std::int64_t rows) {
   return {score_stream<T, kRows>, sum_stream<T, kRows>};
 }
 
-StreamKernels stream_kernels([[maybe_unused]] DataType type, std::int64_t rows) {
+StreamKernels stream_kernels([[maybe_unused]] const TokenStream& stream, std::int64_t rows) {
   if constexpr (kStreamsEachType) {
-    if (type == DataType::kFloat16) return stream_kernels<Float16>(rows);
-    if (type == DataType::kBFloat16) return stream_kernels<BFloat16>(rows);
-    if (type == DataType::kInt8) return stream_kernels<std::int8_t>(rows);
+    if (stream.type == DataType::kFloat16) return stream_kernels<Float16>(rows);
+    if (stream.type == DataType::kBFloat16) return stream_kernels<BFloat16>(rows);
+    if (stream.has_blocks) return stream_kernels<BlockByte>(rows);
+    if (stream.type == DataType::kInt8) return stream_kernels<std::int8_t>(rows);
   }
   return stream_kernels<float>(rows);
 }
@@ -230,42 +124,88 @@ void weigh_segment(const AttentionJob& job, const Token& query, KeyRange keys, f
   result.total = add_halves(kFloats, total);
 }
 
-void scale_query(const AttentionJob& job, const Token& query, float* to) {
-  const float* from = read_token(job.queries, query, to);
+/// Writes a scaled query in steps of `step` channels, which start `rows` steps apart. `room` holds
+/// a query.
+void scale_query(const AttentionJob& job, const Token& query, float* room, float* to,
+                 std::int64_t step = kRowPadding, std::int64_t rows = 1) {
+  const float* from = read_token(job.queries, query, room);
   const Floats factor = splat(job.factor_for(job.sight_of(query)));
-  for (std::int64_t c = 0; c < job.padded_depth(); c += kLanes) {
-    put(hn::Mul(floats_at(from + c), factor), to + c);
+  for (std::int64_t c = 0, depth = job.padded_depth(); c < depth; c += step) {
+    for (std::int64_t i = 0; i < step; i += kLanes)
+      put(hn::Mul(floats_at(from + c + i), factor), to + c * rows + i);
   }
 }
 
-void run_segment(const AttentionJob& job, const QueryRows& rows, std::int64_t segment,
-                 const SegmentResults& results, const StreamScratch& parts, std::byte* scratch) {
-  const ItemSight& item = job.items[rows.item];
+KeyRange keys_of(const AttentionJob& job, const KeySegment& segment) {
+  const ItemSight& item = job.items[segment.rows.item];
   const auto start = static_cast<std::int32_t>(item.block_of(item.keys.first, kKeySegment) +
-                                               segment * kKeySegment);
-  const KeyRange keys = item.keys.within({start, start + kKeySegment});
-  const std::int64_t depth = job.padded_depth();
+                                               segment.index * kKeySegment);
+  return item.keys.within({start, start + kKeySegment});
+}
+
+/// Makes a stream of `read` prefetch the tokens that are needed after it, if they are laid out
+/// alike.
+void look_ahead(TokenStream& stream, const Heads& read, const Heads& next, const QueryRows& rows,
+                KeyRange keys) {
+  if (keys.is_empty()) return;
+  const Token first{rows.item, rows.key_head, keys.first};
+  if (next.scales != nullptr && next.block_stride == kInputBlockSize) {
+    const std::int64_t step =
+        std::max<std::int64_t>(kCacheLine / std::max<std::int64_t>(next.scale_strides[2], 1), 1);
+    for (Token token = first; token.index < keys.end; token.index += step) {
+      __builtin_prefetch(next.scale_at(token, 0));
+    }
+  }
+  if (stream.stride != read.strides[2]) return;
+  stream.ahead = next.strides[2] == stream.stride
+                     ? reinterpret_cast<std::uintptr_t>(next.at(first)) -
+                           reinterpret_cast<std::uintptr_t>(stream.data)
+                     : 32 * stream.stride;
+}
+
+void run_segment(const AttentionJob& job, const KeySegment& segment, const KeySegment* next,
+                 const SegmentResults& results, const StreamScratch& parts, std::byte* scratch) {
+  const QueryRows& rows = segment.rows;
+  const KeyRange keys = keys_of(job, segment);
   const std::int64_t together = balanced(rows.end, kMostStreamRows, 1);
+
   float* queries = parts.queries.in(scratch);
   float* weights = parts.weights.in(scratch);
-  for (std::int64_t row = 0; row < rows.end; ++row) {
-    scale_query(job, job.query_of(rows.item, rows.key_head, row), queries + row * depth);
-  }
+  const auto query_of = [&](std::int64_t row) {
+    return job.query_of(rows.item, rows.key_head, row);
+  };
+
   TokenStream stream = open_stream(job.keys, rows, keys, parts.widened.in(scratch));
+  look_ahead(stream, job.keys, job.values, rows, keys);
   for (std::int64_t row = 0; row < rows.end; row += together) {
-    stream_kernels(stream.type, std::min(together, rows.end - row))
-        .score(stream, queries + row * depth, depth, weights + row * kKeySegment);
+    const std::int64_t count = std::min(together, rows.end - row);
+    const std::int64_t step = stream_step(stream.type);
+    for (std::int64_t i = 0; i < count; ++i) {
+      scale_query(job, query_of(row + i), parts.in_double.row.in(scratch), queries + i * step, step,
+                  count);
+    }
+    stream_kernels(stream, count).score(stream, queries, weights + row * kKeySegment);
+    stream.ahead = 0;
   }
-  for (std::int64_t row = 0; row < rows.end; ++row) {
-    SegmentResult& result = results.at(job, rows, segment, row);
-    weigh_segment(job, job.query_of(rows.item, rows.key_head, row), keys,
-                  weights + row * kKeySegment, result);
-  }
+
   stream = open_stream(job.values, rows, keys, parts.widened.in(scratch));
+  if (next != nullptr) look_ahead(stream, job.values, job.keys, next->rows, keys_of(job, *next));
+  for (std::int64_t row = 0; row < rows.end; ++row) {
+    SegmentResult& result = results.at(job, rows, segment.index, row);
+    float* its_weights = weights + row * kKeySegment;
+    weigh_segment(job, query_of(row), keys, its_weights, result);
+    if (stream.type == DataType::kInt8 && !stream.has_blocks) {
+      for (std::int32_t i = 0; i < stream.count; i += kLanes) {
+        put(hn::Mul(floats_at(its_weights + i), floats_at(stream.scales + i)), its_weights + i);
+      }
+    }
+    std::fill_n(result.sums(), stream.depth, 0.F);
+  }
   for (std::int64_t row = 0; row < rows.end; row += together) {
-    stream_kernels(stream.type, std::min(together, rows.end - row))
-        .sum(stream, weights + row * kKeySegment, SegmentResults::lines_each(job) * kRowPadding,
-             results.at(job, rows, segment, row).sums());
+    stream_kernels(stream, std::min(together, rows.end - row))
+        .sum(stream, weights + row * kKeySegment, results.at(job, rows, segment.index, row).sums(),
+             SegmentResults::lines_each(job) * kRowPadding);
+    stream.ahead = 0;
   }
 }
 
@@ -284,7 +224,7 @@ bool join_row(const AttentionJob& job, const QueryRows& rows, std::int64_t row,
     top = std::max(top, its_top);
   }
   if (sight.faint_bias >= kAbsorbingBias) {
-    scale_query(job, query, room);
+    scale_query(job, query, room, room);
     const float norm = std::sqrt(sum_of_squares(room, job.padded_depth()));
     if (job.may_miss_faint_key(query, norm, top)) return false;
   }
@@ -335,10 +275,10 @@ StreamScratch::StreamScratch(const AttentionJob& job, ScratchLayout& layout)
           layout.add<float>(kKeySegment * std::max(job.padded_depth(), job.padded_value_depth()))) {
 }
 
-void attend_to_segment(const AttentionJob& job, const QueryRows& rows, std::int64_t segment,
+void attend_to_segment(const AttentionJob& job, const KeySegment& segment, const KeySegment* next,
                        const SegmentResults& results, const StreamScratch& parts,
                        std::byte* scratch) {
-  HWY_DYNAMIC_DISPATCH(run_segment)(job, rows, segment, results, parts, scratch);
+  HWY_DYNAMIC_DISPATCH(run_segment)(job, segment, next, results, parts, scratch);
 }
 
 void join_segments(const AttentionJob& job, const QueryRows& rows, const SegmentResults& results,

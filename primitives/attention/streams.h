@@ -49,7 +49,13 @@ struct StreamScratch {
   ScratchPart<float> widened;
 };
 
-void attend_to_segment(const AttentionJob& job, const QueryRows& rows, std::int64_t segment,
+struct KeySegment {
+  QueryRows rows;
+  std::int64_t index;
+};
+
+/// `next` is the segment that the task will probably get after this one, if any.
+void attend_to_segment(const AttentionJob& job, const KeySegment& segment, const KeySegment* next,
                        const SegmentResults& results, const StreamScratch& parts,
                        std::byte* scratch);
 void join_segments(const AttentionJob& job, const QueryRows& rows, const SegmentResults& results,

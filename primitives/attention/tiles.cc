@@ -24,43 +24,52 @@ HWY_INLINE float coarsest_steps_in_float(std::int64_t depth) {
   return 5e-6F / std::sqrt(static_cast<float>(std::max<std::int64_t>(depth, 64)));
 }
 
-/// Multiplies kTileKeys rows of pairs by `count` rows of a tile's pairs, and calls
-/// `use(row, lane, floats)`.
-template <bool kDots, int kWidth, typename Use>
-HWY_INLINE void multiply_pairs(const std::int32_t* rows, std::int64_t row_stride, std::int64_t step,
-                               const std::int32_t* columns, std::int64_t count, const Use& use) {
-  Tile<kTileKeys, kWidth> tile;
+/// Multiplies kTileKeys rounded keys, or channels of the values, by `count` rows of a tile's pairs.
+template <bool kDots, bool kOfKeys, int kWidth>
+HWY_INLINE void multiply_pairs(const std::int32_t* rows, const std::int32_t* columns,
+                               std::int64_t count, Tile<kTileKeys, kWidth>& tile) {
+  constexpr std::int64_t kRowStride = kOfKeys ? kRowPadding / 2 : 1;
+  constexpr std::int64_t kPairStride = kOfKeys ? 1 : kRowPadding;
   const std::int32_t* const end = columns + count * kTileQueries;
+  std::int64_t step = kProductStep / 2 * kPairStride;
   do {
-    Pairs lanes[kWidth];
-    unrolled<kWidth>([&](int v) QFUSE_INLINE {
-      lanes[v] = held(hn::BitCast(kPairs, hn::Load(kSums, columns + v * kLanes)));
-    });
-    tile.for_each([&](int row, int v, Accumulator& sum) QFUSE_INLINE {
-      sum.template add_products<kDots>(broadcast_pair(rows + row * row_stride), lanes[v]);
+    unrolled<kProductStep / 2>([&](int i) QFUSE_INLINE {
+      Pairs lanes[kWidth];
+      unrolled<kWidth>([&](int v) QFUSE_INLINE {
+        lanes[v] =
+            held(hn::BitCast(kPairs, hn::Load(kSums, columns + i * kTileQueries + v * kLanes)));
+      });
+      tile.for_each([&](int row, int v, Accumulator& sum) QFUSE_INLINE {
+        sum.template add_products<kDots>(broadcast_pair(rows + row * kRowStride + i * kPairStride),
+                                         lanes[v]);
+      });
     });
     rows += step;
-    columns += kTileQueries;
+    // Every second step of the keys leads to the next slab.
+    if (kOfKeys) step = kSlabPairs - step;
+    columns += kProductStep / 2 * kTileQueries;
   } while (columns != end);
-  tile.for_each([&](int row, int v, const Accumulator& sum)
-                    QFUSE_INLINE { use(row, v * kLanes, hn::ConvertTo(kFloats, sum.total())); });
 }
 
 template <bool kDots, int kWidth>
 HWY_NOINLINE void score_in_words(const TileTask& task, const QueryTile& tile, KeyRange keys) {
-  const std::int64_t stride = task.depth / 2;
-  const std::int64_t pairs = divide_up(task.job.keys.depth(), 2);
+  constexpr std::int64_t kStride = kRowPadding / 2;
+  const std::int64_t pairs = round_up(task.job.keys.depth(), kProductStep) / 2;
   const std::int32_t* queries = task.query_pairs(tile);
-  const std::int32_t* rows = task.parts.key_pairs.in(task.scratch) + keys.first * stride;
+  const std::int32_t* rows = task.parts.key_pairs.in(task.scratch) + keys.first * kStride;
   float* scores = task.parts.scores.in(task.scratch) + keys.first * kTileQueries;
   for (std::int32_t key = keys.first; key < keys.end; key += kTileKeys) {
-    const float* steps = task.key_steps + key;
-    multiply_pairs<kDots, kWidth>(
-        rows, stride, 1, queries, pairs, [&](int row, int lane, Floats sum) QFUSE_INLINE {
-          put(hn::Mul(hn::Mul(sum, splat(steps[row])), floats_at(tile.steps + lane)),
-              scores + row * kTileQueries + lane);
-        });
-    rows += kTileKeys * stride;
+    Tile<kTileKeys, kWidth> sums;
+    multiply_pairs<kDots, true>(rows, queries, pairs, sums);
+    unrolled<kTileKeys>([&](int row) QFUSE_INLINE {
+      const Floats step = splat(task.key_steps[key + row]);
+      unrolled<kWidth>([&](int v) QFUSE_INLINE {
+        put(hn::Mul(hn::Mul(hn::ConvertTo(kFloats, sums.at(row, v)), step),
+                    floats_at(tile.steps + v * kLanes)),
+            scores + row * kTileQueries + v * kLanes);
+      });
+    });
+    rows += kTileKeys * kStride;
     scores += kTileKeys * kTileQueries;
   }
 }
@@ -115,10 +124,14 @@ HWY_NOINLINE void add_tile_bias(const TileTask& task, const QueryTile& tile, int
     read_bias(job, task.query(tile.first_row + std::min(lane + i, tile.rows - 1)), absolute,
               task.staged(i));
   }
-  HWY_ALIGN float bias[kKeyBlock * kLanes];
-  transpose_rows(task.staged(0), task.parts.staged_stride, count, bias, kLanes);
-  for (std::int32_t i = 0; i < count; ++i, scores += kTileQueries) {
-    put(with_bias(floats_at(scores), floats_at(bias + i * kLanes), largest), scores);
+
+  for (std::int32_t i = 0; i < count; i += 4) {
+    Floats bias[4];
+    load_columns([&](int row) QFUSE_INLINE { return task.staged(row) + i; }, bias);
+    unrolled<4>([&](int j) QFUSE_INLINE {
+      float* at = scores + (i + j) * kTileQueries;
+      if (i + j < count) put(with_bias(floats_at(at), bias[j], largest), at);
+    });
   }
 }
 
@@ -168,13 +181,18 @@ HWY_NOINLINE void weigh_block(const TileTask& task, QueryTile& tile, int lane, K
     unrolled<4>([&](int i)
                     QFUSE_INLINE { tops[i] = hn::Max(tops[i], floats_at(at + i * kTileQueries)); });
   }
-  const Floats top = hn::Max(hn::Max(tops[0], tops[1]), hn::Max(tops[2], tops[3]));
+  // Rounded to a whole number, it merges with the rounding of the exponent. Scores too large for
+  // that are doubted anyway.
+  const Floats largest_score = hn::Max(hn::Max(tops[0], tops[1]), hn::Max(tops[2], tops[3]));
+  const Floats shift = hn::Sub(splat(kRounder), largest_score);
+  const Floats top = hn::Sub(splat(kRounder), shift);
 
   Floats total = splat(0), sum = splat(0), largest = splat(0);
   const float* value_steps = task.value_steps + keys.first;
-  for (float* at = first; at != end; at += 2 * kTileQueries, value_steps += 2) {
-    const Floats even = weight_of<kReproducible>(hn::Sub(floats_at(at), top));
-    const Floats odd = weight_of<kReproducible>(hn::Sub(floats_at(at + kTileQueries), top));
+  _Pragma("GCC unroll 2") for (float* at = first; at != end;
+                               at += 2 * kTileQueries, value_steps += 2) {
+    const Floats even = shifted_weight<kReproducible>(floats_at(at), shift);
+    const Floats odd = shifted_weight<kReproducible>(floats_at(at + kTileQueries), shift);
     const Floats even_term = hn::Mul(even, splat(value_steps[0]));
     const Floats odd_term = hn::Mul(odd, splat(value_steps[1]));
     put(even_term, at);
@@ -193,30 +211,40 @@ HWY_NOINLINE void weigh_block(const TileTask& task, QueryTile& tile, int lane, K
 
   const Floats inverse = hn::Div(splat(1), step);
   std::int32_t* pairs = task.parts.weight_pairs.in(task.scratch) + lane;
-  for (const float* at = first; at != end; at += 2 * kTileQueries, pairs += kTileQueries) {
-    hn::Store(round_to_pairs<kReproducible>(floats_at(at), inverse, floats_at(at + kTileQueries),
-                                            inverse),
-              kSums, pairs);
+  for (const float* at = first; at != end; at += kProductStep * kTileQueries) {
+    unrolled<kProductStep / 2>([&](int i) QFUSE_INLINE {
+      const float* even = at + 2 * i * kTileQueries;
+      hn::Store(round_to_pairs<kReproducible>(floats_at(even), inverse,
+                                              floats_at(even + kTileQueries), inverse),
+                kSums, pairs);
+      pairs += kTileQueries;
+    });
   }
 }
 
 template <bool kDots, int kWidth>
 HWY_NOINLINE void add_block_values(const TileTask& task, const QueryTile& tile, KeyRange keys,
                                    const BlockFactors& factors) {
-  const std::int64_t stride = task.value_depth;
-  const std::int32_t* values = task.parts.value_pairs.in(task.scratch) + keys.first / 2 * stride;
-  const std::int32_t* const end = values + task.job.values.depth();
+  const std::int32_t* values =
+      task.parts.value_pairs.in(task.scratch) + keys.first / 2 * kRowPadding;
   const std::int32_t* weights = task.parts.weight_pairs.in(task.scratch);
-  for (float* sums = task.sums(tile); values < end;
-       values += kTileKeys, sums += kTileKeys * kTileQueries) {
-    multiply_pairs<kDots, kWidth>(
-        values, 1, stride, weights, (keys.end - keys.first) / 2,
-        [&](int row, int lane, Floats sum) QFUSE_INLINE {
-          float* at = sums + row * kTileQueries + lane;
-          put(multiply_add<true>(floats_at(at), floats_at(factors.decays + lane),
-                                 hn::Mul(sum, floats_at(factors.steps + lane))),
-              at);
-        });
+  float* sums = task.sums(tile);
+  for (std::uint64_t c = 0, depth = task.job.values.depth(); c < depth;
+       c += kTileKeys, sums += kTileKeys * kTileQueries) {
+    Tile<kTileKeys, kWidth> products;
+    multiply_pairs<kDots, false>(values + c / kRowPadding * kSlabPairs + c % kRowPadding, weights,
+                                 (keys.end - keys.first) / 2, products);
+    unrolled<kWidth>([&](int v) QFUSE_INLINE {
+      const Floats decay = floats_at(factors.decays + v * kLanes);
+      const Floats step = floats_at(factors.steps + v * kLanes);
+      unrolled<kTileKeys>([&](int row) QFUSE_INLINE {
+        float* at = sums + row * kTileQueries + v * kLanes;
+        // A decay is a power of two, so it does not matter whether this is fused.
+        put(hn::MulAdd(floats_at(at), decay,
+                       hn::Mul(hn::ConvertTo(kFloats, products.at(row, v)), step)),
+            at);
+      });
+    });
   }
 }
 
@@ -244,8 +272,8 @@ void attend_to_block(TileTask& task, QueryTile& tile, const TileKernels& kernels
   };
   const KeyRange seen = in_block(tile.seen_by_any);
   if (seen.is_empty()) return;
-  const KeyRange keys{seen.first / kTileKeys * kTileKeys,
-                      static_cast<std::int32_t>(round_up(seen.end, kTileKeys))};
+  const KeyRange keys{seen.first / kProductStep * kProductStep,
+                      static_cast<std::int32_t>(round_up(seen.end, kProductStep))};
   const float coarsest = task.largest_key_step * tile.largest_step;
   if (coarsest <= kCoarsestSteps) {
     kernels.score_in_words(task, tile, keys);
@@ -282,28 +310,52 @@ void finish_tile(const TileTask& task, const QueryTile& tile) {
   for (int lane = 0; lane < tile.rows; lane += kLanes) {
     const int count = std::min(kLanes, tile.rows - lane);
     const Floats totals = floats_at(tile.totals + lane);
-    const Floats inverse = hn::IfThenElseZero(hn::Gt(totals, splat(0)), hn::Div(splat(1), totals));
-    float* sums = task.sums(tile) + lane;
-    for (std::int64_t c = 0; c < task.value_depth; c += kLanes) {
-      for (int i = 0; i < kLanes; ++i) {
-        float* at = sums + (c + i) * kTileQueries;
-        put(hn::Mul(floats_at(at), inverse), at);
+    HWY_ALIGN float inverses[kLanes];
+    put(hn::IfThenElseZero(hn::Gt(totals, splat(0)), hn::Div(splat(1), totals)), inverses);
+    const bool writes_in_place = is_padded_float(job.output);
+    float* rows[kLanes];
+    for (int i = 0; i < kLanes; ++i) {
+      rows[i] = writes_in_place && i < count
+                    ? reinterpret_cast<float*>(job.output.at(task.query(tile.first_row + lane + i)))
+                    : task.staged(i);
+    }
+    const float* sums = task.sums(tile) + lane;
+    for (int i = 0; i < count; i += 4) {
+      const Floats factors[4] = {splat(inverses[i]), splat(inverses[i + 1]), splat(inverses[i + 2]),
+                                 splat(inverses[i + 3])};
+      float* const to[4] = {rows[i], rows[i + 1], rows[i + 2], rows[i + 3]};
+      for (std::int64_t c = 0, depth = task.value_depth; c < depth; c += kLanes) {
+        Floats parts[4];
+        load_columns([&](int row) QFUSE_INLINE { return sums + (c + row) * kTileQueries + i; },
+                     parts);
+        unrolled<4>([&](int j) QFUSE_INLINE { put(hn::Mul(parts[j], factors[j]), to[j] + c); });
       }
-      transpose_rows(sums + c * kTileQueries, kTileQueries, count, task.staged(0) + c,
-                     task.parts.staged_stride);
     }
     for (int i = 0; i < count; ++i) {
       constexpr float kNegligible = 90;
       const Token query = task.query(tile.first_row + lane + i);
       const float top = tile.tops[lane + i];
       const float doubt = tile.doubts[lane + i];
-      if ((doubt != kHidden && !(doubt < top - kNegligible)) || job.sight_of(query).needs_double ||
+      const bool is_sure = doubt == kHidden || (top > kLeastTop && doubt < top - kNegligible);
+      if (!is_sure || job.sight_of(query).needs_double ||
           job.may_miss_faint_key(query, tile.norms[lane + i], top)) {
         attend_in_double(job, query, task.parts.in_double, task.scratch);
-      } else {
+      } else if (!writes_in_place) {
         write_token(task.staged(i), job.output, query);
       }
     }
+  }
+}
+
+HWY_INLINE void prefetch_bytes(const std::byte* from, std::int64_t bytes) {
+  for (std::int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(from + i, 0, 2);
+}
+
+/// Transposition reads and writes a tile's rows side by side, which no processor foresees.
+HWY_INLINE void prefetch_rows(const TileTask& task, const Heads& heads, std::int64_t first) {
+  const std::int64_t bytes = heads.token_bytes();
+  for (std::int64_t row = first; row < std::min(first + kTileQueries, task.rows.end); ++row) {
+    prefetch_bytes(heads.at(task.query(row)), bytes);
   }
 }
 
@@ -314,17 +366,33 @@ void run_tiles(const AttentionJob& job, const QueryRows& rows, const TileScratch
   KeyRange seen;
   std::int64_t row = rows.first;
   for (QueryTile& tile : tiles) {
+    prefetch_rows(task, job.queries, row + kTileQueries);
     start_tile(task, std::exchange(row, row + kTileQueries), tile);
     seen.include(tile.seen_by_any);
   }
+  const std::int64_t share = divide_up(kKeyBlock, std::ssize(tiles));
+  const std::int64_t key_bytes = job.keys.token_bytes(), value_bytes = job.values.token_bytes();
   const TileKernels narrow = tile_kernels<1>(job);
   const TileKernels wide = tile_kernels<2>(job);
   for (std::int32_t start = job.items[rows.item].block_of(seen.first, kKeyBlock);
        !seen.is_empty() && start < seen.end; start += kKeyBlock) {
     start_block(task, start, seen);
-    for (QueryTile& tile : tiles) attend_to_block(task, tile, tile.rows > kLanes ? wide : narrow);
+    Token next = task.key(kKeyBlock);
+    const std::int64_t end = std::min<std::int64_t>(next.index + kKeyBlock, seen.end);
+    for (QueryTile& tile : tiles) {
+      // Each tile fetches its share of the next block.
+      for (const std::int64_t stop = std::min(next.index + share, end); next.index < stop;
+           ++next.index) {
+        prefetch_bytes(job.keys.at(next), key_bytes);
+        prefetch_bytes(job.values.at(next), value_bytes);
+      }
+      attend_to_block(task, tile, tile.rows > kLanes ? wide : narrow);
+    }
   }
-  for (const QueryTile& tile : tiles) finish_tile(task, tile);
+  for (const QueryTile& tile : tiles) {
+    prefetch_rows(task, job.output, tile.first_row + kTileQueries);
+    finish_tile(task, tile);
+  }
 }
 
 }  // namespace

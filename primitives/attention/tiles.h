@@ -15,6 +15,11 @@
 namespace qfuse::detail {
 
 inline constexpr std::int32_t kKeyBlock = 64;
+/// Rounded keys and values are stored in slabs of kRowPadding channels, of this many pairs. So the
+/// products' strides are constants.
+inline constexpr std::int64_t kSlabPairs = kKeyBlock * kRowPadding / 2;
+/// No score that float32 is fine enough for lies below this.
+inline constexpr float kLeastTop = -1e6F;
 /// The most queries that a tile has on any target.
 inline constexpr std::int64_t kMostTileQueries = 32;
 
@@ -46,7 +51,7 @@ struct TileScratch {
   ScratchPart<float> queries;
   ScratchPart<std::int32_t> query_pairs;
   ScratchPart<float> sums;
-  /// `[keys, depth]`, `[keys, depth / 2]` and `[keys / 2, value depth]`.
+  /// `[keys, depth]`, `[depth / 16, keys, 8]` and `[value depth / 16, keys / 2, 16]`.
   ScratchPart<float> keys;
   ScratchPart<std::int32_t> key_pairs, value_pairs;
   /// `[keys, queries]` and `[keys / 2, queries]`.

@@ -189,7 +189,7 @@ TEST(Attention, ReproducibleGivesTheSameBitsEverywhere) {
     for (const AttentionTester& tester : testers) {
       for (const double value : tester.run(context).values()) hash.add(value);
     }
-    EXPECT_EQ(hash.state, 17754801469506011943U);
+    EXPECT_EQ(hash.state, 9122990584867165991U);
   });
 }
 
