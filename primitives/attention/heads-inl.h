@@ -26,11 +26,12 @@ static_assert(kRowPadding == kChunk);
 HWY_INLINE Floats floats_at(const float* from) { return hn::LoadU(kFloats, from); }
 HWY_INLINE void put(Floats value, float* to) { hn::StoreU(value, kFloats, to); }
 
-/// A fused multiply-add whose sum GCC cannot move from register to register.
+/// A fused multiply-add whose sum GCC cannot move from register to register. It keeps its place
+/// too, or GCC would load so far ahead that it spills.
 HWY_INLINE void add_product(Floats a, Floats b, Floats& sum) {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
   Floats result = sum;
-  asm("vfmadd231ps %2, %1, %0" : "+v"(result.raw) : "v"(a.raw), "v"(b.raw));
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(result.raw) : "v"(a.raw), "v"(b.raw));
   sum = result;
 #else
   sum = hn::MulAdd(a, b, sum);

@@ -39,15 +39,11 @@ struct TokenStream {
   std::int64_t block_stride = 0;
   const float* scales = nullptr;
   bool has_blocks = false;
-  /// Each line that is read prefetches the one that lies so many bytes further. A processor's own
-  /// prefetcher rests while a kernel computes, and does not find tokens that lie far apart.
-  std::uintptr_t ahead = 0;
-
-  HWY_INLINE void prefetch(const std::byte* read) const {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): it lies in another array, or in none.
-    __builtin_prefetch(
-        reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(read) + ahead), 0, 2);
-  }
+  /// Where the tokens start that are prefetched, a line for each line that is read. A processor's
+  /// own prefetcher rests while a kernel computes, and does not find tokens that lie far apart.
+  std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(data);
+  /// Dense tokens are prefetched in the order of their addresses, which main memory serves fastest.
+  bool is_dense = false;
 
   /// The bytes of kStreamStep channels.
   template <typename T>
@@ -55,6 +51,11 @@ struct TokenStream {
     return sizeof(T) == 1 ? block_stride : kStreamStep<T> * std::int64_t{sizeof(T)};
   }
 };
+
+HWY_INLINE void prefetch_line(std::uintptr_t address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the end of an array.
+  __builtin_prefetch(reinterpret_cast<const void*>(address));
+}
 
 template <typename T>
 HWY_INLINE Floats load_streamed(const std::byte* from, int vector, const float* scale) {
@@ -85,12 +86,12 @@ HWY_INLINE void store_sum_of_blocks(D d, hn::Vec<D> x, float* to) {
 }
 
 /// The products of `[steps, kRows, kStreamStep]` queries with kKeys keys, as `[row][key]` vectors
-/// whose lanes add up to a score. One that float32 is too coarse for becomes NaN.
+/// whose lanes add up to a score.
 template <typename T, int kRows, int kKeys>
 HWY_INLINE void multiply_keys(const TokenStream& keys, std::int32_t first, const float* queries,
                               Floats (&sums)[kRows * kKeys]) {
   constexpr int kStep = kStreamStep<T>;
-  constexpr float kLargestPart = 512;
+
   const std::byte* tokens[kKeys];
   unrolled<kKeys>([&](int k) QFUSE_INLINE {
     tokens[k] = keys.data + std::min(first + k, keys.count - 1) * keys.stride;
@@ -98,31 +99,46 @@ HWY_INLINE void multiply_keys(const TokenStream& keys, std::int32_t first, const
   unrolled<kRows * kKeys>([&](int i) QFUSE_INLINE { sums[i] = splat(0); });
   const float* const end = queries + keys.depth * kRows;
   std::int64_t offset = 0;
+  std::uintptr_t ahead = keys.ahead + first * keys.stride;
+  const std::int64_t ahead_by_key = keys.is_dense ? keys.step_bytes<T>() : keys.stride;
+  const std::int64_t ahead_by_step = keys.step_bytes<T>() * (keys.is_dense ? kKeys : 1);
   const float* scales = keys.scales + first;
   do {
-    unrolled<kStep / kLanes * kKeys>([&](int i) QFUSE_INLINE {
-      const int v = i / kKeys, k = i % kKeys;
-      if (v == 0) keys.prefetch(tokens[k] + offset);
-      const Floats x = load_streamed<T>(tokens[k] + offset, v, scales + k);
-      unrolled<kRows>([&](int r) QFUSE_INLINE {
-        add_product(x, floats_at(queries + r * kStep + v * kLanes), sums[r * kKeys + k]);
+    unrolled<kKeys>([&](int k) QFUSE_INLINE { prefetch_line(ahead + k * ahead_by_key); });
+    unrolled<kStep / kLanes>([&](int v) QFUSE_INLINE {
+      Floats query[kRows];
+      unrolled<kRows>([&](int r)
+                          QFUSE_INLINE { query[r] = floats_at(queries + r * kStep + v * kLanes); });
+      unrolled<kKeys>([&](int k) QFUSE_INLINE {
+        const Floats x = load_streamed<T>(tokens[k] + offset, v, scales + k);
+        unrolled<kRows>([&](int r) QFUSE_INLINE { add_product(x, query[r], sums[r * kKeys + k]); });
       });
     });
     offset += keys.step_bytes<T>();
+    ahead += ahead_by_step;
     if constexpr (std::is_same_v<T, BlockByte>) scales += kKeySegment;
     queries += kRows * kStep;
   } while (queries != end);
 
-  Floats squares = splat(0);
-  unrolled<kRows * kKeys>([&](int i) QFUSE_INLINE {
-    if constexpr (std::is_same_v<T, std::int8_t>)
-      sums[i] = hn::Mul(sums[i], splat(scales[i % kKeys]));
-    squares = hn::MulAdd(sums[i], sums[i], squares);
+  if constexpr (std::is_same_v<T, std::int8_t>) {
+    unrolled<kRows * kKeys>(
+        [&](int i) QFUSE_INLINE { sums[i] = hn::Mul(sums[i], splat(scales[i % kKeys])); });
+  }
+}
+
+/// Replaces parts of scores that float32 is too coarse for by NaN.
+template <int kRows>
+HWY_INLINE void mark_large_parts(Floats (&parts)[kRows][2]) {
+  constexpr float kLargestPart = 512;
+  Floats squares[2] = {splat(0), splat(0)};
+  unrolled<2 * kRows>([&](int i) QFUSE_INLINE {
+    add_product(parts[i / 2][i % 2], parts[i / 2][i % 2], squares[i % 2]);
   });
-  if (HWY_LIKELY(hn::AllTrue(kFloats, hn::Le(squares, splat(kLargestPart * kLargestPart))))) return;
-  unrolled<kRows * kKeys>([&](int i) QFUSE_INLINE {
-    sums[i] =
-        hn::Or(sums[i], hn::VecFromMask(kFloats, hn::Gt(hn::Abs(sums[i]), splat(kLargestPart))));
+  const Floats bound = splat(kLargestPart * kLargestPart);
+  if (HWY_LIKELY(hn::AllTrue(kFloats, hn::Le(hn::Add(squares[0], squares[1]), bound)))) return;
+  unrolled<2 * kRows>([&](int i) QFUSE_INLINE {
+    Floats& part = parts[i / 2][i % 2];
+    part = hn::Or(part, hn::VecFromMask(kFloats, hn::Gt(hn::Mul(part, part), bound)));
   });
 }
 
@@ -142,6 +158,7 @@ HWY_NOINLINE void score_stream(const TokenStream& given, const float* queries, f
             fold_two<float>(sums[2 * i], sums[2 * i + 1]);
       });
     });
+    mark_large_parts(pairs);
     unrolled<kRows>([&](int r) QFUSE_INLINE {
       store_sum_of_blocks(kFloats, fold_two<std::uint64_t>(pairs[r][0], pairs[r][1]),
                           scores + r * kKeySegment + first);
@@ -162,16 +179,19 @@ HWY_INLINE void sum_channels(const TokenStream& values, KeyRange keys, const flo
     Floats tile[kRows * kWidth];
     unrolled<kRows * kWidth>([&](int i) QFUSE_INLINE { tile[i] = floats_at(sum_at(i)); });
     const std::int64_t step = channel / kStep;
-    const std::byte* token = values.data + keys.first * values.stride +
-                             step * values.step_bytes<T>() + channel % kStep * sizeof(T);
+    const std::int64_t offset = step * values.step_bytes<T>() + channel % kStep * sizeof(T);
+    const std::byte* token = values.data + keys.first * values.stride + offset;
+    std::uintptr_t ahead = values.ahead + keys.first * values.stride +
+                           offset * (values.is_dense ? keys.end - keys.first : 1);
+    const std::int64_t ahead_by_key =
+        values.is_dense ? kWidth * values.step_bytes<T>() / kPerStep : values.stride;
     std::int64_t key = keys.first;
     do {
       Floats factors[kRows];
       unrolled<kRows>([&](int r)
                           QFUSE_INLINE { factors[r] = splat(weights[r * kKeySegment + key]); });
       unrolled<kWidth>([&](int v) QFUSE_INLINE {
-        if (v * kLanes * sizeof(T) % kCacheLine == 0)
-          values.prefetch(token + v * kLanes * sizeof(T));
+        if (v * kLanes * sizeof(T) % kCacheLine == 0) prefetch_line(ahead + v * kLanes * sizeof(T));
         const Floats x =
             load_streamed<T>(token + v / kPerStep * values.step_bytes<T>(), v % kPerStep,
                              values.scales + (step + v / kPerStep) * kKeySegment + key);
@@ -179,6 +199,7 @@ HWY_INLINE void sum_channels(const TokenStream& values, KeyRange keys, const flo
                             QFUSE_INLINE { add_product(x, factors[r], tile[r * kWidth + v]); });
       });
       token += values.stride;
+      ahead += ahead_by_key;
     } while (++key < keys.end);
     unrolled<kRows * kWidth>([&](int i) QFUSE_INLINE { put(tile[i], sum_at(i)); });
   }

@@ -157,10 +157,9 @@ void look_ahead(TokenStream& stream, const Heads& read, const Heads& next, const
     }
   }
   if (stream.stride != read.strides[2]) return;
-  stream.ahead = next.strides[2] == stream.stride
-                     ? reinterpret_cast<std::uintptr_t>(next.at(first)) -
-                           reinterpret_cast<std::uintptr_t>(stream.data)
-                     : 32 * stream.stride;
+  stream.is_dense = stream.stride - read.token_bytes() <= read.block_stride - kInputBlockSize;
+  stream.ahead = next.strides[2] == stream.stride ? reinterpret_cast<std::uintptr_t>(next.at(first))
+                                                  : stream.ahead + 32 * stream.stride;
 }
 
 void run_segment(const AttentionJob& job, const KeySegment& segment, const KeySegment* next,
@@ -185,7 +184,6 @@ void run_segment(const AttentionJob& job, const KeySegment& segment, const KeySe
                   count);
     }
     stream_kernels(stream, count).score(stream, queries, weights + row * kKeySegment);
-    stream.ahead = 0;
   }
 
   stream = open_stream(job.values, rows, keys, parts.widened.in(scratch));
@@ -205,7 +203,6 @@ void run_segment(const AttentionJob& job, const KeySegment& segment, const KeySe
     stream_kernels(stream, std::min(together, rows.end - row))
         .sum(stream, weights + row * kKeySegment, results.at(job, rows, segment.index, row).sums(),
              SegmentResults::lines_each(job) * kRowPadding);
-    stream.ahead = 0;
   }
 }
 
