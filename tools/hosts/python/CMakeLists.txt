@@ -6,7 +6,7 @@ endif()
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(qfuse_python NB_SUPPRESS_WARNINGS NOMINSIZE
+nanobind_add_module(qfuse_python NB_SUPPRESS_WARNINGS NOMINSIZE core/attention.cc
   core/arguments.cc core/array.cc core/context.cc core/elementwise.cc core/interpreter.cc
   core/module.cc core/openmp.cc core/products.cc core/tf.cc core/weight_file.cc)
 set_target_properties(qfuse_python PROPERTIES OUTPUT_NAME _core)

@@ -85,8 +85,8 @@ bool is_flagged_as_copy(nb::handle capsule) {
          (static_cast<Header*>(PyCapsule_GetPointer(capsule.ptr(), kName))->flags & kIsCopied) != 0;
 }
 
-[[noreturn]] void refuse_copy() {
-  refuse("out", "hands out a copy of its elements, expected an array that lends its own memory");
+[[noreturn]] void refuse_copy(std::string_view name) {
+  refuse(name, "hands out a copy of its elements, expected an array that lends its own memory");
 }
 
 template <std::size_t kSize>
@@ -140,8 +140,8 @@ Array::Array(const Output& output, const Shape& shape) {
   const DataType type = has_type ? to_type("dtype", output.dtype) : output.usual_type;
   object =
       output.out.is_none() ? empty(from_shape(shape), from_type(type)) : nb::borrow(output.out);
-  if (!take_strides(borrow("out", object, true), output.rows)) {
-    refuse("out", "is not contiguous or not aligned, expected an array in C order");
+  if (!take_strides(borrow(output.name, object, true), output.rows)) {
+    refuse(output.name, "is not contiguous or not aligned, expected an array in C order");
   }
   // Neither protocol has to own up to a copy, but two that exist at once differ in their address.
   static const nb::handle ndarray =
@@ -149,8 +149,8 @@ Array::Array(const Output& output, const Shape& shape) {
   if (!object.type().is(ndarray) && !PyCapsule_CheckExact(object.ptr()) &&
       view.shape.elements() > 0) {
     Array again;
-    again.borrow("out", object, true);
-    if (again.view.data != view.data) refuse_copy();
+    again.borrow(output.name, object, true);
+    if (again.view.data != view.data) refuse_copy(output.name);
   }
   if (has_type && view.type != type) {
     refuse("out", "is {}, but dtype is {}", to_string(view.type), to_string(type));
@@ -205,7 +205,7 @@ Array::Strides Array::borrow(std::string_view name, nb::handle array, bool write
     }
   }
   const nb::object lent = writes ? helper("export_without_copy")(array) : nb::borrow(array);
-  if (writes && is_flagged_as_copy(lent)) refuse_copy();
+  if (writes && is_flagged_as_copy(lent)) refuse_copy(name);
   if (nb::ndarray<> writable; writes && nb::try_cast(lent, writable, false)) {
     tensor_ = nb::ndarray<nb::ro>(writable);
   } else if (!nb::try_cast(lent, tensor_, false) || !tensor_.is_valid()) {
@@ -230,6 +230,7 @@ bool Array::take_strides(const Strides& strides, Rows rows) {
   if (shape.elements() == 0) return true;
   const auto size = static_cast<std::int64_t>(size_of(view.type));
   if (reinterpret_cast<std::uintptr_t>(view.data) % size != 0) return false;
+  if (rows == Rows::kAnyOuterStrides && shape.rank() <= 4) return take_outer_strides(strides);
   std::int64_t row_stride = 0;
   std::int64_t expected = size;
   // Only the innermost axis of rows that has more than one may have gaps.
@@ -245,6 +246,20 @@ bool Array::take_strides(const Strides& strides, Rows rows) {
     expected *= shape[axis];
   }
   view.row_stride = row_stride;
+  return true;
+}
+
+bool Array::take_outer_strides(const Strides& strides) {
+  const int rank = view.shape.rank();
+  const auto size = static_cast<std::int64_t>(size_of(view.type));
+  std::array<std::int64_t, 3> outer{};
+  for (int axis = 0; axis < rank; ++axis) {
+    if (view.shape[axis] == 1) continue;
+    const std::int64_t stride = strides[axis];
+    if (axis == rank - 1 ? stride != size : stride < 0 || stride % size != 0) return false;
+    if (axis < rank - 1) outer[4 - rank + axis] = stride / size;
+  }
+  outer_strides = outer;
   return true;
 }
 

@@ -15,8 +15,9 @@
 
 namespace qfuse::python {
 
-/// Whether an op takes rows with gaps between them, as matmul does.
-enum class Rows : std::uint8_t { kDense, kAnyStride };
+/// Whether an op takes rows with gaps between them, as matmul does, or even a stride for each of
+/// up to three outer axes, as attention does.
+enum class Rows : std::uint8_t { kDense, kAnyStride, kAnyOuterStrides };
 
 /// A Python array that is borrowed for one call. Its view may be used without the GIL, but it must
 /// be made and destroyed with it.
@@ -36,6 +37,7 @@ class Array {
     DataType usual_type;
     nb::handle quantization = nb::none();
     Rows rows = Rows::kDense;
+    std::string_view name = "out";
   };
   /// An array to write. The op itself checks the shape of the caller's.
   Array(const Output& output, const Shape& shape);
@@ -46,6 +48,8 @@ class Array {
 
   TensorView view;
   nb::object object;
+  /// For Rows::kAnyOuterStrides, in elements, as if the rank were 4. A dense copy has none.
+  std::optional<std::array<std::int64_t, 3>> outer_strides;
 
  private:
   struct Buffer : Py_buffer {
@@ -64,6 +68,7 @@ class Array {
   Strides borrow(std::string_view name, nb::handle array, bool writes);
   /// Sets the row stride. False if the op cannot take these strides.
   bool take_strides(const Strides& strides, Rows rows);
+  bool take_outer_strides(const Strides& strides);
 
   Buffer buffer_;
   nb::ndarray<nb::ro> tensor_;

@@ -13,5 +13,6 @@ NB_MODULE(_core, module) {
   bind_products(module);
   bind_weight_file(module);
   bind_elementwise(module);
+  bind_attention(module);
   bind_tf(module);
 }

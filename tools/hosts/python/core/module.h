@@ -16,6 +16,7 @@ namespace qfuse::python {
 void bind_context(nb::module_& module);
 void bind_products(nb::module_& module);
 void bind_elementwise(nb::module_& module);
+void bind_attention(nb::module_& module);
 void bind_weight_file(nb::module_& module);
 void bind_tf(nb::module_& module);
 

@@ -12,6 +12,7 @@ import qfuse.onnxruntime as onnxruntime
 import qfuse.tf as tf
 from qfuse import _core
 from qfuse._arguments import BlockWeights
+from qfuse._attention import append_to_cache, attention
 from qfuse._context import (
     CacheEntry,
     CacheStats,
@@ -79,6 +80,8 @@ __all__ = [
     "UnsupportedError",
     "WeightFile",
     "add",
+    "append_to_cache",
+    "attention",
     "average_pool",
     "clip",
     "concat",
