@@ -4,6 +4,7 @@
 #include <cstring>
 #include <memory>
 
+#include "qfuse/attention.h"
 #include "qfuse/tf.h"
 #include "tests/product/tester.h"
 
@@ -135,6 +136,26 @@ void add_general_ops(std::vector<Workload>& all) {
                         [=](C c, V to) { average_pool(c, few.view, to, {.window = {3, 3}}); })});
 }
 
+void add_attention(std::vector<Workload>& all) {
+  const GuardedTensor tokens = filled(kFloat32, {1, 2, 600, 32}, -2, 2);
+  const auto heads = [](const TensorView& view) {
+    return HeadsView{view.data, view.type, {1, 2, view.shape[2], 32}};
+  };
+  const auto attend = [=](const Context& context, const TensorView& to) {
+    const HeadsView cache = heads(tokens.view);
+    HeadsView queries = cache;
+    queries.shape[2] = to.shape[2];
+    attention(context, queries, cache, cache, heads(to));
+  };
+  const auto append = [=](const Context& context, const TensorView& to) {
+    append_to_cache(context, heads(tokens.view), heads(to), std::array<std::int64_t, 1>{0});
+  };
+  all.insert(all.end(),
+             {stateless("attention in tiles", {nullptr, kFloat32, {1, 2, 40, 32}}, attend),
+              stateless("attention in streams", {nullptr, kFloat32, {1, 2, 9, 32}}, attend),
+              stateless("append_to_cache", {nullptr, kFloat16, tokens.view.shape}, append)});
+}
+
 // The ranges make every step a power of two, so that all routes round alike.
 void add_tensorflow_ops(std::vector<Workload>& all) {
   const GuardedTensor image = filled(kUInt8, {1, 40, 40, 64}, 0, 255);
@@ -221,6 +242,7 @@ const std::vector<Workload>& workloads() {
   static const std::vector<Workload> all = [] {
     std::vector<Workload> list = products();
     add_general_ops(list);
+    add_attention(list);
     add_tensorflow_ops(list);
     return list;
   }();
