@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs the language model SmolLM2-135M with its linear layers on qfuse, and the rest in NumPy.
+"""Runs the language model SmolLM2-135M on qfuse: linear layers, norms and attention.
 
 It generates text with 4-bit weights, and measures the perplexity of each kind of quantization.
 
@@ -28,6 +28,7 @@ from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CAPACITY = 8192  # The tokens that the model was trained for.
 Reals: TypeAlias = npt.NDArray[Any]
 # A layer takes its input, and a residual. It is made from [N, K] weights, and perhaps a gate.
 Layer: TypeAlias = Callable[..., Reals]
@@ -88,46 +89,48 @@ class Model:
     ):
         self.config, self.embeddings = config, tensors["model.embed_tokens.weight"]
         self.last_gains, self.head = tensors["model.norm.weight"], make(self.embeddings)
+        depth = config["hidden_size"] // config["num_attention_heads"]
+        rates = config["rope_theta"] ** (-np.arange(0, depth, 2) / depth)
+        angles = np.outer(np.arange(CAPACITY), rates)
+        self.cos, self.sin = np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
+        self.seen = 0
         self.layers: list[dict[str, Any]] = []
         for index in range(config["num_hidden_layers"]):
             prefix = f"model.layers.{index}."
             w = {name.split(".")[-2]: x for name, x in tensors.items() if name.startswith(prefix)}
             qkv = make(np.concatenate([w["q_proj"], w["k_proj"], w["v_proj"]]))
             linear = {"qkv": qkv, "out": make(w["o_proj"]), "down": make(w["down_proj"])}
+            cache = np.empty((2, 1, config["num_key_value_heads"], CAPACITY, depth), np.float16)
             self.layers.append(
-                {**w, **linear, "up": make(w["up_proj"], w["gate_proj"]), "seen": []}
+                {**w, **linear, "up": make(w["up_proj"], w["gate_proj"]), "cache": cache}
             )
 
     def norm(self, x: Reals, gains: Reals) -> Reals:
-        mean_square = (x * x).mean(-1, keepdims=True)
-        return np.asarray(x * gains / np.sqrt(mean_square + self.config["rms_norm_eps"]))
+        return qfuse.rms_norm(x, gains, epsilon=self.config["rms_norm_eps"])
 
-    def attend(self, qkv: Reals, seen: list[Reals]) -> Reals:
+    def attend(self, qkv: Reals, cache: Reals) -> Reals:
+        """Every step works on views of `qkv` and of the cache, so nothing is transposed."""
         heads, shared = self.config["num_attention_heads"], self.config["num_key_value_heads"]
-        x = qkv.reshape(len(qkv), heads + 2 * shared, -1).swapaxes(0, 1)
-        half = x.shape[2] // 2
-        positions = np.arange(len(qkv)) + sum(part.shape[1] for part in seen)
-        turn = np.exp(
-            1j * np.outer(positions, self.config["rope_theta"] ** (-np.arange(half) / half))
-        )
-        turned = (x[:-shared, :, :half] + 1j * x[:-shared, :, half:]) * turn
-        x[:-shared] = np.concatenate([turned.real, turned.imag], -1)
-        seen.append(x[heads:])
-        keys, values = np.split(np.concatenate(seen, 1).repeat(heads // shared, 0), 2)
-        scores = x[:heads] @ keys.swapaxes(1, 2) / np.float32(np.sqrt(2 * half))
-        scores[:, positions[:, None] < np.arange(keys.shape[1])] = -np.inf
-        shares = np.exp(scores - scores.max(-1, keepdims=True))
-        mixed = shares @ values / shares.sum(-1, keepdims=True)
-        return np.asarray(mixed.swapaxes(0, 1).reshape(len(qkv), -1))
+        x = qkv.reshape(1, len(qkv), heads + 2 * shared, -1)
+        rotated = x[:, :, :-shared]
+        qfuse.rotary_embedding(rotated, self.cos, self.sin, first_position=self.seen, out=rotated)
+        queries, keys, values = np.split(x.swapaxes(1, 2), [heads, heads + shared], 1)
+        qfuse.append_to_cache(keys, cache[0], self.seen)
+        qfuse.append_to_cache(values, cache[1], self.seen)
+        mixed = np.empty_like(x[:, :, :heads])
+        length = self.seen + len(qkv)
+        qfuse.attention(queries, *cache, causal=True, key_lengths=length, out=mixed.swapaxes(1, 2))
+        return mixed.reshape(len(qkv), -1)
 
     def logits(self, tokens: list[int]) -> Reals:
         x = self.embeddings[tokens]
         for layer in self.layers:
             qkv = layer["qkv"](self.norm(x, layer["input_layernorm"]))
-            x = layer["out"](self.attend(qkv, layer["seen"]), residual=x)
+            x = layer["out"](self.attend(qkv, layer["cache"]), residual=x)
             x = layer["down"](
                 layer["up"](self.norm(x, layer["post_attention_layernorm"])), residual=x
             )
+        self.seen += len(tokens)
         return self.head(self.norm(x, self.last_gains))
 
     def perplexity(self, tokens: list[int]) -> float:
