@@ -30,7 +30,7 @@ qfuse_add_fuzzer(log qfuse_profile_checks)
 qfuse_add_fuzzer(trace qfuse_profile_checks)
 qfuse_add_fuzzer(blocks qfuse::qfuse)
 qfuse_add_fuzzer(case qfuse_cases)
-qfuse_add_fuzzer(op qfuse_elementwise_cases qfuse_product_tester)
+qfuse_add_fuzzer(op qfuse_attention_tester qfuse_elementwise_cases qfuse_product_tester)
 target_sources(op_fuzzer PRIVATE product_choices.cc)
 qfuse_add_fuzzer(tuning qfuse_tune qfuse_profile fmt::fmt)
 # The library does not export its parser.

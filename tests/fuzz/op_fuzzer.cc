@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <vector>
 
+#include "tests/attention/tester.h"
 #include "tests/elementwise/checks.h"
 #include "tests/elementwise/pool_tester.h"
 #include "tests/fuzz/fuzz.h"
@@ -67,6 +68,22 @@ void check_pooling(Choices& choices, const Context& context) {
   PoolTester(pool, random).expect_right(context);
 }
 
+void check_attention(Choices& choices, const Context& context) {
+  const AttentionCase sizes{.batch = choices.size(0, 3),
+                            .key_heads = choices.size(1, 3),
+                            .group = choices.size(1, 20),
+                            .queries = choices.size(0, 200),
+                            .keys = choices.size(0, 999),
+                            .depth = choices.size(1, 300),
+                            .value_depth = choices.size(0, 300)};
+  const int64_t tokens =
+      sizes.batch * sizes.key_heads * (sizes.group * sizes.queries + 20) * (sizes.keys + 20);
+  if (tokens * (sizes.depth + sizes.value_depth + 50) > 500 * kMostElements) return;
+  const int high = choices.byte();
+  Random random(high * 256 + choices.byte());
+  AttentionTester(with_random_options(sizes, random), random).expect_right(context);
+}
+
 }  // namespace
 }  // namespace qfuse::test
 
@@ -74,11 +91,13 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   using namespace qfuse::test;
   Choices choices({data, size});
   const qfuse::Context context = choose_context(choices);
-  const int family = choices.byte() % 4;
+  const int family = choices.byte() % 5;
   if (family == 0) {
     check_elementwise(choices);
   } else if (family == 1) {
     check_pooling(choices, context);
+  } else if (family == 4) {
+    check_attention(choices, context);
   } else {
     check_product(choices, context);
   }
