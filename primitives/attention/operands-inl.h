@@ -119,6 +119,9 @@ struct TileTask {
   [[nodiscard]] Token key(std::int32_t in_block) const {
     return {rows.item, rows.key_head, start + in_block};
   }
+  [[nodiscard]] KeyRange in_block(KeyRange range) const {
+    return KeyRange{range.first - start, range.end - start}.within({0, kKeyBlock});
+  }
   [[nodiscard]] float* staged(int lane) const {
     return parts.staged.in(scratch) + lane * parts.staged_stride;
   }
@@ -294,7 +297,7 @@ HWY_INLINE void round_tokens(TileTask& task, std::int32_t first) {
 /// Moves on to the block at `start`, of which the task's queries see `seen` at most.
 HWY_NOINLINE inline void start_block(TileTask& task, std::int32_t start, KeyRange seen) {
   task.start = start;
-  task.keys = KeyRange{seen.first - start, seen.end - start}.within({0, kKeyBlock});
+  task.keys = task.in_block(seen);
   task.largest_key_step = 0;
   task.has_float_keys = false;
   for (std::int32_t first = task.keys.first / kLanes * kLanes; first < task.keys.end;

@@ -1,6 +1,7 @@
 #include "primitives/attention/tiles.h"
 
-#include <cmath>
+#include <span>
+#include <utility>
 
 // clang-format off
 #include "lib/cpu/simd.h"
@@ -8,160 +9,12 @@
 #define HWY_TARGET_INCLUDE "primitives/attention/tiles.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
-#include "primitives/attention/operands-inl.h"
+#include "primitives/attention/scores-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
 namespace {
-
-/// A score's error is about 19,000 times the product of its query's and its key's step. Up to this
-/// product, that changes a weight by 0.03%. Beyond it the score is computed in float32.
-constexpr float kCoarsestSteps = 2.5e-8F;
-
-/// The same bound for float32, whose roundings add up along the depth.
-HWY_INLINE float coarsest_steps_in_float(std::int64_t depth) {
-  return 5e-6F / std::sqrt(static_cast<float>(std::max<std::int64_t>(depth, 64)));
-}
-
-/// Multiplies kTileKeys rounded keys, or channels of the values, by `count` rows of a tile's pairs.
-template <bool kDots, bool kOfKeys, int kWidth>
-HWY_INLINE void multiply_pairs(const std::int32_t* rows, const std::int32_t* columns,
-                               std::int64_t count, Tile<kTileKeys, kWidth>& tile) {
-  constexpr std::int64_t kRowStride = kOfKeys ? kRowPadding / 2 : 1;
-  constexpr std::int64_t kPairStride = kOfKeys ? 1 : kRowPadding;
-  const std::int32_t* const end = columns + count * kTileQueries;
-  std::int64_t step = kProductStep / 2 * kPairStride;
-  do {
-    unrolled<kProductStep / 2>([&](int i) QFUSE_INLINE {
-      Pairs lanes[kWidth];
-      unrolled<kWidth>([&](int v) QFUSE_INLINE {
-        lanes[v] =
-            held(hn::BitCast(kPairs, hn::Load(kSums, columns + i * kTileQueries + v * kLanes)));
-      });
-      tile.for_each([&](int row, int v, Accumulator& sum) QFUSE_INLINE {
-        sum.template add_products<kDots>(broadcast_pair(rows + row * kRowStride + i * kPairStride),
-                                         lanes[v]);
-      });
-    });
-    rows += step;
-    // Every second step of the keys leads to the next slab.
-    if (kOfKeys) step = kSlabPairs - step;
-    columns += kProductStep / 2 * kTileQueries;
-  } while (columns != end);
-}
-
-template <bool kDots, int kWidth>
-HWY_NOINLINE void score_in_words(const TileTask& task, const QueryTile& tile, KeyRange keys) {
-  constexpr std::int64_t kStride = kRowPadding / 2;
-  const std::int64_t pairs = round_up(task.job.keys.depth(), kProductStep) / 2;
-  const std::int32_t* queries = task.query_pairs(tile);
-  const std::int32_t* rows = task.parts.key_pairs.in(task.scratch) + keys.first * kStride;
-  float* scores = task.parts.scores.in(task.scratch) + keys.first * kTileQueries;
-  for (std::int32_t key = keys.first; key < keys.end; key += kTileKeys) {
-    Tile<kTileKeys, kWidth> sums;
-    multiply_pairs<kDots, true>(rows, queries, pairs, sums);
-    unrolled<kTileKeys>([&](int row) QFUSE_INLINE {
-      const Floats step = splat(task.key_steps[key + row]);
-      unrolled<kWidth>([&](int v) QFUSE_INLINE {
-        put(hn::Mul(hn::Mul(hn::ConvertTo(kFloats, sums.at(row, v)), step),
-                    floats_at(tile.steps + v * kLanes)),
-            scores + row * kTileQueries + v * kLanes);
-      });
-    });
-    rows += kTileKeys * kStride;
-    scores += kTileKeys * kTileQueries;
-  }
-}
-
-/// Replaces the scores of kTileKeys keys for which 16 bits are too coarse.
-template <bool kReproducible, int kWidth>
-HWY_NOINLINE void score_in_floats(TileTask& task, const QueryTile& tile, std::int32_t key) {
-  const std::int64_t stride = task.depth;
-  const float* rows = float_keys(task) + key * stride;
-  const float* queries = task.queries(tile);
-  Floats sums[kTileKeys * kWidth];
-  unrolled<kTileKeys * kWidth>([&](int i) QFUSE_INLINE { sums[i] = splat(0); });
-  const float* const end = rows + task.job.keys.depth();
-  do {
-    unrolled<kTileKeys * kWidth>([&](int i) QFUSE_INLINE {
-      sums[i] = multiply_add<kReproducible>(splat(rows[i / kWidth * stride]),
-                                            floats_at(queries + i % kWidth * kLanes), sums[i]);
-    });
-    queries += kTileQueries;
-  } while (++rows != end);
-  float* scores = task.parts.scores.in(task.scratch) + key * kTileQueries;
-  unrolled<kTileKeys * kWidth>([&](int i) QFUSE_INLINE {
-    const int lane = i % kWidth * kLanes;
-    float* at = scores + i / kWidth * kTileQueries + lane;
-    const Floats steps =
-        hn::Mul(splat(task.key_steps[key + i / kWidth]), floats_at(tile.steps + lane));
-    put(hn::IfThenElse(hn::Gt(steps, splat(kCoarsestSteps)), sums[i], floats_at(at)), at);
-  });
-}
-
-/// Applies the bias and the mask, of which each query reads only what its sight covers.
-HWY_NOINLINE void add_tile_bias(const TileTask& task, const QueryTile& tile, int lane,
-                                KeyRange keys, float* scores) {
-  const AttentionJob& job = task.job;
-  const KeyRange read = keys.within(task.keys);
-  const KeyRange absolute{task.start + read.first, task.start + read.end};
-  const std::int32_t count = read.end - read.first;
-  const auto is_shared = [&](const std::optional<Heads>& mask) {
-    return !mask || (mask->strides[2] == 0 && (job.group == 1 || mask->strides[1] == 0));
-  };
-  const Floats largest = floats_at(tile.largest_biases + lane);
-  scores += read.first * kTileQueries;
-  if (is_shared(job.mask) && is_shared(job.bias)) {
-    const float* bias = task.staged(0);
-    read_bias(job, task.query(tile.first_row), absolute, task.staged(0));
-    for (std::int32_t i = 0; i < count; ++i, scores += kTileQueries) {
-      put(with_bias(floats_at(scores), splat(bias[i]), largest), scores);
-    }
-    return;
-  }
-  for (int i = 0; i < kLanes; ++i) {
-    read_bias(job, task.query(tile.first_row + std::min(lane + i, tile.rows - 1)), absolute,
-              task.staged(i));
-  }
-
-  for (std::int32_t i = 0; i < count; i += 4) {
-    Floats bias[4];
-    load_columns([&](int row) QFUSE_INLINE { return task.staged(row) + i; }, bias);
-    unrolled<4>([&](int j) QFUSE_INLINE {
-      float* at = scores + (i + j) * kTileQueries;
-      if (i + j < count) put(with_bias(floats_at(at), bias[j], largest), at);
-    });
-  }
-}
-
-HWY_INLINE void hide_unseen(const TileTask& task, const QueryTile& tile, int lane, KeyRange keys,
-                            float* scores) {
-  const Sums firsts = hn::Load(kSums, tile.firsts + lane);
-  const Sums ends = hn::Load(kSums, tile.ends + lane);
-  for (std::int32_t i = keys.first; i < keys.end; ++i) {
-    const Sums key = hn::Set(kSums, task.start + i);
-    const auto is_seen =
-        hn::RebindMask(kFloats, hn::AndNot(hn::Lt(key, firsts), hn::Lt(key, ends)));
-    float* at = scores + i * kTileQueries;
-    put(hn::IfThenElse(is_seen, floats_at(at), splat(kHidden)), at);
-  }
-}
-
-HWY_INLINE void note_doubts(const TileTask& task, QueryTile& tile, int lane, KeyRange keys,
-                            const float* scores) {
-  // Far more than the error of a score in float32, for each product of steps.
-  constexpr float kMargin = 1e-4F * kRoundedNorm * kRoundedNorm;
-  const Floats bound = splat(coarsest_steps_in_float(task.depth));
-  Floats doubts = floats_at(tile.doubts + lane);
-  for (std::int32_t i = keys.first; i < keys.end; ++i) {
-    const Floats steps = hn::Mul(splat(task.key_steps[i]), floats_at(tile.steps + lane));
-    const Floats most = hn::Add(floats_at(scores + i * kTileQueries),
-                                hn::Min(hn::Mul(steps, splat(kMargin)), splat(1e38F)));
-    doubts = hn::IfThenElse(hn::And(hn::Gt(steps, bound), hn::Gt(most, doubts)), most, doubts);
-  }
-  put(doubts, tile.doubts + lane);
-}
 
 /// What scales a tile's earlier sums, and the products of a block's rounded weights.
 struct BlockFactors {
@@ -176,15 +29,10 @@ HWY_NOINLINE void weigh_block(const TileTask& task, QueryTile& tile, int lane, K
   float* const first = task.parts.scores.in(task.scratch) + keys.first * kTileQueries + lane;
   float* const end = first + (keys.end - keys.first) * kTileQueries;
   const Floats old_top = floats_at(tile.tops + lane);
-  Floats tops[4] = {old_top, old_top, old_top, old_top};
-  for (const float* at = first; at != end; at += 4 * kTileQueries) {
-    unrolled<4>([&](int i)
-                    QFUSE_INLINE { tops[i] = hn::Max(tops[i], floats_at(at + i * kTileQueries)); });
-  }
   // Rounded to a whole number, it merges with the rounding of the exponent. Scores too large for
   // that are doubted anyway.
-  const Floats largest_score = hn::Max(hn::Max(tops[0], tops[1]), hn::Max(tops[2], tops[3]));
-  const Floats shift = hn::Sub(splat(kRounder), largest_score);
+  const Floats shift = hn::Sub(
+      splat(kRounder), largest_scores(tile, lane, keys, task.parts.scores.in(task.scratch)));
   const Floats top = hn::Sub(splat(kRounder), shift);
 
   Floats total = splat(0), sum = splat(0), largest = splat(0);
@@ -251,7 +99,7 @@ HWY_NOINLINE void add_block_values(const TileTask& task, const QueryTile& tile, 
 /// The kernels for one width of tile.
 struct TileKernels {
   void (*score_in_words)(const TileTask&, const QueryTile&, KeyRange);
-  void (*score_in_floats)(TileTask&, const QueryTile&, std::int32_t);
+  ScoreInFloats score_in_floats;
   void (*weigh)(const TileTask&, QueryTile&, int, KeyRange, BlockFactors&);
   void (*add_values)(const TileTask&, const QueryTile&, KeyRange, const BlockFactors&);
 };
@@ -267,36 +115,32 @@ TileKernels tile_kernels(const AttentionJob& job) {
 }
 
 void attend_to_block(TileTask& task, QueryTile& tile, const TileKernels& kernels) {
-  const auto in_block = [&](KeyRange keys) {
-    return KeyRange{keys.first - task.start, keys.end - task.start}.within({0, kKeyBlock});
-  };
-  const KeyRange seen = in_block(tile.seen_by_any);
+  const KeyRange seen = task.in_block(tile.seen_by_any);
+  float* scores = task.parts.scores.in(task.scratch);
   if (seen.is_empty()) return;
   const KeyRange keys{seen.first / kProductStep * kProductStep,
                       static_cast<std::int32_t>(round_up(seen.end, kProductStep))};
   const float coarsest = task.largest_key_step * tile.largest_step;
-  if (coarsest <= kCoarsestSteps) {
+  bool needs_words = coarsest <= kCoarsestSteps;
+  if (needs_words) {
     kernels.score_in_words(task, tile, keys);
   } else {
     for (std::int32_t key = keys.first; key < keys.end; key += kTileKeys) {
       const auto [least, largest] = std::ranges::minmax(std::span(task.key_steps + key, kTileKeys));
       if (least * tile.least_step <= kCoarsestSteps) {
         kernels.score_in_words(task, tile, {key, key + kTileKeys});
+        needs_words = true;
       }
-      if (largest * tile.largest_step > kCoarsestSteps) kernels.score_in_floats(task, tile, key);
+      if (largest * tile.largest_step > kCoarsestSteps) {
+        kernels.score_in_floats(task, tile, key, kCoarsestSteps, scores);
+      }
     }
   }
-  float* scores = task.parts.scores.in(task.scratch);
-  if (task.job.soft_cap > 0) {
-    cap_scores(scores + keys.first * kTileQueries, (keys.end - keys.first) * kTileQueries,
-               task.job.soft_cap);
-  }
-  const KeyRange shared = in_block(tile.seen_by_all);
+  adjust_scores(task, tile, keys, scores);
+  if (coarsest > kFineSteps && needs_words)
+    refine_heavy_scores(task, tile, keys, kernels.score_in_floats, scores);
   BlockFactors factors;
   for (int lane = 0; lane < tile.rows; lane += kLanes) {
-    if (!tile.is_plain) add_tile_bias(task, tile, lane, keys, scores + lane);
-    hide_unseen(task, tile, lane, keys.within({0, shared.first}), scores + lane);
-    hide_unseen(task, tile, lane, keys.within({shared.end, kKeyBlock}), scores + lane);
     if (coarsest > kCoarsestSteps && coarsest > coarsest_steps_in_float(task.depth)) {
       note_doubts(task, tile, lane, keys, scores + lane);
     }
@@ -418,6 +262,7 @@ TileScratch::TileScratch(const AttentionJob& job, std::int64_t rows, ScratchLayo
   key_pairs = layout.add<std::int32_t>(kKeyBlock * depth / 2);
   value_pairs = layout.add<std::int32_t>(kKeyBlock / 2 * value_depth);
   scores = layout.add<float>(kKeyBlock * kMostTileQueries);
+  refined = layout.add<float>(kKeyBlock * kMostTileQueries);
   weight_pairs = layout.add<std::int32_t>(kKeyBlock / 2 * kMostTileQueries);
   staged_stride = std::max(depth + value_depth, kKeyBlock + kRowPadding);
   staged = layout.add<float>(kRowPadding * staged_stride);

@@ -55,7 +55,7 @@ struct TileScratch {
   ScratchPart<float> keys;
   ScratchPart<std::int32_t> key_pairs, value_pairs;
   /// `[keys, queries]` and `[keys / 2, queries]`.
-  ScratchPart<float> scores;
+  ScratchPart<float> scores, refined;
   ScratchPart<std::int32_t> weight_pairs;
   /// A row for each lane of a vector, on its way to or from being transposed.
   std::int64_t staged_stride;

@@ -44,7 +44,8 @@ GuardedHeads draw_heads(const AttentionCase& c, DataType type, const HeadsIndex&
   }
   const bool has_range = type == kFloat32 || type == kBFloat16;
   double size = 1;
-  if (c.data == HeadsData::kHugeScores && !are_values) size = random.pick({4., 30., 1000.});
+  if (c.data == HeadsData::kHugeScores && !are_values)
+    size = random.pick({2.5, 3., 4., 30., 1000.});
   if (c.data == HeadsData::kTinyValues && has_range) size = random.pick({1e-8, 1e-20, 1e-30});
   if (c.data == HeadsData::kHugeValues && has_range) size = random.pick({1e8, 1e20, 1e37});
   const double offset = c.data == HeadsData::kCommonOffset ? random.pick({8., 40., 300.}) : 0;

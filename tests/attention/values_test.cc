@@ -53,6 +53,27 @@ TEST(Attention, LongSequencesMatchPlainLoops) {
   }
 }
 
+TEST(Attention, ScoresOfEverySizeStayAccurate) {
+  Random random(7);
+  for (const float size : {2.F, 4.F, 6.F, 8.F, 10.F, 15.F, 100.F, 200.F, 1e4F}) {
+    for (const int64_t queries : {1, 40}) {
+      // Keys that differ by little leave many of them a share of the weight.
+      for (const double spread : {1., 1. / size, 0.1 / size}) {
+        AttentionTester tester(
+            {.key_heads = 2, .queries = queries, .keys = 150, .options = {.scale = size / 8}},
+            random);
+        tester.keys.for_each([&](const HeadsIndex& i) {
+          if (i[2] > 0)
+            tester.keys.set(
+                i, (1 - spread) * tester.keys.at({0, i[1], 0, i[3]}) + spread * tester.keys.at(i));
+        });
+        SCOPED_TRACE(testing::Message() << size << " " << spread);
+        for_each_highway_target([&] { tester.expect_right(Context()); });
+      }
+    }
+  }
+}
+
 TEST(Attention, EqualOperandsOverflowNoSum) {
   Random random(2);
   for (const int64_t depth : {1, 2, 64, 1000}) {
@@ -172,7 +193,7 @@ TEST(Attention, BatchAndPaddingChangeNoBit) {
          .depth = random.pick({32, 40}),
          .value_depth = 24,
          .data = random.pick({HeadsData::kNormal, HeadsData::kOutlierChannels}),
-         .options = {.causal = random.one_in(2)}},
+         .options = {.scale = random.pick({0.15F, 1.5F}), .causal = random.one_in(2)}},
         random);
   }
 }
@@ -189,7 +210,7 @@ TEST(Attention, ReproducibleGivesTheSameBitsEverywhere) {
     for (const AttentionTester& tester : testers) {
       for (const double value : tester.run(context).values()) hash.add(value);
     }
-    EXPECT_EQ(hash.state, 9122990584867165991U);
+    EXPECT_EQ(hash.state, 8837874739893346599U);
   });
 }
 
