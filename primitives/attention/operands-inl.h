@@ -35,6 +35,11 @@ constexpr float kLargestMagnitude = 1e9F;
 /// The step of a key that only float64 can handle. It sends the queries that see it there.
 constexpr float kStepOfUnfitKey = 1e38F;
 
+HWY_INLINE void prefetch_bytes(const void* from, std::int64_t bytes) {
+  for (std::int64_t i = 0; i < bytes; i += kCacheLine)
+    __builtin_prefetch(static_cast<const std::byte*>(from) + i, 0, 2);
+}
+
 HWY_INLINE Floats step_for(Floats norm, Floats largest) {
   // Below this least step, squares would have underflowed.
   return hn::Max(hn::Max(hn::Mul(norm, splat(1 / kRoundedNorm)), splat(1e-20F)),

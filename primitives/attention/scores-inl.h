@@ -125,14 +125,24 @@ HWY_NOINLINE inline void add_tile_bias(const TileTask& task, const QueryTile& ti
     }
     return;
   }
+  const bool reads_in_place =
+      !job.mask && job.bias && job.bias->type == DataType::kFloat32 && count % 4 == 0;
+  const float* rows[kLanes];
   for (int i = 0; i < kLanes; ++i) {
-    read_bias(job, task.query(tile.first_row + std::min(lane + i, tile.rows - 1)), absolute,
-              task.staged(i));
+    const Token query = task.query(tile.first_row + std::min(lane + i, tile.rows - 1));
+    if (reads_in_place) {
+      rows[i] = reinterpret_cast<const float*>(job.bias->at(query)) + absolute.first;
+      // The rows are too many for a processor to follow.
+      prefetch_bytes(rows[i] + count, std::min(count, tile.seen_by_any.end - absolute.end) *
+                                          std::int64_t{sizeof(float)});
+    } else {
+      read_bias(job, query, absolute, task.staged(i));
+      rows[i] = task.staged(i);
+    }
   }
-
   for (std::int32_t i = 0; i < count; i += 4) {
     Floats bias[4];
-    load_columns([&](int row) QFUSE_INLINE { return task.staged(row) + i; }, bias);
+    load_columns([&](int row) QFUSE_INLINE { return rows[row] + i; }, bias);
     unrolled<4>([&](int j) QFUSE_INLINE {
       float* at = scores + (i + j) * kTileQueries;
       if (i + j < count) put(with_bias(floats_at(at), bias[j], largest), at);

@@ -191,10 +191,6 @@ void finish_tile(const TileTask& task, const QueryTile& tile) {
   }
 }
 
-HWY_INLINE void prefetch_bytes(const std::byte* from, std::int64_t bytes) {
-  for (std::int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(from + i, 0, 2);
-}
-
 /// Transposition reads and writes a tile's rows side by side, which no processor foresees.
 HWY_INLINE void prefetch_rows(const TileTask& task, const Heads& heads, std::int64_t first) {
   const std::int64_t bytes = heads.token_bytes();
