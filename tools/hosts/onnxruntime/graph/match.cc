@@ -67,6 +67,14 @@ bool Match::try_cover(const std::vector<const Node*>& nodes) {
   return true;
 }
 
+bool Match::try_absorb(const Node& node) {
+  if (!std::ranges::all_of(node.outputs, [&](ValueId id) { return stays_within(id, nodes_); }))
+    return false;
+  for (const ValueId value : node.outputs) std::erase(unit_.reads, value);
+  cover(node);
+  return true;
+}
+
 const Node& Match::cover_dequantize(ValueId real, std::string_view role) {
   const Node* node = producer(real, "DequantizeLinear");
   if (node == nullptr) throw Declined(std::string(role) + " is not quantized");

@@ -74,6 +74,8 @@ class Match {
   /// Adds the nodes, if none is null and they hide no value from others. The last gives the result.
   bool try_cover(const std::vector<const Node*>& nodes);
   void cover(const Node& node) { nodes_.push_back(&node); }
+  /// Adds a node whose outputs the unit was to read, if no other node needs them.
+  bool try_absorb(const Node& node);
 
   /// Covers the DequantizeLinear that gives `real`. `role` is as "its input".
   const Node& cover_dequantize(ValueId real, std::string_view role);

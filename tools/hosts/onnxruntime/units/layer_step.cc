@@ -219,8 +219,7 @@ Unit finish_layer(Match& match, const FusedLayer& fused, const Shape& likely_sha
 
 void offer_rows(Claims& claims, const Unit& unit, const Factor& input) {
   const Node* source = claims.graph.value(input.codes.value).producer;
-  if (source != nullptr &&
-      source->outputs == std::vector{input.codes.value, input.scale, input.zero_point})
+  if (source != nullptr && input.is_output_of(*source))
     claims.take_rows.insert(unit.nodes.begin(), unit.nodes.end());
 }
 

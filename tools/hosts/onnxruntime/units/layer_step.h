@@ -14,6 +14,9 @@ struct Factor {
   /// A float32 tensor is quantized as by DynamicQuantizeLinear, if `by_range` is set. The scale
   /// that comes back is not negative, but may be no finite number.
   ConstTensorView read(Frame& frame, const Context& context, Layout layout) const;
+  [[nodiscard]] bool is_output_of(const Node& node) const {
+    return node.outputs == std::vector{codes.value, scale, zero_point};
+  }
 
   Codes codes{};
   ValueId scale = kNoValue;

@@ -24,6 +24,7 @@ Unit match_matmul(Match& match) {
   const int axis = options.transpose_weights ? 0 : 1;
   product.input.least_rank = is_gemm ? 2 : 0;
   product.read_ending({.count = weights.shape[axis]}, node.real("alpha", 1), node.real("beta", 1));
+  product.absorb_quantization();
   options.bias = product.bias();
   options.activation = product.ending.activation;
   options.symmetric = product.is_symmetric();

@@ -241,6 +241,15 @@ void Product::read_own_bias(const Channels& channels) {
   for (const float scale : weights_.scales) check_scale(scale, true);
 }
 
+void Product::absorb_quantization() {
+  const Node* source = match_.producer(input.codes.value, "DynamicQuantizeLinear");
+  if (source == nullptr || !input.is_output_of(*source) ||
+      (ending.residual && ending.residual->value == input.scale) || !match_.try_absorb(*source))
+    return;
+  match_.use(source->input(0), {DataType::kFloat32});
+  input = {.codes = {source->input(0)}, .by_range = true};
+}
+
 std::optional<ConstTensorView> Product::bias() const {
   if (!code_bias_.empty()) return qfuse::view(code_bias_.data(), {std::ssize(code_bias_)});
   if (!ending.bias.empty()) return qfuse::view(ending.bias.data(), {std::ssize(ending.bias)});

@@ -35,6 +35,8 @@ class Product {
   void read_ending(const Channels& channels, float alpha = 1, float beta = 1);
   /// In its place, for a product within a node.
   void read_own_bias(const Channels& channels);
+  /// Takes in the DynamicQuantizeLinear that serves this product alone.
+  void absorb_quantization();
 
   [[nodiscard]] std::optional<ConstTensorView> bias() const;
   [[nodiscard]] bool is_symmetric() const;
