@@ -16,6 +16,7 @@ u8, i8, f32 = np.uint8, np.int8, np.float32
 ACCURACY = 1e-3
 TAKEN = {
     "spelled": "Softmax IsNaN Where Expand Neg Split Slice Concat Shape Gather Pow Sqrt Equal",
+    "between_layers": "Shape Slice Squeeze Sub Div Reshape Tanh Sigmoid",
     "standard": "Attention",
     "multi_head": "MultiHeadAttention",
     "projecting": "Attention QAttention",

@@ -212,7 +212,9 @@ def projecting(g):
         bias_of_scores = "" if s.has_past else score_bias(g, s)
         outputs = g.Attention(real, weights, bias, mask, past, bias_of_scores, **attributes)
     else:
-        outputs = g.QAttention(x, weights, bias, scale, scales, mask, point, middle, past, **attributes)  # fmt: skip
+        outputs = g.QAttention(
+            x, weights, bias, scale, scales, mask, point, middle, past, **attributes
+        )
     s.finish(*outputs) if s.has_past else s.finish(outputs)
 
 
@@ -246,7 +248,19 @@ def group_query(g):
     s.finish(*g.GroupQueryAttention(*inputs, outputs=3, domain=CONTRIB, **attributes))
 
 
-ATTENTION_STAGES = [spelled, spelled, spelled, standard, multi_head, projecting, group_query]
+def between_layers(g):
+    """A layer's rows in pairs, through Tanh or Sigmoid, by sizes that come from its output."""
+    s = Sizes(g)
+    weights = g.codes(u8, s.depth, 6), f32(0.002), u8(128)
+    x = g.DynamicQuantizeMatMul(s.tokens(s.queries, 1), *weights, domain=CONTRIB)
+    tokens = g.Squeeze(g.Slice(g.Shape(x), ints(1), ints(2)), ints(0))
+    more = g.Div(g.Sub(g.Mul(tokens, np.int64(7)), g.Add(tokens, np.int64(-1))), np.int64(2))
+    sizes = g.Concat(size_of(g, x, 0), g.Unsqueeze(more, ints(-1)), ints(-1), axis=0)
+    pairs = g.pick(g.Tanh, g.Sigmoid)(g.Reshape(x, g.perhaps_shared(sizes, is_exact=True)))
+    g.result(g.Softmax(pairs), s.shapes(s.batch, [3 * n for n in s.queries], 2))
+
+
+ATTENTION_STAGES = [spelled] * 3 + [standard, multi_head, projecting, group_query, between_layers]
 
 
 def attention(g):

@@ -129,10 +129,7 @@ def main() -> int:
             if not is_accurate:
                 inaccurate.append(name)
         print(f"\n{machine(arguments.build / 'bin' / 'qfuse')}")
-    except (
-        OSError,
-        subprocess.CalledProcessError,
-    ) as error:  # The model hub's errors are among these.
+    except (OSError, subprocess.CalledProcessError) as error:  # The model hub raises the first.
         parser.exit(2, f"{parser.prog}: {error}\n")
     if inaccurate:
         names = ", ".join(inaccurate)

@@ -40,6 +40,8 @@ std::vector<Rule> rules_for(const Node& node) {
       {"Pow", match_float_activation},
       {"Div", match_float_activation},
       {"Sigmoid", match_float_activation},
+      {"Sigmoid", match_logistic},
+      {"Tanh", match_logistic},
       {"HardSigmoid", match_float_activation},
       {"Relu", match_float_activation},
       {"LeakyRelu", match_float_activation},
