@@ -35,7 +35,7 @@ HWY_INLINE void multiply_pairs(const std::int32_t* rows, const std::int32_t* col
   constexpr std::int64_t kPairStride = kOfKeys ? 1 : kRowPadding;
   const std::int32_t* const end = columns + count * kTileQueries;
   std::int64_t step = kProductStep / 2 * kPairStride;
-  do {
+  const auto take_step = [&](bool is_first) QFUSE_INLINE {
     unrolled<kProductStep / 2>([&](int i) QFUSE_INLINE {
       Pairs lanes[kWidth];
       unrolled<kWidth>([&](int v) QFUSE_INLINE {
@@ -43,15 +43,18 @@ HWY_INLINE void multiply_pairs(const std::int32_t* rows, const std::int32_t* col
             held(hn::BitCast(kPairs, hn::Load(kSums, columns + i * kTileQueries + v * kLanes)));
       });
       tile.for_each([&](int row, int v, Accumulator& sum) QFUSE_INLINE {
-        sum.template add_products<kDots>(broadcast_pair(rows + row * kRowStride + i * kPairStride),
-                                         lanes[v]);
+        const Pairs pair = broadcast_pair(rows + row * kRowStride + i * kPairStride);
+        is_first&& i == 0 ? sum.start_with_products(pair, lanes[v])
+                          : sum.template add_products<kDots>(pair, lanes[v]);
       });
     });
     rows += step;
     // Every second step of the keys leads to the next slab.
     if (kOfKeys) step = kSlabPairs - step;
     columns += kProductStep / 2 * kTileQueries;
-  } while (columns != end);
+  };
+  if (!kDots) take_step(true);
+  while (columns != end) take_step(false);
 }
 
 template <bool kDots, int kWidth>

@@ -61,9 +61,9 @@ def on_onnxruntime(form: str, threads: int, tokens: int, heads: int, depth: int)
     elif form == "Attention":
         nodes = [node(form, list("qkv"), ["y"])]
     else:
-        scores = {"domain": "com.microsoft", "transB": 1, "alpha": depth**-0.5}
+        scores: dict[str, Any] = {"domain": "com.microsoft", "transB": 1, "alpha": depth**-0.5}
         nodes = [
-            node("FusedMatMul", list("qk"), ["s"], **scores),  # type: ignore[arg-type]
+            node("FusedMatMul", list("qk"), ["s"], **scores),
             node("Softmax", ["s"], ["p"]),
             node("MatMul", list("pv"), ["y"]),
         ]
