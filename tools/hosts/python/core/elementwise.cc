@@ -7,6 +7,7 @@
 
 #include "qfuse/qfuse.h"
 #include "tools/hosts/python/core/array.h"
+#include "tools/hosts/python/core/dynamic_results.h"
 #include "tools/hosts/python/core/module.h"
 #include "tools/tf_ops/refuse.h"
 
@@ -53,18 +54,12 @@ nb::tuple quantize_rows(handle context, handle input, handle dtype, handle symme
   const Array to({out, dtype, DataType::kUInt8, nb::none(), Rows::kAnyStride}, from.view.shape);
   const DynamicOptions options{to_granularity("granularity", granularity),
                                to_flag("symmetric", symmetric)};
-  const std::size_t count = scale_count(from.view.shape, options.granularity);
-  const Shape shape{static_cast<std::int64_t>(count)};
-  const Array scales({nb::none(), nb::none(), DataType::kFloat32}, shape);
-  const Array points({nb::none(), nb::none(), DataType::kInt32}, shape);
+  const DynamicResults found(from.view.shape, options.granularity);
   const Quantization used = without_gil([&] {
-    return quantize_dynamic(owner, from.view, to.view,
-                            {static_cast<float*>(scales.view.data), count},
-                            {static_cast<std::int32_t*>(points.view.data), count}, options);
+    return quantize_dynamic(owner, from.view, to.view, found.scales(), found.zero_points(),
+                            options);
   });
-  if (used.scales.empty()) return nb::make_tuple(to.object, from_quantization(used));
-  return nb::make_tuple(to.object,
-                        nb::make_tuple(scales.object, points.object, used.axis.value_or(-1)));
+  return nb::make_tuple(to.object, found.fields(used));
 }
 
 nb::tuple run_quantize_dynamic(handle context, handle input, handle dtype, handle symmetric,

@@ -15,4 +15,5 @@ NB_MODULE(_core, module) {
   bind_elementwise(module);
   bind_attention(module);
   bind_tf(module);
+  bind_floats(module);
 }

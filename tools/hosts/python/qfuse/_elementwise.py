@@ -116,7 +116,7 @@ def add(
     out: Array | None = None,
     context: Context | None = None,
 ) -> Result:
-    """Adds the real values of uint8 or int8 arrays, which broadcast as in NumPy.
+    """Adds the real values of uint8 or int8 arrays, or float32 ones, which broadcast as in NumPy.
 
     The output is by default quantized like `a`. The activation may be any clip.
     """
@@ -138,7 +138,7 @@ def multiply(
     out: Array | None = None,
     context: Context | None = None,
 ) -> Result:
-    """Multiplies the real values of uint8 or int8 arrays, which broadcast as in NumPy.
+    """Multiplies the real values of arrays that add() would take.
 
     The output is by default quantized like `a`.
     """
