@@ -84,6 +84,15 @@ void pick_pixels(std::span<const ResizeTap> taps, std::size_t bytes, const std::
   }
 }
 
+// Doubling is the usual case, and in this form the compiler uses vectors for it.
+template <typename Pixel>
+void double_pixels(std::span<const ResizeTap> taps, std::size_t /*bytes*/, const std::byte* from,
+                   std::byte* to) {
+  const auto* const pixels = reinterpret_cast<const Pixel*>(from);
+  auto* const pairs = reinterpret_cast<Pixel*>(to);
+  for (std::size_t x = 0; x < taps.size() / 2; ++x) pairs[2 * x] = pairs[2 * x + 1] = pixels[x];
+}
+
 /// One checked call with at least one output. A tensor's rows here are whole lines of pixels.
 class ResizeRun {
  public:
@@ -119,11 +128,17 @@ class ResizeRun {
     strip_floats_ = round_up(strip_ * channels_, kLine);
     const std::int64_t task_floats = line_floats + (blends_ ? 3 * strip_floats_ : line_floats);
     ScratchLayout layout;
-    const auto taps = layout.add<ResizeTap>(out_[2]);
+    const auto taps = layout.add<ResizeTap>(out_[2] + out_[1]);
     const auto buffers = layout.add<float>(tasks * task_floats);
     const ScratchPool::Loan loan(state.scratch, layout.bytes());
     taps_ = {taps.in(loan.data()), static_cast<std::size_t>(out_[2])};
-    for (std::int64_t x = 0; x < out_[2]; ++x) taps_[x] = across_.tap(x);
+    row_taps_ = taps_.data() + out_[2];
+    doubles_ = out_[2] % 2 == 0;
+    for (std::int64_t x = 0; x < out_[2]; ++x) {
+      taps_[x] = across_.tap(x);
+      doubles_ = doubles_ && taps_[x].first == x / 2;
+    }
+    for (std::int64_t y = 0; y < out_[1]; ++y) row_taps_[y] = down_.tap(y);
     state.executor.run(tasks, [&](int task) {
       float* const line = buffers.in(loan.data()) + task * task_floats;
       const std::int64_t begin = items * task / tasks;
@@ -136,17 +151,27 @@ class ResizeRun {
  private:
   void pick(std::int64_t row, std::int64_t end, float* line, void* converted) const {
     const std::size_t bytes = channels_ * size_of(target_.format.type);
-    const auto copy = bytes == 1 ? pick_pixels<1> : bytes == 4 ? pick_pixels<4> : pick_pixels<0>;
-    for (std::int64_t last = -1; row < end; ++row) {
-      const std::int64_t from = row / out_[1] * in_[1] + down_.tap(row % out_[1]).first;
+    auto copy = bytes == 1 ? pick_pixels<1> : bytes == 4 ? pick_pixels<4> : pick_pixels<0>;
+    if (doubles_ && bytes == 1) copy = double_pixels<std::uint8_t>;
+    if (doubles_ && channels_ == 1 && target_.is_float32()) copy = double_pixels<float>;
+    std::int64_t top = row / out_[1] * in_[1];
+    for (std::int64_t last = -1, y = row % out_[1]; row < end; ++row, ++y) {
+      if (y == out_[1]) {
+        top += in_[1];
+        y = 0;
+      }
+      const std::int64_t from = top + row_taps_[y].first;
       if (std::exchange(last, from) == from) {
         std::memcpy(target_.at(row), target_.at(row - 1), out_[2] * bytes);
       } else if (source_.format == target_.format) {
         copy(taps_, bytes, source_.at(from), target_.at(row));
       } else {
-        const FloatsIn floats = source_.read({.row = from, .length = source_.stride}, line);
-        narrow_floats(target_.format, floats.data, converted, source_.stride);
-        copy(taps_, bytes, static_cast<const std::byte*>(converted), target_.at(row));
+        const float* const floats =
+            source_.read({.row = from, .length = source_.stride}, line).data;
+        if (!target_.is_float32()) narrow_floats(target_.format, floats, converted, source_.stride);
+        const void* const pixels =
+            target_.is_float32() ? static_cast<const void*>(floats) : converted;
+        copy(taps_, bytes, static_cast<const std::byte*>(pixels), target_.at(row));
       }
     }
   }
@@ -168,7 +193,7 @@ class ResizeRun {
         blend_pixels(taps, channels_, source_.read(pixels, line).data, strip);
         return strip;
       };
-      const ResizeTap tap = down_.tap(y);
+      const ResizeTap tap = row_taps_[y];
       const RowBlock block{image * out_[1] + y, 1, x * channels_, std::ssize(taps) * channels_};
       const FloatsOut result = target_.room(block, strips + 2 * strip_floats_);
       blend_lines(stretched(tap.first), stretched(tap.second), tap.weight, block.length,
@@ -190,6 +215,8 @@ class ResizeRun {
   std::int64_t strips_;
   std::int64_t strip_floats_ = 0;
   std::span<ResizeTap> taps_;
+  ResizeTap* row_taps_ = nullptr;
+  bool doubles_ = false;
 };
 
 void check_resize_options(const ResizeOptions& options) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 
 #include "tests/support/targets.h"
 
@@ -80,21 +81,22 @@ void Trial::expect(const GuardedTensor& output, const Doubles& expected,
 void for_each_trial(int count, const std::function<void(Trial&)>& test) {
   const std::vector<Context> exact = contexts_on_1_2_and_5_threads({.reproducible = true});
   const Context usual;
-  constexpr int kLargeCases = 4;
+  // An emulator would take minutes for each.
+  const int large_cases = std::getenv("QFUSE_TEST_ONE_IN") != nullptr ? 0 : 4;
   for (int seed = 0; seed < count && !testing::Test::HasFailure(); ++seed) {
     if (!is_selected(seed)) continue;
     SCOPED_TRACE(testing::Message() << "case " << seed << " of the seed " << base_seed());
     const auto hash_on = [&](const Context& context) {
-      Trial trial{context, Random(seed), seed < kLargeCases};
+      Trial trial{context, Random(seed), seed < large_cases};
       test(trial);
       return trial.hash.state;
     };
     std::vector<std::uint64_t> hashes;
     for_each_highway_target([&] {
       hashes.push_back(hash_on(exact[hashes.size() % exact.size()]));
-      if (seed >= kLargeCases) hash_on(usual);
+      if (seed >= large_cases) hash_on(usual);
     });
-    if (seed < kLargeCases) hashes.push_back(hash_on(exact.back()));
+    if (seed < large_cases) hashes.push_back(hash_on(exact.back()));
     EXPECT_EQ(std::ranges::count(hashes, hashes[0]), std::ssize(hashes)) << "the bits differ";
   }
 }

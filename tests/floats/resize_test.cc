@@ -35,6 +35,7 @@ TEST(Resize, MatchesPlainLoops) {
     const Shape in{random.integer(1, 2), random.integer(1, most), random.integer(1, most),
                    channels};
     Shape out{in[0], random.integer(1, most + 1), random.integer(1, most + 1), channels};
+    if (random.one_in(4)) out[2] = 2 * in[2];
     if (trial.is_large) out[1] = out[2] = 37;
     ResizeOptions options{static_cast<Interpolation>(random.integer(0, 1)),
                           static_cast<ResizeCoordinates>(random.integer(0, 5)),

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "tests/floats/checks.h"
+#include "tests/support/targets.h"
 
 namespace qfuse::test {
 namespace {
@@ -143,6 +144,38 @@ TEST(FloatPairs, BroadcastAsNumPyDoes) {
     adds ? add(trial.context, a.view, b.view, output.view, {clip})
          : multiply(trial.context, a.view, b.view, output.view);
     trial.expect(output, expected, Doubles(expected.size()));
+  });
+}
+
+TEST(FloatSteps, GiveTheSameBitsOnEveryMachineIfReproducible) {
+  const Context context({.reproducible = true});
+  for_each_highway_target([&] {
+    Random random(1, Seeding::kFixed);
+    Hash hash;
+    for (const std::int64_t length : {10, 1'234}) {
+      const GuardedTensor x(DataType::kFloat32, {1, 3, 2, length});
+      const GuardedTensor y(DataType::kFloat32, x.view.shape);
+      const GuardedTensor table(DataType::kFloat32, {3, length / 2});
+      x.fill(random, -9, 9);
+      table.fill(random, -1, 1);
+      for (const auto norm : {layer_norm, rms_norm}) {
+        norm(context, x.view, y.view, {});
+        hash.add(y);
+      }
+      for (const Activation f :
+           {Activation::gelu(), Activation::silu(), Activation::hard_swish()}) {
+        activate(context, x.view, y.view, {f});
+        hash.add(y);
+      }
+      softmax(context, x.view, y.view);
+      hash.add(y);
+      rotary_embedding(context, x.view, table.view, table.view, y.view);
+      hash.add(y);
+      resize(context, x.view, y.view,
+             {.interpolation = Interpolation::kBilinear, .height_scale = 1.7F});
+      hash.add(y);
+    }
+    EXPECT_EQ(hash.state, 0xb43713f9839c3825U) << std::hex << "0x" << hash.state;
   });
 }
 

@@ -39,9 +39,10 @@ struct Norm {
       if (!vector) return true;
       if (vector.shape(frame).rank() > rank) return false;
       option = vector.read(frame, layout, rank);
-      const bool fits =
-          option->shape.elements() == rows[1] &&
-          std::equal(x.shape.begin() + own, x.shape.end(), option->shape.begin() + own);
+      const bool is_flat = !has_one_axis && vector.shape(frame).rank() == 1;
+      const bool fits = option->shape.elements() == rows[1] &&
+                        (is_flat || std::equal(x.shape.begin() + own, x.shape.end(),
+                                               option->shape.begin() + own));
       option->shape = {rows[1]};
       return fits;
     };
@@ -59,7 +60,7 @@ struct Norm {
 
   static ConstTensorView expanded(Frame& frame, const Context& context,
                                   const ConstTensorView& tensor, const Shape& shape) {
-    if (with_rank(tensor.shape, shape.rank()) == shape) return tensor;
+    if (tensor.shape.elements() == shape.elements()) return tensor;
     const TensorView zeros = frame.temporary(DataType::kFloat32, shape);
     std::fill_n(static_cast<float*>(zeros.data), shape.elements(), 0.F);
     add(context, zeros, as_float32(frame, context, tensor), zeros);
