@@ -127,6 +127,28 @@ def test_any_shapes_that_matmul_takes_are_finished(queries, keys, bias, values, 
     assert "Softmax" in assert_accurate(b, output, other, opset=opset).taken
 
 
+def test_a_bias_may_be_added_to_scores_in_another_shape(tmp_path):
+    b = Builder()
+    q, k, v = (b.input(b.normal(*shape)) for shape in ((2, 12, 8), (2, 8, 12), (2, 12, 8)))
+    grid = b.Reshape(b.MatMul(q, k), ints(2, 3, 4, 3, 4))
+    grid = b.Add(b.Add(grid, b.input(b.normal(2, 3, 4, 3, 1))), b.input(b.normal(2, 3, 4, 1, 4)))
+    output = projected(b, b.input(b.normal(1, 4)), 4, 4)
+    outputs = b.MatMul(b.Softmax(b.Reshape(grid, ints(2, 12, 12))), v), output
+    assert not assert_accurate(b, *outputs).left
+    options, trace = quiet_options(), tmp_path / "trace"
+    options.add_session_config_entry("qfuse.trace_file", str(trace))
+    Provided(b.model(*outputs), options=options).run(b.feed)
+    assert '"key":"attention' in trace.read_text()
+
+
+@pytest.mark.parametrize(("axis", "values"), [(-2, (2, 5, 3)), (1, (2, 5, 3)), (-1, (4, 2, 5, 3))])
+def test_what_is_declared_to_be_no_attention_stays_with_onnx_runtime(axis, values):
+    b = Builder()
+    q, k, v = (b.input(b.normal(*shape)) for shape in ((2, 4, 8), (2, 8, 5), values))
+    output = b.MatMul(b.Softmax(b.MatMul(q, k), axis=axis), v)
+    assert "MatMul" in assert_accurate(b, output, projected(b, q, 8, 4)).left
+
+
 def qdq_attention(b, scores_zero_point):
     def rounded(x, scale, point):
         return b.DequantizeLinear(b.QuantizeLinear(x, scale, u8(point)), scale, u8(point))

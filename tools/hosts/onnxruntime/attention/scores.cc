@@ -149,19 +149,11 @@ Step softmax_step(const Node& node) {
   const bool flattens = node.since_version < 13;
   return [=, along = node.integer("axis", flattens ? 1 : -1)](StepRun& run) {
     const int axis = run.given(0).axis(along);
-    if (!run.scores || axis != run.given(0).rank() - 1)
+    if (!run.scores || axis != run.given(0).rank() - 1 ||
+        run.given(0).shape[axis] != run.scores->keys.size(-1))
       return run.give(plain_softmax(run, settled(run, 0), axis, flattens));
     run.scores->is_normalized = true;
     run.give(run.given(0));
-  };
-}
-
-Step regrouping_step(const Step& reshape) {
-  return [=](StepRun& run) {
-    reshape(run);
-    Strided& result = run.tensors[run.slots->outputs[0]];
-    if (run.scores && (result.rank() < 2 || matrix_of(result) != matrix_of(run.given(0))))
-      result = run.reshaped(settled(run, 0), result.shape);
   };
 }
 
@@ -169,12 +161,18 @@ Step regrouping_step(const Step& reshape) {
 std::optional<Strided> attend(StepRun& run, const Shape& scores, const Strided& given_values) {
   constexpr std::array<std::int64_t, 4> kSwapped{0, 1, 3, 2};
   const PendingScores& pending = *run.scores;
+  const Shape matrix{pending.queries.size(-2), pending.keys.size(-1)};
+  const auto has_matrices = [&](const Shape& shape) {
+    return shape.rank() >= 2 && spliced(shape, 0, shape.rank() - 2) == matrix;
+  };
+  if (!has_matrices(scores)) return std::nullopt;
   const Shape leading = spliced(scores, scores.rank() - 2, 2);
   if (!pending.is_normalized || given_values.rank() < 2 || scores.elements() == 0 ||
-      given_values.shape.elements() == 0 || given_values.size(-2) != scores[scores.rank() - 1] ||
+      given_values.shape.elements() == 0 || given_values.size(-2) != matrix[1] ||
       broadcast_shape(leading, leading_axes(given_values)) != leading)
     return std::nullopt;
-  const Shape& guide = pending.bias ? pending.bias->shape : scores;
+  const Shape& guide =
+      pending.bias && has_matrices(pending.bias->shape) ? pending.bias->shape : scores;
   const std::int64_t batch = guide.rank() > 3 ? guide[0] : 1;
   const std::int64_t heads = leading.elements() / batch;
   const auto in_four_axes = [&](const Strided& x, const Shape& own_leading) {
@@ -193,7 +191,7 @@ std::optional<Strided> attend(StepRun& run, const Shape& scores, const Strided& 
   }
   AttentionOptions options{.scale = pending.scale * queries.scale * keys.scale};
   if (pending.bias) {
-    const Strided bias = in_four_axes(*pending.bias, leading_axes(*pending.bias));
+    const Strided bias = run.reshaped(*pending.bias, followed_by({batch, heads}, matrix));
     options.bias =
         heads_view(run.in_rows(run.unscaled(bias.without_repeats()).broadcast(bias.shape)));
   }
@@ -258,7 +256,7 @@ Step score_step_for(const Match& match, const Node& node, ValueId from, bool is_
     return filler && *filler <= kAbsorbing ? filling_step(index) : Step();
   }
   if (index != 0) return {};
-  if (node.op == "Reshape") return regrouping_step(plain);
+  if (node.op == "Reshape") return plain;
   // A range without negative values may stand for a ReLU, unless it is that of probabilities.
   if (node.op == "QuantizeLinear" && !is_normalized) {
     const Codes codes = match.codes(node.output(), node.input(1), node.input(2));

@@ -40,6 +40,8 @@ class AttentionFinder {
       throw Declined("its keys or values are constants");
     core_[first] = first_product_step();
     core_[second] = second_product_step();
+    if (!is_likely_attention(*first, *second))
+      throw Declined("its axis or its shapes are not those of attention");
     if (!is_one_chain()) throw Declined("its scores are used twice");
     for (std::vector<const Node*> tail = tail_after(*second); !tail.empty(); tail.pop_back()) {
       if (tail.back()->op == "DequantizeLinear" || !gather(*first, tail)) continue;
@@ -102,6 +104,28 @@ class AttentionFinder {
       }
     }
     return nullptr;
+  }
+
+  // Plain loops would finish the others, but far more slowly than ONNX Runtime.
+  [[nodiscard]] bool is_likely_attention(const Node& first, const Node& second) const {
+    const Declaration normalized = graph_.declaration(match_.anchor.output());
+    const std::int64_t axis =
+        match_.anchor.integer("axis", match_.anchor.since_version < 13 ? 1 : -1);
+    if (axis < -1 || (axis >= 0 && normalized.has_rank && axis != normalized.shape.rank() - 1))
+      return false;
+    const Declaration scores = graph_.declaration(first.output());
+    const Declaration weights = graph_.declaration(second.input(0));
+    const Declaration result = graph_.declaration(second.output());
+    if (!scores.is_static() || !weights.is_static() || !result.is_static()) return true;
+    const auto rows_of = [](const Shape& shape) {
+      return shape.rank() < 2 ? Shape() : spliced(shape, shape.rank() - 1, 1);
+    };
+    const auto matrix = [](const Shape& shape) {
+      return spliced(shape, 0, std::max(shape.rank() - 2, 0));
+    };
+    return scores.shape.elements() == weights.shape.elements() &&
+           matrix(scores.shape) == matrix(weights.shape) &&
+           rows_of(weights.shape) == rows_of(result.shape);
   }
 
   [[nodiscard]] bool is_one_chain() const {
