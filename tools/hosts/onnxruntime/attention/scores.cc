@@ -69,7 +69,8 @@ Strided without_nan(Workspace& workspace, const Strided& x) {
 // The input's values, which ends the pending state.
 Strided settled(StepRun& run, int input) {
   if (!run.scores) return run.input(input);
-  const PendingScores pending = *std::exchange(run.scores, std::nullopt);
+  const PendingScores pending = *run.scores;
+  run.scores.reset();
   Strided x = plain_product(run, pending.queries, pending.keys);
   x.is_scaled = true;
   x.scale = pending.scale;
@@ -158,9 +159,9 @@ Step softmax_step(const Node& node) {
 }
 
 // Empty if the library cannot run it.
-std::optional<Strided> attend(StepRun& run, const Shape& scores, const Strided& given_values) {
+std::optional<Strided> attend(Workspace& run, const PendingScores& pending, const Shape& scores,
+                              const Strided& given_values) {
   constexpr std::array<std::int64_t, 4> kSwapped{0, 1, 3, 2};
-  const PendingScores& pending = *run.scores;
   const Shape matrix{pending.queries.size(-2), pending.keys.size(-1)};
   const auto has_matrices = [&](const Shape& shape) {
     return shape.rank() >= 2 && spliced(shape, 0, shape.rank() - 2) == matrix;
@@ -228,7 +229,7 @@ Step first_product_step() {
 Step second_product_step() {
   return [](StepRun& run) {
     const std::optional<Strided> result =
-        run.scores ? attend(run, run.given(0).shape, run.given(1)) : std::nullopt;
+        run.scores ? attend(run, *run.scores, run.given(0).shape, run.given(1)) : std::nullopt;
     run.give(result ? *result : plain_product(run, settled(run, 0), run.given(1)));
   };
 }
@@ -246,7 +247,7 @@ Step score_step_for(const Match& match, const Node& node, ValueId from, bool is_
       run.give(run.scores ? run.given(2) : without_nan(run, run.input(2)));
     };
   }
-  const Step plain = step_for(match, node);
+  Step plain = step_for(match, node);
   if (!plain) return {};
   if (node.op == "Add") return bias_step(index);
   if (node.op == "Mul" || (node.op == "Div" && index == 0))

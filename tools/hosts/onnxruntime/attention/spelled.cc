@@ -157,7 +157,8 @@ class AttentionFinder {
                           : is_any_of(node, {"Softmax", "Add", "Mul", "Div", "Where"}))
         return nullptr;
       if (test != nullptr) core_[test] = score_step_for(match_, *test, value, true);
-      if (!(core_[node] = score_step_for(match_, *node, value, true))) return nullptr;
+      core_[node] = score_step_for(match_, *node, value, true);
+      if (!core_[node]) return nullptr;
       value = node->output();
     }
     return nullptr;

@@ -89,6 +89,12 @@ Step expand_step(const Match& /*match*/, const Node& /*node*/) {
   };
 }
 
+Size entry_of(const Shape& list, int index) {
+  if (index < list.rank()) return list[index];
+  throw std::invalid_argument("the list " + to_string(list) + " is too short, expected " +
+                              std::to_string(index + 1) + " values or more");
+}
+
 Size clamped_index(Size index, Size size) {
   return std::clamp<Size>(index < 0 ? index + size : index, 0, size);
 }
@@ -106,7 +112,7 @@ Step slice_step(const Match& match, const Node& node) {
     Strided x = run.input(0);
     const Shape starts = run.integers(1);
     const auto entry = [&](int input, int index, Size absent) {
-      return run.has(input) ? Strided{.shape = run.integers(input)}.size(index) : absent;
+      return run.has(input) ? entry_of(run.integers(input), index) : absent;
     };
     for (int i = 0; i < starts.rank(); ++i) {
       const int axis = x.axis(entry(3, i, i));
@@ -128,7 +134,7 @@ Step split_step(const Match& /*match*/, const Node& node) {
     const Size whole = x.size(along);
     Size first = 0;
     for (int part = 0; part < parts; ++part) {
-      const Size count = sizes.rank() > 0 ? Strided{.shape = sizes}.size(part)
+      const Size count = sizes.rank() > 0 ? entry_of(sizes, part)
                                           : std::min((whole + parts - 1) / parts, whole - first);
       run.give(x.sliced(x.axis(along), first, std::min(count, whole + 1)), part);
       first += count;

@@ -44,7 +44,7 @@ void copy_plain(const Strided& from, const Strided& to) {
 Shape spliced(const Shape& shape, int first, int count, const Shape& replacement) {
   std::array<std::int64_t, 16> few;
   Integers many;
-  const auto rank = static_cast<std::size_t>(shape.rank() - count + replacement.rank());
+  const std::size_t rank = shape.rank() - count + replacement.rank();
   if (rank > few.size()) many.resize(rank);
   std::int64_t* const dims = many.empty() ? few.data() : many.data();
   std::copy(shape.begin() + first + count, shape.end(),
