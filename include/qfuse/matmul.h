@@ -26,9 +26,9 @@ struct MatMulOptions {
   /// A promise that the input's and the output's zero points are 0 in every call. It saves
   /// oneDNN's kernels some work.
   bool symmetric = false;
-  /// How real input is quantized. The default is per block for BlockWeights, and else per row.
-  /// 8-bit input may be quantized that finely too. Weights per channel must be told so here for
-  /// input per block, or for a plan.
+  /// How real input is quantized, if at all. The default is per block for BlockWeights, and else
+  /// per row. 8-bit input may be quantized that finely too. Weights per channel must be told so
+  /// here for input per block, or for a plan.
   std::optional<Granularity> input_granularity{};
   /// For the gate of MatMul::gated(), in float32.
   std::optional<ConstTensorView> gate_bias{};

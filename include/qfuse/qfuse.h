@@ -14,6 +14,7 @@
 #include "qfuse/convolution.h"
 #include "qfuse/error.h"
 #include "qfuse/info.h"
+#include "qfuse/key.h"
 #include "qfuse/limits.h"
 #include "qfuse/lookup.h"
 #include "qfuse/matmul.h"

@@ -111,8 +111,9 @@ struct Quantization {
 };
 
 /// Which elements share a scale. A row is the last axis, and a block is kInputBlockSize
-/// neighbours in a row, or what is left at its end.
-enum class Granularity : std::uint8_t { kPerTensor, kPerRow, kPerBlock };
+/// neighbours in a row, or what is left at its end. Only a MatMul takes kUnquantized, and then
+/// multiplies float input in float32.
+enum class Granularity : std::uint8_t { kPerTensor, kPerRow, kPerBlock, kUnquantized };
 
 inline constexpr std::int64_t kInputBlockSize = 32;
 

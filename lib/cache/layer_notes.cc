@@ -27,17 +27,4 @@ std::size_t LayerNotes::code_bytes(std::size_t layer, std::size_t measured) {
   return known;
 }
 
-const Measurements* LayerNotes::measurements(std::size_t layer,
-                                             FunctionRef<const Measurements*()> find) {
-  std::unique_lock lock(mutex_);
-  if (const Note& note = note_of(layer); note.looked_up) return note.measurements;
-  lock.unlock();
-  const Measurements* found = find();
-  lock.lock();
-  Note& note = note_of(layer);
-  note.looked_up = true;
-  note.measurements = found;
-  return found;
-}
-
 }  // namespace qfuse::detail

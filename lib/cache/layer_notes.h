@@ -6,8 +6,6 @@
 #include <cstdint>
 #include <unordered_map>
 
-#include "lib/store/tuning.h"
-#include "lib/support/function_ref.h"
 #include "lib/threads/fork.h"
 
 namespace qfuse::detail {
@@ -20,9 +18,6 @@ class LayerNotes {
   /// layer.
   bool is_early_size(std::size_t layer, std::uint32_t size);
 
-  /// What `find` returns, which is called only the first time.
-  const Measurements* measurements(std::size_t layer, FunctionRef<const Measurements*()> find);
-
   /// Notes the size of a primitive's code unless that is 0, and returns the last one noted.
   std::size_t code_bytes(std::size_t layer, std::size_t measured);
 
@@ -30,8 +25,6 @@ class LayerNotes {
   struct Note {
     std::array<std::uint32_t, 4> sizes{};
     std::size_t code_bytes = 0;
-    bool looked_up = false;
-    const Measurements* measurements = nullptr;
   };
 
   /// The lock must be held.

@@ -117,7 +117,7 @@ const std::byte* PackedWeights::get(const std::shared_ptr<const WeightLayout>& l
   const bool has_plain = first && !saved_.op;
   Buffer recovered = has_plain ? Buffer() : recover_plain();
   Buffer& plain = has_plain ? plain_ : recovered;
-  const std::size_t bytes = layout->bytes_for(plain.data<std::int8_t>());
+  const std::size_t bytes = layout->bytes();
   if (layout->is_plain()) {
     copy->own = std::move(plain);
   } else {

@@ -28,10 +28,6 @@ class WeightLayout {
   /// What a weight file knows it by. Layouts with equal descriptions pack to equal bytes.
   [[nodiscard]] virtual std::string description() const = 0;
   [[nodiscard]] virtual std::size_t bytes() const = 0;
-  /// For a layout that needs more than bytes() for some values.
-  [[nodiscard]] virtual std::size_t bytes_for(const std::int8_t* /*plain*/) const {
-    return bytes();
-  }
   /// Whether packing only copies.
   [[nodiscard]] virtual bool is_plain() const { return false; }
   /// Runs on the calling thread alone, since other threads may be waiting for the result.

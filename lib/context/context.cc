@@ -100,19 +100,13 @@ void Context::hold_threads(const std::function<void()>& work) const {
 }
 
 void Context::parallel_for(int count, const std::function<void(int)>& task) const {
-  std::exception_ptr failure;
-  std::atomic<bool> has_failed = false;
-  detail::guarded("parallel_for", [&] {
+  // The host's own exception passes unchanged, so it is thrown outside.
+  const std::exception_ptr failure = detail::guarded("parallel_for", [&] {
     if (count < 0) detail::fail("count", "is {}, expected 0 or more", count);
     if (!task) detail::fail("task", "is empty, expected a function");
     const detail::Executor& executor = state_->executor;
-    executor.for_each(executor.concurrency(), count, [&](int /*thread*/, std::int64_t index) {
-      try {
-        if (!has_failed.load(std::memory_order_relaxed)) task(static_cast<int>(index));
-      } catch (...) {
-        if (!has_failed.exchange(true)) failure = std::current_exception();
-      }
-    });
+    return executor.try_for_each(executor.concurrency(), count,
+                                 [&](int, std::int64_t index) { task(static_cast<int>(index)); });
   });
   if (failure) std::rethrow_exception(failure);
 }

@@ -29,9 +29,11 @@ struct Cpu {
   /// does.
   bool reads_one_stream_fastest = false;
 
-  [[nodiscard]] bool has_dot_products() const { return dot_products != DotProducts::kNone; }
-  [[nodiscard]] bool runs_avx2() const { return vector_bytes == 32; }
-  [[nodiscard]] bool is_wide() const { return vector_bytes == 64; }
+  [[nodiscard]] constexpr bool has_dot_products() const {
+    return dot_products != DotProducts::kNone;
+  }
+  [[nodiscard]] constexpr bool runs_avx2() const { return vector_bytes == 32; }
+  [[nodiscard]] constexpr bool is_wide() const { return vector_bytes == 64; }
 };
 
 /// Asking oneDNN is slow, and makes it request AMX's state from Linux for the whole process.

@@ -3,11 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
-#include <charconv>
-#include <cmath>
-#include <optional>
-#include <system_error>
 #include <utility>
 
 #include "lib/support/guarded.h"
@@ -20,47 +15,7 @@ namespace {
 
 constexpr std::string_view kFormat = "qfuse-tuning";
 
-struct SplitKey {
-  std::string layer;
-  double size = 1;
-  double threads = 0;
-};
-
-// A layer is a key without the fields that change from call to call or from context to context.
-std::optional<SplitKey> split_key(std::string_view key) {
-  constexpr std::array<std::string_view, 11> kIgnored = {
-      "padding",       "src_stride", "dst_stride", "residual_stride", "src_order",
-      "weights_order", "exact_bits", "cancels",    "weights_layout",  "on",
-      "route"};
-  SplitKey split{.layer = std::string(take(key, ' '))};
-  const std::string_view sizes = split.layer == "convolution" ? "NHW" : "BM";
-  while (!key.empty()) {
-    const std::string_view field = take(key, ' ');
-    std::string_view value = field;
-    const std::string_view name = take(value, '=');
-    const bool is_size = name.size() == 1 && sizes.find(name) != std::string_view::npos;
-    if (is_size || name == "threads") {
-      std::int64_t number = 0;
-      const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);
-      if (error != std::errc() || end != value.data() + value.size() || number < 1) return {};
-      if (is_size) split.size *= static_cast<double>(number);
-      if (!is_size) split.threads = static_cast<double>(number);
-    } else if (!field.empty() && std::ranges::find(kIgnored, name) == kIgnored.end()) {
-      split.layer.append(" ").append(field);
-    }
-  }
-  if (split.threads == 0 || !std::isfinite(split.size)) return {};
-  return split;
-}
-
 }  // namespace
-
-const Measurement& nearest(const Measurements& measurements, double size, double threads) {
-  const auto ratio = [](double a, double b) { return std::max(a, b) / std::min(a, b); };
-  return *std::ranges::min_element(measurements, {}, [&](const Measurement& m) {
-    return std::pair(ratio(m.threads, threads), ratio(m.size, size));
-  });
-}
 
 Tuning Tuning::parse(std::string_view text, std::string_view header) {
   using enum TuningState;
@@ -92,9 +47,9 @@ Tuning Tuning::parse(std::string_view text, std::string_view header) {
   int entries = 0;
   for (std::string_view line = lines.next(); line != "end"; line = lines.next(), ++entries) {
     const std::string_view kernel = take(line, ' ');
-    std::optional<SplitKey> key = split_key(line);
-    if (!key || weight_layout_of(kernel).empty()) return damaged("a kernel's name and a key");
-    tuning.layers_[std::move(key->layer)].push_back({std::string(kernel), key->size, key->threads});
+    const std::optional<TunedCall> call = tuned_call_of(line);
+    if (!call || weight_layout_of(kernel).empty()) return damaged("a kernel's name and a key");
+    tuning.layers_[call->layer].emplace_back(*call, kernel);
   }
   if (!lines.next().empty()) {
     return {kDamaged, fmt::format("line {} comes after the line \"end\"", lines.number)};
@@ -118,10 +73,16 @@ Tuning Tuning::read(const std::string& given_path) {
   return tuning;
 }
 
-const Measurements* Tuning::find(std::string_view key) const {
-  const std::optional<SplitKey> split = split_key(key);
-  const auto found = split ? layers_.find(split->layer) : layers_.end();
-  return found == layers_.end() ? nullptr : &found->second;
+std::string_view Tuning::kernel_for(const TunedCall& call) const {
+  const auto found = layers_.find(call.layer);
+  if (found == layers_.end()) return {};
+  const auto ratio = [](auto a, auto b) {
+    return static_cast<double>(std::max(a, b)) / static_cast<double>(std::min(a, b));
+  };
+  const auto distance = [&](const auto& entry) {
+    return std::pair(ratio(entry.first.threads, call.threads), ratio(entry.first.size, call.size));
+  };
+  return std::ranges::min_element(found->second, {}, distance)->second;
 }
 
 }  // namespace detail

@@ -1,27 +1,28 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "qfuse/context.h"
 
 namespace qfuse::detail {
 
-/// The kernel that `qfuse tune` chose for one shape of a layer.
-struct Measurement {
-  std::string kernel;
-  double size = 1;
-  double threads = 1;
+/// What a tuning file tells calls apart by.
+struct TunedCall {
+  /// A hash. Two layers that share it can only lose speed.
+  std::size_t layer = 0;
+  std::int64_t size = 1;
+  int threads = 1;
 };
 
-using Measurements = std::vector<Measurement>;
-
-/// The measurement of the nearest thread count, and among those of the nearest size.
-const Measurement& nearest(const Measurements& measurements, double size, double threads);
+/// Nothing for a key that is garbled, or of an op that is not tuned. The ops define this.
+std::optional<TunedCall> tuned_call_of(std::string_view key);
 
 /// A tuning file, whose format is in docs/reference/formats.md. It never changes once read.
 class Tuning {
@@ -35,15 +36,16 @@ class Tuning {
   [[nodiscard]] const std::string& report() const { return report_; }
   [[nodiscard]] bool empty() const { return layers_.empty(); }
 
-  /// All that was measured of the layer that a cache key belongs to, or null.
-  [[nodiscard]] const Measurements* find(std::string_view key) const;
+  /// The kernel that was chosen for the layer at the nearest thread count, and among those at the
+  /// nearest size. Empty if the layer was not measured.
+  [[nodiscard]] std::string_view kernel_for(const TunedCall& call) const;
 
  private:
   Tuning(TuningState state, std::string report) : state_(state), report_(std::move(report)) {}
 
   TuningState state_;
   std::string report_;
-  std::map<std::string, Measurements, std::less<>> layers_;
+  std::map<std::size_t, std::vector<std::pair<TunedCall, std::string>>> layers_;
 };
 
 }  // namespace qfuse::detail

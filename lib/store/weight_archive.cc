@@ -28,7 +28,7 @@ using Json = nlohmann::json;
 constexpr std::array<char, 16> kArchiveMagic{"qfuse-weights\n"};
 constexpr std::uint64_t kArchiveVersion = 1;
 /// Raise it when a layout or a fact about weights changes its meaning.
-constexpr int kPackingRevision = 1;
+constexpr int kPackingRevision = 2;
 
 struct ArchiveHeader {
   std::array<char, 16> magic = kArchiveMagic;

@@ -129,8 +129,8 @@ void Executor::hold(FunctionRef<void()> work) const {
   if (!has_run) work();
 }
 
-void Executor::for_each_that_may_throw(int tasks, std::int64_t items,
-                                       FunctionRef<void(int, std::int64_t)> work) const {
+std::exception_ptr Executor::try_for_each(int tasks, std::int64_t items,
+                                          FunctionRef<void(int, std::int64_t)> work) const {
   std::atomic<bool> failed = false;
   std::exception_ptr failure;
   for_each(tasks, items, [&](int task, std::int64_t item) {
@@ -140,7 +140,7 @@ void Executor::for_each_that_may_throw(int tasks, std::int64_t items,
       if (!failed.exchange(true)) failure = std::current_exception();
     }
   });
-  if (failure) std::rethrow_exception(failure);
+  return failure;
 }
 
 }  // namespace qfuse::detail

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <exception>
 #include <limits>
 
 #include "lib/support/function_ref.h"
@@ -57,9 +58,15 @@ class Executor {
     run(tasks, [&](int task) { queue.drain(task, [&](std::int64_t item) { work(task, item); }); });
   }
 
-  /// As for_each, for work that can throw. The first exception ends it, and is thrown at the end.
+  /// As for_each, for work that can throw. The first exception ends it, and is returned.
+  [[nodiscard]] std::exception_ptr try_for_each(int tasks, std::int64_t items,
+                                                FunctionRef<void(int, std::int64_t)> work) const;
+
+  /// The same, but throws it.
   void for_each_that_may_throw(int tasks, std::int64_t items,
-                               FunctionRef<void(int, std::int64_t)> work) const;
+                               FunctionRef<void(int, std::int64_t)> work) const {
+    if (const auto failure = try_for_each(tasks, items, work)) std::rethrow_exception(failure);
+  }
 
   /// Cuts `[0, count)` into one range for each of tasks_for() tasks, and calls `work(begin, end)`
   /// on them.

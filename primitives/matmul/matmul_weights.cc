@@ -39,9 +39,9 @@ PlainWeights copy_matrix(const Names& names, const ConstTensorView& weights, boo
   return plain;
 }
 
-// Only the kernels for blocks keep the sums of the input's blocks apart.
+// Only the kernels for blocks keep the sums of the input's blocks apart, or take floats.
 PlainWeights in_blocks_if_needed(PlainWeights plain, const MatMulOptions& options) {
-  if (options.input_granularity != Granularity::kPerBlock) return plain;
+  if (options.input_granularity < Granularity::kPerBlock) return plain;
   plain.source = hash_values(std::array{plain.source}, kInBlocks);
   plain.fill = [copy = std::move(plain.fill)](PlainWeights& to) {
     copy(to);
@@ -96,7 +96,8 @@ void add_gate_and_biases(const MatMulOptions& options, PlainWeights& plain) {
 }  // namespace
 
 void check_options(const MatMulOptions& options, bool is_gated) {
-  if (options.input_granularity) check_granularity("input_granularity", *options.input_granularity);
+  if (options.input_granularity && options.input_granularity != Granularity::kUnquantized)
+    check_granularity("input_granularity", *options.input_granularity);
   if (options.gate_bias && !is_gated) fail("gate_bias", "is given, expected it only with a gate");
 }
 

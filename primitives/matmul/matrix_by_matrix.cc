@@ -2,8 +2,14 @@
 
 #include <algorithm>
 
+#include "primitives/product/kernel_table.h"
+
 namespace qfuse::detail {
 namespace {
+
+Effort effort_of(const ContextState& context, const Problem& p) {
+  return {p, kGemmWidened.estimate(p, context.cpu()).shared};
+}
 
 Problem one_matrix_of(Problem problem, int tasks) {
   problem.batch = std::min<std::int64_t>(problem.batch, 1);
@@ -16,7 +22,7 @@ Problem one_matrix_of(Problem problem, int tasks) {
 MatrixByMatrix::MatrixByMatrix(ContextState& context, const Problem& whole)
     : context_(context),
       whole_(whole),
-      tasks_(whole.batch >= Effort(whole).tasks ? Effort(whole).tasks : 1),
+      tasks_(whole.batch >= effort_of(context, whole).tasks ? effort_of(context, whole).tasks : 1),
       schedule_(context, one_matrix_of(whole, tasks_)) {
   scratch_.add<std::byte>(static_cast<std::int64_t>(schedule_.scratch_bytes()));
   zero_points_ = scratch_.add<std::int32_t>(whole.out_channels);
@@ -47,7 +53,7 @@ void MatrixByMatrix::run(const Operands& operands, const ConstTensorView& weight
                matrix, terms, own);
   };
   const std::int64_t count = operands.output.shape.elements() > 0 ? whole_.batch : 0;
-  const Executor for_all = context_.executor.for_work(Effort(whole_).nanoseconds);
+  const Executor for_all = context_.executor.for_work(effort_of(context_, whole_).nanoseconds);
   context_.tracer.run([&] { for_all.for_each_that_may_throw(tasks_, count, run_item); },
                       EventOrigin(whole_, 0, name),
                       [&] { return describe_kernel(whole_, kernel(), workspace_bytes()); });

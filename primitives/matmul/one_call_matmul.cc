@@ -43,13 +43,15 @@ Problem problem_for(const ContextState& context, const CallSpecs& specs, const S
   check_supported_type(kOneCallNames.weights, weights.type, {DataType::kUInt8, DataType::kInt8});
   check_matmul_weights(kOneCallNames, matrices);
   check_row_stride(kOneCallNames.weights, weights.shape, weights.row_stride);
-  Problem problem{.kind = ProductKind::kOneCallMatMul};
+  Problem problem;
+  problem.kind = ProductKind::kOneCallMatMul;
   const Shape output =
       shape_matmul(kOneCallNames, {specs.input.shape, options.transpose_input}, matrices, problem);
   problem.transposed_weights = options.transpose_weights;
   check_options(options);
-  if (options.input_granularity == Granularity::kPerBlock) {
-    unsupported("input_granularity", "is per block, which only constant weights take");
+  if (options.input_granularity >= Granularity::kPerBlock) {
+    unsupported("input_granularity",
+                "is per block or unquantized, which only constant weights take");
   }
   const OpTraits traits{check_activation(options.activation), options.symmetric, false,
                         options.input_granularity};

@@ -43,7 +43,6 @@ void check_output_quantization(const TensorArgument& output, const Problem& prob
 void add_facts(const OpTraits& traits, const ChannelTerms& terms, Problem& p) {
   p.safe_pairs = terms.facts.safe_pairs;
   p.few_unsafe_pairs = terms.facts.few_unsafe_pairs && !p.is_depthwise();
-  if (!p.is_depthwise()) p.chain = terms.facts.chain;
   // Signed input is multiplied as unsigned with a zero point.
   const bool has_zero_point =
       !p.symmetric || traits.shifts_input || p.input_type == DataType::kInt8;
@@ -75,8 +74,9 @@ void describe_input(const Names& names, const OpTraits& traits, const CallSpecs&
     p.granularity =
         traits.granularity.value_or(p.blocks ? Granularity::kPerBlock : Granularity::kPerRow);
   } else {
-    p.granularity = std::max(traits.granularity.value_or(Granularity::kPerTensor),
-                             specs.per_row_input ? Granularity::kPerRow : Granularity::kPerTensor);
+    p.granularity = std::clamp(traits.granularity.value_or(Granularity::kPerTensor),
+                               specs.per_row_input ? Granularity::kPerRow : Granularity::kPerTensor,
+                               Granularity::kPerBlock);
   }
   if (p.transposed_input && (is_staged || p.blocks)) {
     unsupported("transpose_input", "is set, expected it only with 8-bit input and no blocks");

@@ -14,16 +14,6 @@ constexpr double kNanosecondsPerItem = 80;
 // Finer items than this balance no better.
 constexpr std::int64_t kMostItemsPerTask = 12;
 
-std::int64_t nanoseconds_of(const Problem& p, std::int64_t speed) {
-  // An output costs as much as 16 multiply-adds, and one of a depthwise kernel as 3. Reading a
-  // weight costs as much as one, however fast it is multiplied.
-  constexpr std::int64_t kProductsPerNanosecond = 64;
-  const std::int64_t depth = p.depth() * (p.is_depthwise() ? 3 : 1);
-  const std::int64_t work = capped_product({p.rows(), p.out_channels, depth / speed + 16}) +
-                            p.out_channels * (depth + 16);
-  return work / kProductsPerNanosecond;
-}
-
 // Calls `visit` with the sizes of equal parts, from the largest on, until it returns false.
 template <typename Visit>
 void for_each_cut(const Extent& extent, const Visit& visit) {
@@ -36,14 +26,13 @@ void for_each_cut(const Extent& extent, const Visit& visit) {
 
 }  // namespace
 
-Effort::Effort(const Problem& problem, std::int64_t speed)
-    : nanoseconds(nanoseconds_of(problem, speed)),
+Effort::Effort(const Problem& problem, double cycles)
+    : nanoseconds(static_cast<std::int64_t>(std::min(cycles / kCyclesPerNanosecond, 1e18))),
       tasks(static_cast<int>(std::clamp<std::int64_t>(
           nanoseconds / Executor::kLeastNanosecondsInTeam, 1, problem.threads))) {}
 
 Division divide(const Effort& effort, std::int64_t products, const Extent& rows,
                 const Extent& columns) {
-  const auto real = [](std::int64_t value) { return static_cast<double>(value); };
   // Times count the products of one row by one column.
   const double per_item = kNanosecondsPerItem * real(products) * real(rows.size) *
                           real(columns.size) / real(std::max<std::int64_t>(effort.nanoseconds, 1));

@@ -2,27 +2,21 @@
 
 #include <cstdint>
 
-#include "lib/cpu/cpu.h"
-#include "primitives/product/problem.h"
+#include "primitives/product/estimate.h"
 
 // How a product is divided among threads.
 
 namespace qfuse::detail {
 
-/// A rough estimate of a product's time on one core, and of the threads that it can keep busy.
+/// A product's time on one core, and the threads that it can keep busy.
 struct Effort {
-  /// Its products are done `speed` times as fast as in 16 bits on AVX2.
-  explicit Effort(const Problem& problem, std::int64_t speed = 1);
+  /// `cycles` are those of Estimate::shared.
+  Effort(const Problem& problem, double cycles);
 
   std::int64_t nanoseconds;
   /// For threads that are held. A call on others uses fewer; see Executor::for_work().
   int tasks;
 };
-
-/// The speed of our kernels that multiply bytes.
-inline std::int64_t speed_of_bytes(const Cpu& cpu) {
-  return std::int64_t{cpu.runs_dots ? 2 : 1} * (cpu.is_wide() ? 2 : 1);
-}
 
 /// The rows or the columns of a product, in any unit.
 struct Extent {

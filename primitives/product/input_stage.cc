@@ -52,6 +52,7 @@ std::int64_t band_rows(const Problem& problem) {
 }
 
 StagedBand::StagedBand(const Problem& problem, ScratchLayout& scratch) {
+  if (problem.keeps_floats()) return;
   const std::int64_t rows = std::min(problem.rows(), band_rows(problem));
   const std::int64_t count = rows * scales_per_row(problem.channels, problem.granularity);
   codes = scratch.add<std::uint8_t>(rows * problem.channels + kSlack);
@@ -96,6 +97,7 @@ InputStage::InputStage(const Executor& executor, const Problem& problem,
   options_ = {problem.granularity,
               problem.symmetric || problem.granularity == Granularity::kPerBlock};
   reals_ = RealRows::of(input);
+  if (problem.keeps_floats()) return;
   staged_ = {band.codes.in(workspace), DataType::kUInt8, problem.channels,
              band.scales.in(workspace)};
   if (problem.granularity == Granularity::kPerTensor) {
@@ -111,6 +113,11 @@ InputStage::InputStage(const Executor& executor, const Problem& problem,
 }
 
 void InputStage::prepare(std::int64_t first_row, KernelCall& call) {
+  if (problem_.keeps_floats()) {
+    call.input = static_cast<const std::uint8_t*>(reals_.slice(first_row, call.rows).data);
+    call.input_stride = reals_.stride;
+    return;
+  }
   if (problem_.has_real_input()) {
     quantize_rows(executor_, reals_.slice(first_row, call.rows), staged_, options_, range_);
     call.input = staged_.codes;

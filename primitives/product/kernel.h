@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string_view>
 
 #include "lib/cache/cache.h"
@@ -14,6 +15,7 @@
 #include "primitives/product/epilogue/corrections.h"
 #include "primitives/product/epilogue/epilogue.h"
 #include "primitives/product/epilogue/scaling.h"
+#include "primitives/product/micro/micro_kernel.h"
 #include "primitives/product/problem.h"
 #include "primitives/product/weights/source.h"
 
@@ -89,23 +91,19 @@ struct KernelRow {
   Backend backend;
   /// Rows that agree in this read the same packed weights.
   std::string_view layout;
-  /// Whether it can run the problem at all.
+  /// Whether it can run the problem, with exact sums unless the problem allows saturation.
   bool (*able)(const Problem&, const Cpu&);
-  /// Whether its sums are then exact.
-  bool (*exact)(const Problem&);
-  /// Its rough time for one product, where multiplying in 16 bits takes 1. Only the order matters.
-  float (*cost)(const Problem&, const Cpu&);
+  Estimate (*estimate)(const Problem&, const Cpu&);
   /// May return null, since only oneDNN knows what it has a kernel for.
   std::shared_ptr<Kernel> (*make)(const ContextState&, const Problem&);
   /// Whether it is asked about problems with Problem::weight_zero_points.
   bool takes_weight_zero_points = false;
   /// Whether it is asked about weights in blocks, and about no others.
   bool reads_blocks = false;
+  /// If it generates code for each number of rows: the numbers that a flat problem is cut into.
+  std::span<const std::int64_t> piece_rows{};
+  /// For a row of the gemm driver.
+  MicroKernelOf micro_kernel = nullptr;
 };
-
-/// The cost of a product in 8 bits with VNNI, in a kernel that fills its lanes.
-inline constexpr float kCostWithVnni = 0.4F;
-
-inline bool always_exact(const Problem& /*problem*/) { return true; }
 
 }  // namespace qfuse::detail

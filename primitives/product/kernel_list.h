@@ -1,5 +1,5 @@
 // Every kernel of convolution and matmul, a line each. The argument names a KernelRow that the
-// kernel's own folder defines. Among equal costs, the earlier line wins.
+// kernel's own folder defines. Among equal estimates, the earlier line wins.
 
 QFUSE_KERNEL(kOneDnnMatMul)
 QFUSE_KERNEL(kOneDnnConvolution)
@@ -17,3 +17,6 @@ QFUSE_KERNEL(kWinogradVnni)
 QFUSE_KERNEL(kBlocks)
 QFUSE_KERNEL(kOneDnnBlocks)
 QFUSE_KERNEL(kOneDnnDeconvolution)
+QFUSE_KERNEL(kGemmPairs)
+QFUSE_KERNEL(kGemmStream)
+QFUSE_KERNEL(kFloatBlocks)

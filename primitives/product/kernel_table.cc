@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <functional>
 #include <string_view>
 
 #include "lib/support/fail.h"
@@ -19,9 +18,11 @@ constexpr std::array kTable{
 };
 static_assert(kTable.size() <= RowSet().size());
 
+constexpr double kLeastCyclesOfTask = Executor::kLeastNanosecondsInTeam * kCyclesPerNanosecond;
+
 class EmptyKernel final : public Kernel {
  public:
-  explicit EmptyKernel(const Problem& p) : Kernel(p, Effort(p)) { implementation = "empty"; }
+  explicit EmptyKernel(const Problem& p) : Kernel(p, Effort(p, 0)) { implementation = "empty"; }
   void run(const Executor& /*executor*/, const KernelCall& /*call*/) const override {}
 };
 
@@ -35,39 +36,31 @@ bool reads_weights_of(const KernelRow& row, const Problem& problem) {
          (row.takes_weight_zero_points || !problem.weight_zero_points);
 }
 
-int cheapest(const RowSet& rows, const Problem& problem, const Cpu& cpu) {
+int fastest(const RowSet& rows, const Problem& problem, const Cpu& cpu) {
   int best = -1;
-  float least = 0;
+  double least = 0;
   for (int position = 0; position < std::ssize(kTable); ++position) {
     if (!rows[position]) continue;
-    if (const float cost = kTable[position]->cost(problem, cpu); best < 0 || cost < least) {
+    if (rows.count() == 1) return position;
+    const auto [shared, serial] = kTable[position]->estimate(problem, cpu);
+    const double tasks = std::clamp(shared / kLeastCyclesOfTask, 1., real(problem.threads));
+    if (const double cycles = serial + shared / tasks; best < 0 || cycles < least) {
       best = position;
-      least = cost;
+      least = cycles;
     }
   }
   return best;
 }
 
-std::string_view tuned_kernel(ContextState& context, const Problem& p) {
+std::string_view tuned_kernel(const ContextState& context, const Problem& p) {
   if (context.tuning.empty() || p.route == Route::kOneDnnMatMul) return {};
-  const Measurements* measured = context.layers.measurements(hash_of_layer(p), [&] {
-    // `qfuse tune` times a transposed convolution as the convolution that stands for it.
-    Problem plain = p;
-    plain.upsampling = {};
-    return context.tuning.find(plain.describe());
-  });
-  if (measured == nullptr) return {};
-  return nearest(*measured, static_cast<double>(p.batch * p.y.input * p.x.input), p.threads).kernel;
+  return context.tuning.kernel_for({p.hash_of_layer(), p.input_pixels(), p.threads});
 }
 
 }  // namespace
 
 const KernelRow& kernel_row(int position) { return *kTable.at(position); }
-
-std::size_t hash_of_layer(const Problem& problem) {
-  const Problem layer = problem.layer();
-  return std::hash<std::string_view>()({reinterpret_cast<const char*>(&layer), sizeof(layer)});
-}
+std::span<const KernelRow* const> kernel_rows() { return kTable; }
 
 std::optional<int> choose_row(const Problem& problem, const Cpu& cpu, std::string_view tuned,
                               const RowSet& declined) {
@@ -77,7 +70,6 @@ std::optional<int> choose_row(const Problem& problem, const Cpu& cpu, std::strin
     if (declined[position] || (problem.kernel != 0 && problem.kernel != position + 1)) continue;
     if (!is_on_route(row, problem.route) || !reads_weights_of(row, problem)) continue;
     if (!row.able(problem, cpu)) continue;
-    if (!problem.allows_saturation && !row.exact(problem)) continue;
     if (row.name == tuned) return position;
     allowed.set(position);
   }
@@ -85,13 +77,13 @@ std::optional<int> choose_row(const Problem& problem, const Cpu& cpu, std::strin
     // The layout follows the layer, and neither the size nor the threads, so that an op keeps one
     // packed copy.
     const std::string_view layout =
-        kTable[cheapest(allowed, problem.with_usual_size(), cpu)]->layout;
+        kTable[fastest(allowed, problem.with_usual_size(), cpu)]->layout;
     for (int position = 0; position < std::ssize(kTable); ++position) {
       if (kTable[position]->layout != layout) allowed.reset(position);
     }
   }
   if (allowed.none()) return std::nullopt;
-  return cheapest(allowed, problem, cpu);
+  return fastest(allowed, problem, cpu);
 }
 
 std::optional<int> choose_row(ContextState& context, const Problem& problem,

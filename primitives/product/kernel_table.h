@@ -16,9 +16,10 @@ namespace qfuse::detail {
 using RowSet = std::bitset<64>;
 
 const KernelRow& kernel_row(int position);
+std::span<const KernelRow* const> kernel_rows();
 
 /// The position of the row to run a problem on: the one that it demands, else `tuned`, else the
-/// cheapest of the layout that is cheapest at a usual size. It is always able, exact, on the
+/// fastest of the layout that is fastest at a usual size. It is always able, on the
 /// problem's route and not among `declined`.
 std::optional<int> choose_row(const Problem& problem, const Cpu& cpu, std::string_view tuned = {},
                               const RowSet& declined = {});
@@ -26,9 +27,6 @@ std::optional<int> choose_row(const Problem& problem, const Cpu& cpu, std::strin
 /// The same with the context's CPU and tuning file.
 std::optional<int> choose_row(ContextState& context, const Problem& problem,
                               const RowSet& declined = {});
-
-/// Tells one layer from another in the context's LayerNotes.
-std::size_t hash_of_layer(const Problem& problem);
 
 /// Builds the kernel of the chosen row, or of the next if that one declines.
 std::shared_ptr<const Kernel> build_kernel(ContextState& context, const Problem& problem);

@@ -80,7 +80,9 @@ Shape Product::output_shape(const Shape& input) const {
 }
 
 Problem Product::problem_for(const CallSpecs& specs) const {
-  Problem problem{.gated = form_.gated, .blocks = form_.blocks};
+  Problem problem;
+  problem.gated = form_.gated;
+  problem.blocks = form_.blocks;
   const Shape output = shape_problem(specs.input.shape, problem);
   if (form_.gated) problem.out_channels *= 2;
   complete_problem(*context_, names_, traits_, terms_.get(), specs, output, problem);

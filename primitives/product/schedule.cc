@@ -8,24 +8,20 @@
 namespace qfuse::detail {
 namespace {
 
-// Each piece reads all the weights again, so up to kMostPaddedRows a rest is one piece, with a few
-// rows too many. More rows than that are cut exactly.
-constexpr std::array<std::int64_t, 22> kSizes = {1,   2,    4,    8,    12,   16,   24,  32,
-                                                 40,  48,   56,   64,   96,   128,  192, 256,
-                                                 512, 1024, 2048, 4096, 8192, 16384};
-
 // The row that runs a problem in pieces, if any does.
 std::optional<int> row_for_pieces(ContextState& context, const Problem& p) {
-  if (p.route == Route::kHighway || !p.is_flat() || p.rows() == 0 || p.out_channels == 0) return {};
+  if (!p.is_flat() || p.rows() == 0 || p.out_channels == 0) return {};
   const std::optional<int> position = choose_row(context, p);
-  if (!position || kernel_row(*position).backend != KernelRow::Backend::kOneDnn) return {};
+  if (!position) return {};
+  const std::span<const std::int64_t> sizes = kernel_row(*position).piece_rows;
+  if (sizes.empty()) return {};
   const bool dense = p.input_stride == p.channels && p.output_stride == p.output_columns() &&
                      (!p.has_residual || p.residual_stride == p.output_columns());
-  const bool is_a_piece = dense && p.x.input * p.matrices() == p.rows() &&
-                          std::ranges::binary_search(kSizes, p.x.input);
+  const bool is_a_piece =
+      dense && p.x.input * p.matrices() == p.rows() && std::ranges::binary_search(sizes, p.x.input);
   if (is_a_piece) return {};
   // A layer's first few other sizes get a primitive each, so that fixed shapes lose nothing.
-  if (context.layers.is_early_size(hash_of_layer(p), p.hash_of_size() | 1)) return {};
+  if (context.layers.is_early_size(p.hash_of_layer(), p.hash_of_size() | 1)) return {};
   return position;
 }
 
@@ -67,10 +63,11 @@ void Schedule::add_pieces(ContextState& context, const Problem& part) {
     add(whole ? std::move(whole) : kernel_for(context, part), part.rows());
     return;
   }
+  const std::span<const std::int64_t> sizes = kernel_row(*position).piece_rows;
   for (std::int64_t left = part.rows() / part.matrices(); left > 0;) {
     const std::int64_t size = left <= kMostPaddedRows
-                                  ? *std::ranges::lower_bound(kSizes, left)
-                                  : *(std::ranges::upper_bound(kSizes, left) - 1);
+                                  ? *std::ranges::lower_bound(sizes, left)
+                                  : *(std::ranges::upper_bound(sizes, left) - 1);
     Problem piece = part.with_rows(size).with_any_gaps();
     if (choose_row(context, piece) != position)
       piece.kernel = static_cast<std::uint8_t>(*position + 1);

@@ -21,8 +21,8 @@ struct Piece {
   const std::byte* packed_weights;
 };
 
-/// The kernels of one call. That is usually one. But oneDNN generates code for each number of rows,
-/// so a flat problem's are cut into pieces of a few standard sizes, which all its calls share.
+/// The kernels of one call. That is usually one. But where code is generated for each number of
+/// rows, a flat problem's are cut into pieces of a few standard sizes, which all its calls share.
 /// Real input is first cut into bands.
 class Schedule {
  public:

@@ -204,7 +204,7 @@ void quantize_rows(const Executor& executor, const RealRows& from, const CodedRo
 
 void check_granularity(std::string_view name, Granularity granularity) {
   if (granularity > Granularity::kPerBlock) {
-    fail(name, "is {}, expected a value of Granularity", static_cast<int>(granularity));
+    fail(name, "is {}, expected kPerTensor, kPerRow or kPerBlock", static_cast<int>(granularity));
   }
 }
 

@@ -33,9 +33,6 @@ qfuse_add_fuzzer(case qfuse_cases)
 qfuse_add_fuzzer(op qfuse_attention_tester qfuse_elementwise_cases qfuse_product_tester)
 target_sources(op_fuzzer PRIVATE product_choices.cc)
 qfuse_add_fuzzer(tuning qfuse_tune qfuse_profile fmt::fmt)
-# The library does not export its parser.
-target_sources(tuning_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/lib/store/tuning.cc
-                                     ${PROJECT_SOURCE_DIR}/lib/support/errors.cc)
 qfuse_add_fuzzer(warmup qfuse::qfuse)
 qfuse_add_fuzzer(weights qfuse::qfuse qfuse_header_dependencies)
 target_sources(weights_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/lib/support/hash.cc)

@@ -3,29 +3,27 @@
 
 #include <string>
 
-#include "lib/store/tuning.h"
 #include "qfuse/error.h"
-#include "tests/fuzz/fuzz.h"
+#include "qfuse/info.h"
+#include "tests/fuzz/memory_file.h"
 #include "tools/profile/text.h"
 #include "tools/tune/workload.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace qfuse;
   const std::string_view text = test::as_text(data, size);
-  const auto tuning = detail::Tuning::parse(text, "qfuse-tuning 1\ncpu any\n");
-  test::require(tuning.state() == TuningState::kInUse || tuning.empty(),
-                "an unused file has no entry");
-  test::require(profile::printable(tuning.report()) == tuning.report(), "the report is printable");
+  static const std::string header = tuning_header();
+  const test::MemoryFile file((text.starts_with("qfuse") ? "" : header) + std::string(text));
+  const Context context({.threads = 1, .route = Route::kHighway, .tuning_file = file.path()});
+  test::require(profile::printable(context.tuning_report()) == context.tuning_report(),
+                "the report is printable");
 
   for (std::string_view line : profile::split(text, '\n')) {
     line.remove_prefix(line.find(' ') + 1);
-    if (const detail::Measurements* found = tuning.find(line)) {
-      test::require(!detail::nearest(*found, 5, 2).kernel.empty(), "a measurement names a kernel");
-    }
     const std::optional<tune::Layer> layer = tune::parse_layer(line);
     if (!layer || layer->bytes() > 1e5 || layer->multiply_adds() > 1e6) continue;
     try {
-      tune::Workload(*layer).prepare(Context({.threads = 1, .route = Route::kHighway})).run();
+      tune::Workload(*layer).prepare(context).run();
     } catch (const Error& error) {
       test::require(*error.argument() != '\0', "a refusal names an argument");
     }

@@ -1,6 +1,7 @@
 // Any bytes as the keys of a warm-up file.
 
 #include "qfuse/context.h"
+#include "qfuse/key.h"
 #include "tests/fuzz/memory_file.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
@@ -12,8 +13,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const Context context(
       {.threads = 1, .cache_capacity = 4, .route = route, .warmup_file = file.path()});
   test::require(context.cache_stats().entries <= 4, "the cache keeps to its bound");
-  for (const CacheEntryInfo& entry : context.cache_entries())
-    test::require(keys.find(entry.key) != std::string_view::npos,
-                  "each entry is one that was asked for");
+  for (const CacheEntryInfo& entry : context.cache_entries()) {
+    test::require(entry.key.find("pool ") != std::string::npos || call_of_key(entry.key),
+                  "a key that was read is written so that it can be read");
+  }
   return 0;
 }

@@ -53,7 +53,7 @@ TEST(EveryKernel, IsRightOnAllThatItTakes) {
   for (const std::string_view row : kernels()) {
     if (row.ends_with("blocks")) continue;        // scaled_test.cc has those.
     if (row == "onednn-deconvolution") continue;  // transposed_test.cc has that.
-    const bool is_due = row == "winograd-vnni" ? has_vnni
+    const bool is_due = row == "winograd-vnni" || row == "gemm-stream" ? has_vnni
                         : row == "depthwise-direct"
                             ? has_vnni && system_info().highway_target == "AVX3"
                             : true;

@@ -73,7 +73,7 @@ TEST(Winograd, TransformsTheExtremesWithinSixteenBits) {
   }
 }
 
-TEST(Remainders, MakeUpForEveryPairOfWeightsThatCouldSaturate) {
+TEST(SplitPairs, MakeUpForEveryPairOfWeightsThatCouldSaturate) {
   const std::vector<int> values = {-128, -127, -65, -64, -1, 0, 1, 2, 64, 65, 126, 127};
   const std::int64_t count = std::ssize(values);
   for (const auto& [rows, depth] : {std::pair{1, 6}, {7, 6}, {21, 18}}) {
@@ -89,77 +89,11 @@ TEST(Remainders, MakeUpForEveryPairOfWeightsThatCouldSaturate) {
     }
     tester.input.fill(tester.random, 253, 255);
     tester.update();
-    check_on("gemm-bytes", tester);
+    check_on("gemm-pairs", tester);
   }
 }
 
-// Small weights make a long chain. Some lanes are then filled to the very bound, or past it.
-TEST(Remainders, MakeUpForEveryChainThatCouldOverflow) {
-  constexpr std::int64_t kDepth = 1001;
-  constexpr std::int64_t kColumns = 117;
-  for (const auto& [reach, chain] : {std::pair{30, 2}, {16, 4}, {8, 8}}) {
-    for (const std::int64_t rows : {1, 11}) {
-      Tester tester({.form = Form::kMatMul,
-                     .input = {rows, kDepth},
-                     .weights = {kDepth, kColumns},
-                     .output_type = rows == 1 || chain == 4 ? kInt32 : kUInt8},
-                    chain);
-      tester.weights.fill(tester.random, -reach, reach);
-      for (std::int64_t column = 0; column < kColumns; ++column) {
-        const int size = column % 29 == 0 ? 128 : column % 17 == 0 ? 65 / chain + 1 : 64 / chain;
-        const std::int64_t first = column % 29 == 0 ? kDepth - 9 : 32 * (column % 31);
-        const std::int64_t length = size == 64 / chain ? 192 : 32;
-        for (std::int64_t k = first; k < std::min(first + length, kDepth); ++k)
-          tester.weights.set(k * kColumns + column, column % 2 == 0 ? -size : std::min(size, 127));
-      }
-      tester.input.fill(tester.random, 254, 255);
-      tester.update();
-      check_on("gemm-bytes", tester);
-      const Context context({.threads = 2, .kernel = "gemm-bytes"});
-      EXPECT_TRUE(tester.check_in_own_workspace(context));
-      const std::string key = context.cache_entries().at(0).key;
-      EXPECT_NE(key.find("chain=" + std::to_string(chain)), std::string::npos) << key;
-    }
-  }
-}
-
-// From 16 rows on, whole bands of rows are turned for them, and the last rows are not.
-TEST(Remainders, AreRightInBandsOfRows) {
-  const auto generate = [](Random& random) {
-    const auto rows = random.pick<std::int64_t>({16, 17, 32, 47, 100, 300});
-    const std::int64_t depth = random.integer(13, 150);
-    const auto columns = random.pick<std::int64_t>({5, 16, 24, 43, 144, 200});
-    Case layer{.form = Form::kMatMul, .input = {rows, depth}, .weights = {depth, columns}};
-    if (random.one_in(3)) {
-      layer = {
-          .input = {1, 2, rows, 2 * depth}, .weights = {2, 1, depth, 2 * columns}, .groups = 2};
-    }
-    layer.input_type = random.pick({kUInt8, kInt8});
-    layer.output_type = random.pick({kUInt8, kInt32});
-    layer.bell_shaped_weights = !random.one_in(4);
-    return layer;
-  };
-  for_each_highway_target(
-      [&] { check_random_cases(generate, 40, {Context({.threads = 2, .kernel = "gemm-bytes"})}); });
-}
-
-// These weights overflow a chain of two so often that turning the bands pays.
-TEST(Remainders, OfChainsAreRightInBandsOfRows) {
-  Tester tester(
-      {.form = Form::kMatMul, .input = {35, 1001}, .weights = {1001, 200}, .output_type = kInt32},
-      0);
-  for (std::int64_t i = 0; i < tester.weights.size(); ++i) {
-    tester.weights.set(i, static_cast<double>(tester.random.integer(-42, 42)));
-  }
-  tester.input.fill(tester.random, 200, 255);
-  tester.update();
-  check_on("gemm-bytes", tester);
-  const Context context({.threads = 2, .kernel = "gemm-bytes"});
-  EXPECT_TRUE(tester.check_in_own_workspace(context));
-  EXPECT_NE(context.cache_entries().at(0).key.find("chain=2"), std::string::npos);
-}
-
-TEST(WeightBytes, HardlyGrowForWinogradOrRemainders) {
+TEST(WeightBytes, HardlyGrowForWinogradOrChains) {
   for (const char* kernel : {"winograd", "gemm-bytes"}) {
     const Tester tester(
         {.input = {1, 3, 3, 64}, .weights = {3, 3, 64, 32}, .bell_shaped_weights = true}, 0);

@@ -149,6 +149,11 @@ ScaledInput::ScaledInput(Random& random, const InputForm& form, const std::vecto
     tensor.set(random.integer(0, tensor.size() - 1),
                random.pick({std::nan(""), kInfinity, -kInfinity}));
   }
+  if (form.is_unquantized) {
+    granularity = Granularity::kUnquantized;
+    for (int64_t i = 0; i < tensor.size(); ++i) values.push_back({tensor.at(i), 1});
+    return;
+  }
   values =
       quantize_in_plain_loops(tensor, granularity, symmetric || form.sharing == Sharing::kBlock,
                               ranges_per_matrix ? rows : all_rows);

@@ -31,6 +31,8 @@ struct InputForm {
   bool transposed = false;
   /// One row has a NaN or an infinity, and one only zeros.
   bool has_odd_rows = false;
+  /// For real input, in place of `sharing`.
+  bool is_unquantized = false;
 };
 
 struct WeightForm {

@@ -66,6 +66,45 @@ TEST(PerRow, IsRightOnEveryKernel) {
   EXPECT_TRUE(have_run.contains("onednn-matmul") || !system_info().dot_products);
 }
 
+TEST(Unquantized, IsRightToTheRoundingOfFloat32) {
+  const ScaledCase head{.depth = 100, .columns = 70, .input = {.is_unquantized = true}};
+  EXPECT_EQ(check_on_every_kernel(random_unquantized, 200, head),
+            std::set<std::string>{"float-blocks"});
+}
+
+// Any quantization of the input would lose the small values beside the large one.
+TEST(Unquantized, KeepsWhatLiesBesideAnOutlierWhoseWeightsAreZero) {
+  constexpr std::int64_t kDepth = 40;
+  std::vector<std::int8_t> weights(kDepth, 3);
+  weights[7] = 0;
+  for (const std::int64_t rows : {1, 7}) {
+    std::vector<float> input(rows * kDepth, 0x1p-20F);
+    for (std::int64_t row = 0; row < rows; ++row) input[row * kDepth + 7] = 1e30F;
+    std::vector<float> output(rows, -1);
+    MatMul(Context(), view(weights.data(), {kDepth, 1}),
+           {.input_granularity = Granularity::kUnquantized})
+        .run(view(input.data(), {rows, kDepth}), view(output.data(), {rows, 1}));
+    EXPECT_EQ(output, std::vector(rows, (kDepth - 1) * 3 * 0x1p-20F));
+  }
+}
+
+TEST(Unquantized, GivesARowTheSameBitsAloneAndInABatch) {
+  const ScaledTester tester(
+      {.rows = 9,
+       .depth = 200,
+       .columns = 90,
+       .input = {.is_unquantized = true},
+       .weights = {.format = Format::kMatMulNBits, .zero_point_type = kUInt8}},
+      1);
+  for_each_highway_target([&] {
+    const Context context({.threads = 1});
+    const GuardedTensor all = tester.run(context);
+    const GuardedTensor first(kFloat32, {1, 90});
+    tester.make_op(context).run({tester.input.view().data, kFloat32, {1, 200}}, first.view);
+    EXPECT_EQ(std::memcmp(first.view.data, all.view.data, 90 * sizeof(float)), 0);
+  });
+}
+
 TEST(PerMatrix, IsRightOnEveryKernel) {
   const ScaledCase attention{.batch = {2, 3},
                              .rows = 2,

@@ -85,6 +85,12 @@ ScaledCase random_blocks(Random& random) {
   return c;
 }
 
+ScaledCase random_unquantized(Random& random) {
+  ScaledCase c = random_blocks(random);
+  c.input = {.type = any_float(random), .is_unquantized = true};
+  return c;
+}
+
 ScaledCase random_per_matrix(Random& random) {
   ScaledCase c = random_sizes_and_fusions(random);
   c.one_call = true;
@@ -197,7 +203,7 @@ ScaledTester::Estimate ScaledTester::product(const ScaledWeights& of,
       &of.values[((spec.one_call ? row / spec.rows * spec.columns : 0) + column) * spec.depth];
   const bool in_blocks = spec.weights.format || input.granularity == Granularity::kPerBlock;
   const bool has_real_zero_points = is_float(spec.weights.zero_point_type.value_or(kUInt8));
-  const int64_t run = in_blocks ? 16 : spec.depth;
+  const int64_t run = spec.input.is_unquantized ? 1 : in_blocks ? 16 : spec.depth;
   const double unit = spec.output_type == kInt32 ? x->scale * w->scale : 1;
   Estimate all;
   for (int64_t first = 0; first < spec.depth; first += run) {

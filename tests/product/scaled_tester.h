@@ -37,6 +37,8 @@ struct ScaledCase {
 ScaledCase random_per_row(Random& random);
 ScaledCase random_blocks(Random& random);
 ScaledCase random_per_matrix(Random& random);
+/// Real input that stays as it is, times any constant weights.
+ScaledCase random_unquantized(Random& random);
 
 /// A case with full-range data between guard pages, and the result of plain loops in double.
 class ScaledTester {

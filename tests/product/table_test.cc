@@ -22,20 +22,28 @@ constexpr Cpu kAvx512Vnni{true, 64, DotProducts::kAvx512Vnni, true};
 constexpr Cpu kAmx{true, 64, DotProducts::kAmx, true};
 
 Problem matmul(std::int64_t rows, std::int64_t depth, std::int64_t columns) {
-  return {.x = {.input = rows, .output = rows},
-          .channels = depth,
-          .out_channels = columns,
-          .kind = ProductKind::kMatMul};
+  return {{.x = {.input = rows, .output = rows},
+           .channels = depth,
+           .out_channels = columns,
+           .kind = ProductKind::kMatMul},
+          {},
+          {},
+          {},
+          {}};
 }
 
 Problem convolution(std::int64_t window, std::int64_t channels, std::int64_t outputs,
                     std::int64_t groups = 1) {
   const AxisGeometry axis{.input = 27 + window, .window = window, .output = 28};
-  return {.y = axis, .x = axis, .channels = channels, .out_channels = outputs, .groups = groups};
+  return {{.y = axis, .x = axis, .channels = channels, .out_channels = outputs, .groups = groups},
+          {},
+          {},
+          {},
+          {}};
 }
 
-template <typename T>
-Problem with(Problem problem, T Problem::* field, std::type_identity_t<T> value) {
+template <typename T, typename Part>
+Problem with(Problem problem, T Part::* field, std::type_identity_t<T> value) {
   problem.*field = value;
   return problem;
 }
@@ -90,7 +98,6 @@ TEST(Choice, IsPinnedForEachKindOfCpu) {
       {trained(matmul(128, 768, 768)), kBytes, kBytes, kInner, kBytes, kMatMul},
       {safe(matmul(1, 768, 768)), kConv, kBytes, kPacked, kBytes, kMatMul},
       {safe(matmul(128, 768, 768)), kConv, kBytes, kInner, kBytes, kMatMul},
-      {with(safe(matmul(128, 768, 768)), &Problem::chain, 2), kBytes, kBytes, kInner, kBytes, kMatMul},
       {safe(matmul(8, 192, 192)), kBytes, kBytes, kPacked, kBytes, kMatMul},
       {with(safe(matmul(9, 192, 192)), &Problem::has_residual, true), kConv, kBytes, kPacked, kBytes, kMatMul},
       {with(matmul(9, 192, 192), &Problem::allows_saturation, true), kConv, kConv, kPacked, kBytes, kMatMul},
@@ -192,7 +199,8 @@ TEST(Table, KeepsItsNames) {
   for (const char* name :
        {"onednn-matmul", "onednn-convolution", "depthwise", "gemm-packed", "gemm-widened",
         "gemm-inner-sums", "gemm-bytes", "gemm-columns", "winograd", "narrow-folds", "narrow-runs",
-        "depthwise-direct", "winograd-vnni", "blocks", "onednn-blocks", "onednn-deconvolution"}) {
+        "depthwise-direct", "winograd-vnni", "blocks", "onednn-blocks", "onednn-deconvolution",
+        "gemm-pairs", "gemm-stream", "float-blocks"}) {
     EXPECT_TRUE(names.contains(name)) << name;
   }
 }
@@ -212,7 +220,7 @@ TEST(Table, EachLayoutOfOurOwnCanBeUndone) {
       if (row.backend != KernelRow::Backend::kHighway || row.reads_blocks || !row.able(p, kAvx2))
         continue;
       const std::shared_ptr<const WeightLayout> layout = row.make(context, p)->layout;
-      const Buffer packed(layout->bytes_for(plain.data()));
+      const Buffer packed(layout->bytes());
       layout->pack(context.executor, plain.data(), packed.data());
       std::vector<std::int8_t> unpacked(plain.size(), 0x55);
       layout->unpack(packed.data(), unpacked.data());

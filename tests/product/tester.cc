@@ -189,6 +189,15 @@ Tester::Tester(const Case& of_case, std::uint64_t seed, Seeding seeding)
   const int64_t channels = output_shape[output_shape.rank() - 1];
   input = make(spec.input_type, spec.input, spec.input_gap);
   input.fill(random);
+  if (const int64_t reach = spec.input_reach; reach != 0) {
+    const int64_t lowest = spec.input_type == kInt8 ? -128 : 0;
+    const int64_t centre = lowest + random.integer(0, 255);
+    for (int64_t i = 0; i < input.size(); ++i) {
+      if (random.one_in(100)) continue;
+      const int64_t code = centre + random.integer(-reach, reach);
+      input.set(i, static_cast<double>(std::clamp(code, lowest, lowest + 255)));
+    }
+  }
   choose_quantization(input, 0.02);
   if (spec.symmetric) input.view.quantization.zero_point = 0;
 

@@ -34,8 +34,10 @@ struct Case {
   bool seven_bit_weights = false;
   /// As trained weights are, with a few pairs that could saturate.
   bool bell_shaped_weights = false;
-  /// The largest magnitude of 7-bit weights. Small ones are added in chains.
+  /// The largest magnitude of 7-bit weights.
   int weight_reach = 64;
+  /// If not 0, all but a few inputs are this near to one code, as those of real models are.
+  int input_reach = 0;
   bool per_channel_weights = true;
   bool per_channel_output = false;
   bool residual_in_place = false;

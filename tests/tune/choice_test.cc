@@ -77,15 +77,14 @@ TEST(Choice, GivesTheShapesOfALayerOneLayout) {
 // Facts of the weights aside, since small random ones have them by chance.
 TEST(Keys, LeadBackToTheCallThatHadThem) {
   std::string key;
-  const Context context(
-      {.route = Route::kHighway, .observer = [&](const Event& event) {
-         if (event.kind != EventKind::kRun) return;
-         key = event.key;
-         for (const std::string_view fact :
-              {" pairs=safe", " chain=2", " chain=4", " chain=8", " cancels=yes"}) {
-           if (const auto at = key.find(fact); at != key.npos) key.erase(at, fact.size());
-         }
-       }});
+  const Context context({.route = Route::kHighway, .observer = [&](const Event& event) {
+                           if (event.kind != EventKind::kRun) return;
+                           key = event.key;
+                           for (const std::string_view fact : {" pairs=safe", " cancels=yes"}) {
+                             if (const auto at = key.find(fact); at != key.npos)
+                               key.erase(at, fact.size());
+                           }
+                         }});
   for (const auto generate :
        {test::random_convolution, test::random_depthwise, test::random_matmul}) {
     test::for_random_cases(generate, 60, [&](const test::Tester& tester) {

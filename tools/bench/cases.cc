@@ -21,8 +21,9 @@ struct Spelling {
 
 constexpr Spelling kSpellings[] = {
     {"depthwise", 2, "SIZExCHANNELSkKERNELsSTRIDE[mMULTIPLIER][-valid][-zp][-lin]"},
-    {"matmul", 3, "MxKxN"},
-    {"convolution", 3, "SIZExINPUTSxOUTPUTSkKERNELsSTRIDE[gGROUPS][-valid][-zp][-lin][-res]"},
+    {"matmul", 3, "MxKxN[@LAYER]"},
+    {"convolution", 3,
+     "SIZExINPUTSxOUTPUTSkKERNELsSTRIDE[gGROUPS][-valid][-zp][-lin][-res][@LAYER]"},
     {"one_call", 4, "BATCHxMxKxN[-transposed]"},
     {"range", 4, "NxHxWxC"},
     {"clip", 4, "NxHxWxC[-tensor|-axis0|-axis1|-axis2]"},
@@ -140,7 +141,9 @@ Case parse_case(const std::string& name) {
   if (spelling == std::end(kSpellings)) {
     throw std::invalid_argument(fmt::format("shape is '{}', but there is no op '{}'", name, c.op));
   }
-  Scanner scanner(std::string_view(name).substr(c.op.size()));
+  const std::size_t at = c.has_weights() ? name.find('@') : std::string::npos;
+  if (at != std::string::npos) c.captured = name.substr(at + 1);
+  Scanner scanner(std::string_view(name).substr(0, at).substr(c.op.size()));
   scanner.require("/");
   for (std::size_t i = 0; i < spelling->dims; ++i) {
     if (i == 0 && c.is_convolution()) {

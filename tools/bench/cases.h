@@ -39,6 +39,8 @@ struct Case {
   /// The number of inputs of concat, and whether they are quantized as its output is.
   std::int64_t pieces = 2;
   bool copy = false;
+  /// The label of a real layer, whose input and weights replace the random ones.
+  std::string captured{};
 
   /// On each side.
   [[nodiscard]] Size2D padding() const {

@@ -159,6 +159,7 @@ Case without_multiplier(Case c) {
 std::vector<std::string> product_variants(const Case& c) {
   if (c.op == "cache") return {"qfuse", "plan"};
   if (find_cliff(c.name) != nullptr) return {"qfuse", "route_onednn"};
+  if (!c.captured.empty()) return {"qfuse", "onednn"};
   std::vector<std::string> variants{"qfuse", "route_onednn", "route_highway", "reproducible",
                                     "onednn"};
   if (c.multiplier > 1) variants.emplace_back("multiplier1");

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
+#include <fstream>
 #include <numbers>
+#include <stdexcept>
 #include <vector>
 
 namespace qfuse::bench {
@@ -12,8 +15,6 @@ constexpr float kInputScale = 0.02F;
 constexpr double kLargestWeightScale = 0.004;
 constexpr std::int32_t kInputZeroPoint = 121;
 constexpr std::int32_t kOutputZeroPoint = 131;
-constexpr double kMeanCode = 127.5;
-constexpr double kCodeDeviation = 74;
 // Wide enough that a wrong sum shows in the output, and narrow enough that few outputs saturate.
 constexpr double kOutputDeviation = 32;
 // With this, 10 to 15% of a deep layer's blocks of 4 by 8 weights hold a neighbouring pair whose
@@ -44,15 +45,39 @@ void draw_bell(const Tensor& weights) {
   }
 }
 
+/// The file has the input's zero point, the input, and the weights. capture.py writes it.
+void read_captured(ProductData& data) {
+  const char* folder = std::getenv("QFUSE_BENCH_LAYERS");
+  const std::string path = std::string(folder != nullptr ? folder : ".") + "/" + data.spec.captured;
+  std::ifstream file(path, std::ios::binary);
+  data.input.quantization.zero_point = file.get();
+  for (const Tensor& tensor : {data.input, data.weights})
+    file.read(static_cast<char*>(tensor.data), static_cast<std::streamsize>(tensor.bytes()));
+  if (!file || file.peek() != EOF)
+    throw std::invalid_argument(path + " is no captured layer of the shape " + data.spec.name);
+}
+
+struct Moments {
+  template <typename T>
+  explicit Moments(std::span<T> values) {
+    for (const double value : values) mean += value, deviation += value * value;
+    mean /= static_cast<double>(values.size());
+    deviation = std::sqrt(deviation / static_cast<double>(values.size()) - mean * mean);
+  }
+
+  double mean = 0;
+  double deviation = 0;
+};
+
 /// Takes out the mean of each channel's sums, as a folded batch normalization does.
-void centre_bias(const ProductData& data) {
+void centre_bias(const ProductData& data, double mean_code) {
   const std::span<std::int32_t> bias = data.bias.values<std::int32_t>();
   const std::span<const std::int8_t> weights = data.weights.values<const std::int8_t>();
   std::vector<double> sums(bias.size());
   for (std::size_t row = 0; row < weights.size(); row += bias.size()) {
     for (std::size_t o = 0; o < bias.size(); ++o) sums[o] += weights[row + o];
   }
-  const double mean = kMeanCode - data.input.quantization.zero_point;
+  const double mean = mean_code - data.input.quantization.zero_point;
   for (std::size_t o = 0; o < bias.size(); ++o) {
     bias[o] -= static_cast<std::int32_t>(mean * sums[o]);
   }
@@ -76,13 +101,17 @@ ProductData generate(const Case& c, Weights kind) {
       DataType::kInt8, {c.kernel.height, c.kernel.width, channels / data.groups, outputs}, -limit,
       limit, 3, {.scales = data.weight_scales.values<const float>()});
   if (kind == Weights::kBell) draw_bell(data.weights);
+  if (!c.captured.empty()) read_captured(data);
 
   const std::int64_t terms = data.weights.shape.elements() / outputs;
-  const double spread = kind == Weights::kBell ? kBellDeviation : limit / std::numbers::sqrt3;
-  const double deviation = kCodeDeviation * spread * std::sqrt(static_cast<double>(terms));
+  const Moments codes(data.input.values<const std::uint8_t>());
+  const double deviation =
+      std::max(codes.deviation * Moments(data.weights.values<const std::int8_t>()).deviation *
+                   std::sqrt(static_cast<double>(terms)),
+               1.);
   data.bias = Tensor::random(DataType::kInt32, {outputs}, -std::floor(deviation / 2),
                              std::floor(deviation / 2), 4);
-  centre_bias(data);
+  centre_bias(data, codes.mean);
 
   const Quantization output{
       .scale = static_cast<float>(deviation * kInputScale * kLargestWeightScale / kOutputDeviation),

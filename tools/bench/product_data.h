@@ -14,7 +14,7 @@ namespace qfuse::bench {
 struct ProductData {
   Case spec{};
   std::int64_t groups = 1;
-  /// uint8 NHWC, uniform over all codes.
+  /// uint8 NHWC, uniform over all codes unless it is captured.
   Tensor input{};
   /// int8 HWIO. Its view borrows `weight_scales`.
   Tensor weights{};

@@ -9,7 +9,8 @@ add_library(qfuse_profile STATIC
 qfuse_compile_together(qfuse_profile)
 target_include_directories(qfuse_profile PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(qfuse_profile
-  PRIVATE qfuse::qfuse fmt::fmt nlohmann_json::nlohmann_json simdjson::simdjson qfuse_warnings)
+  PUBLIC qfuse::qfuse
+  PRIVATE fmt::fmt nlohmann_json::nlohmann_json simdjson::simdjson qfuse_warnings)
 
 # glibc has iconv, but a conda environment's <iconv.h> hides glibc's and needs its own library.
 # FindIconv does not notice that.

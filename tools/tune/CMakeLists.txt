@@ -1,4 +1,4 @@
-add_library(qfuse_tune STATIC choice.cc command.cc layer.cc race.cc shapes.cc workload.cc)
+add_library(qfuse_tune STATIC choice.cc command.cc race.cc shapes.cc workload.cc)
 qfuse_compile_together(qfuse_tune)
 target_include_directories(qfuse_tune PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(qfuse_tune

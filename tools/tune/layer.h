@@ -1,56 +1,56 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 
-#include "qfuse/convolution.h"
-#include "qfuse/matmul.h"
+#include "qfuse/key.h"
 
 namespace qfuse::tune {
 
 /// A call of a convolution or matmul, as the key in a trace describes it.
-struct Layer {
-  enum class Kind : std::uint8_t { kConvolution, kMatMul, kOneCallMatMul };
-
-  [[nodiscard]] double multiply_adds() const;
+struct Layer : ProductCall {
+  [[nodiscard]] double multiply_adds() const {
+    const double matrices = kind == Kind::kOneCallMatMul ? static_cast<double>(weights[0]) : 1;
+    return rows_of(output.shape) * elements(weights) / matrices * (gated ? 2 : 1);
+  }
   /// Of the input, the weights, the residual and the output together.
-  [[nodiscard]] double bytes() const;
+  [[nodiscard]] double bytes() const {
+    const auto of = [](const TensorSpec& spec) {
+      return elements(spec.shape, spec.row_stride) * static_cast<double>(size_of(spec.type));
+    };
+    return of(input) + elements(weights) + of(output) + (plan.residual ? of(*plan.residual) : 0);
+  }
+  /// What tells the sizes of one op's calls apart.
+  [[nodiscard]] double size() const { return rows_of(output.shape); }
 
-  Kind kind = Kind::kMatMul;
-  /// Equal for all sizes of one op's input.
+  /// Equal for all calls of one op, which share its weights.
   std::string identity;
-  /// The input's pixels or rows.
-  double size = 1;
-  int threads = 1;
 
-  TensorSpec input;
-  Shape weights;
-  TensorSpec output;
-  std::optional<TensorSpec> residual;
-  bool per_channel_output = false;
-  ConvolutionOptions convolution;
-  MatMulOptions matmul;
-
-  /// Its bits, block size and the types of its scales and zero points.
-  std::optional<BlockWeights> blocks;
-  bool gated = false;
-  bool weight_zero_points = false;
-
-  bool safe_pairs = false;
-  bool few_unsafe_pairs = false;
-  std::int64_t chain = 1;
-  bool large_sums = false;
-  bool large_bias = false;
-  bool reproducible = false;
-  bool allows_saturation = false;
+ private:
+  static double rows_of(const Shape& shape) {
+    double rows = 1;
+    for (int axis = 0; axis + 1 < shape.rank(); ++axis) rows *= static_cast<double>(shape[axis]);
+    return rows;
+  }
+  static double elements(const Shape& shape, std::int64_t row_stride = 0) {
+    return rows_of(shape) * static_cast<double>(std::max(shape[shape.rank() - 1], row_stride));
+  }
 };
 
-/// Whether it is the key of a convolution or matmul.
-bool is_product(std::string_view key);
+/// Whether it starts as the key of a convolution or matmul does.
+inline bool is_product(std::string_view key) {
+  const std::string_view op = key.substr(0, key.find(' '));
+  return op == "convolution" || op == "matmul" || op == "one_call_matmul";
+}
 
 /// Returns nothing for a key that is garbled, has an empty tensor, or is another op's.
-std::optional<Layer> parse_layer(std::string_view key);
+inline std::optional<Layer> parse_layer(std::string_view key) {
+  const std::optional<ProductCall> call = call_of_key(key);
+  if (!call || call->input.shape.elements() == 0 || call->output.shape.elements() == 0) return {};
+  return Layer{*call, key_up_to(key, KeyPart::kWeights)};
+}
 
 }  // namespace qfuse::tune

@@ -31,13 +31,13 @@ std::vector<Job> jobs_for(std::vector<TracedCall> shapes, int most_threads) {
   std::ranges::stable_sort(shapes, std::greater(), &TracedCall::milliseconds);
   std::map<std::pair<std::string_view, int>, int> seen;
   for (TracedCall& shape : shapes)
-    shape.redundancy = seen[{shape.layer.identity, std::ilogb(shape.layer.size)}]++;
+    shape.redundancy = seen[{shape.layer.identity, std::ilogb(shape.layer.size())}]++;
 
   std::vector<std::pair<std::pair<int, bool>, Job>> ranked;
   std::set<std::pair<std::string, int>> listed;
   for (const TracedCall& shape : shapes) {
     const int own = std::min(shape.layer.threads, most_threads);
-    const std::string without_context = shape.key.substr(0, shape.key.find(" route="));
+    const std::string without_context = key_up_to(shape.key, KeyPart::kCall);
     for (int threads = 1; threads < 2 * own; threads *= 2) {
       Job job{shape.layer, shape.calls, shape.milliseconds / 1000 / shape.calls};
       job.layer.threads = std::min(threads, own);
@@ -107,8 +107,8 @@ std::vector<Job> jobs_of_trace(const std::string& path, int most_threads, std::o
       continue;
     const std::optional<Layer> layer = parse_layer(stats.key);
     garbled += layer ? 0 : 1;
-    inexact += layer && layer->allows_saturation ? 1 : 0;
-    if (!layer || layer->allows_saturation) continue;
+    inexact += layer && layer->allow_saturation ? 1 : 0;
+    if (!layer || layer->allow_saturation) continue;
     shapes.push_back(
         {stats.key, *layer, std::max(1.0, static_cast<double>(stats.runs.count)), stats.runs.ms});
   }

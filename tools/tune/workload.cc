@@ -35,6 +35,27 @@ void fill_reals(std::span<std::byte> bytes, DataType type, int exponent, std::mi
   }
 }
 
+// From -95 to 95, with a deviation of 32.
+int bell_shaped(std::minstd_rand& random) {
+  const std::uint_fast32_t bits = random();
+  return static_cast<int>((bits & 63) + (bits >> 8 & 63) + (bits >> 16 & 63) - (bits >> 24 & 1)) -
+         94;
+}
+
+// Some kernels are faster on small values. Real inputs have those, since outliers set their range.
+void fill_input(std::span<std::byte> bytes, const Layer& layer, std::minstd_rand& random) {
+  const DataType type = layer.input.type;
+  if (!is_real(type)) {
+    const int middle = type == DataType::kInt8 ? 0 : 128;
+    for (std::byte& byte : bytes) byte = static_cast<std::byte>(middle + bell_shaped(random) / 2);
+    return;
+  }
+  fill_reals(bytes, type, -4, random);
+  constexpr std::size_t kValuesPerOutlier = 128;
+  for (std::size_t at = 0; at < bytes.size(); at += kValuesPerOutlier * size_of(type))
+    fill_reals(bytes.subspan(at, size_of(type)), type, -1, random);
+}
+
 template <typename T>
 bool all_within(std::span<const std::byte> a, std::span<const std::byte> b, double absolute,
                 double relative) {
@@ -71,23 +92,17 @@ Workload::Workload(const Layer& layer)
       weights_(layer.weights.elements()),
       output_(memory_for(layer.output)) {
   std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed): repeatable runs
-  is_real(layer.input.type) ? fill_reals(input_, layer.input.type, -1, random)
-                            : fill(input_, random);
-  if (layer.residual) {
-    residual_ = memory_for(*layer.residual);
-    if (!is_real(layer.residual->type)) fill(residual_, random);
+  fill_input(input_, layer, random);
+  if (layer.plan.residual) {
+    residual_ = memory_for(*layer.plan.residual);
+    if (!is_real(layer.plan.residual->type)) fill(residual_, random);
   }
 
-  // Bell-shaped, as trained weights are. They are stretched where many pairs must be unsafe, and
-  // shrunk where chains must be long.
-  const int shrink = layer.chain >= 8 ? 6 : layer.chain >= 4 ? 3 : layer.chain >= 2 ? 2 : 1;
+  // Bell-shaped, as trained weights are. They are stretched where many pairs must be unsafe.
   const int reach = layer.safe_pairs ? 64 : 127;
   const int stretch = layer.few_unsafe_pairs ? 1 : layer.large_sums ? 8 : layer.safe_pairs ? 1 : 2;
   for (std::int8_t& weight : weights_) {
-    const std::uint_fast32_t bits = random();
-    const auto sum = static_cast<int>((bits & 63) + (bits >> 8 & 63) + (bits >> 16 & 63)) - 94;
-    weight = static_cast<std::int8_t>(
-        std::clamp((sum - static_cast<int>(bits >> 24 & 1)) * stretch / shrink, -reach, reach));
+    weight = static_cast<std::int8_t>(std::clamp(bell_shaped(random) * stretch, -reach, reach));
   }
   const std::int64_t columns = layer.output.shape[layer.output.shape.rank() - 1];
   if (!layer.safe_pairs && std::ssize(weights_) > columns) weights_[0] = weights_[columns] = 127;
@@ -98,7 +113,7 @@ Workload::Workload(const Layer& layer)
   bias_.assign(columns, 100);
   if (layer.large_bias)
     bias_[0] = layer.output.type == DataType::kFloat32 ? (1 << 16) + 1 : (1 << 20) + 1;
-  if (layer.per_channel_output) output_scales_.assign(columns, kOutputScale);
+  if (layer.plan.per_channel_output) output_scales_.assign(columns, kOutputScale);
   if (layer_.blocks) make_blocks(*layer_.blocks, random);
 }
 
@@ -144,20 +159,21 @@ Plan Workload::plan_matmul(const MatMul& op, const PlanOptions& options) const {
 
 Workload::Call Workload::prepare(const Context& context) {
   const auto view_of = [&](const TensorSpec& spec, void* data, float scale) {
-    const int zero_point = layer_.matmul.symmetric ? 0 : 3;
+    const int zero_point = layer_.matmul.symmetric || layer_.convolution.symmetric ? 0 : 3;
     return TensorView{data, spec.type, spec.shape, {scale, zero_point}, spec.row_stride};
   };
   const ConstTensorView input = view_of(layer_.input, input_.data(), kInputScale);
   TensorView output = view_of(layer_.output, output_.data(), kOutputScale);
   output.quantization.scales = output_scales_;
   RunOptions run;
-  if (layer_.residual) run.residual = view_of(*layer_.residual, residual_.data(), kInputScale);
-  const PlanOptions planned{layer_.residual, layer_.per_channel_output};
+  if (layer_.plan.residual)
+    run.residual = view_of(*layer_.plan.residual, residual_.data(), kInputScale);
+  const PlanOptions& planned = layer_.plan;
   const ConstTensorView weights =
       view(weights_.data(), layer_.weights,
            {.zero_point = layer_.weight_zero_points ? 100 : 0, .scales = scales_});
   if (!is_real(input.type) && !layer_.blocks && !layer_.gated &&
-      layer_.matmul.input_granularity != Granularity::kPerBlock) {
+      layer_.matmul.input_granularity < Granularity::kPerBlock) {
     layer_.convolution.bias = layer_.matmul.bias = view(bias_.data(), {std::ssize(bias_)});
   }
 

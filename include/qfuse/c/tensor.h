@@ -85,7 +85,9 @@ enum {
   QFUSE_GRANULARITY_DEFAULT = 0,
   QFUSE_PER_TENSOR = 1,
   QFUSE_PER_ROW = 2,
-  QFUSE_PER_BLOCK = 3
+  QFUSE_PER_BLOCK = 3,
+  /// Only for the input of a matmul with constant weights, which then multiplies in float32.
+  QFUSE_UNQUANTIZED = 4
 };
 
 /// A borrowed row-major tensor. Images are NHWC.

@@ -175,7 +175,8 @@ Activation to_activation(const qfuse_activation& activation) {
 }
 
 std::optional<Granularity> to_granularity(std::string_view name, qfuse_granularity granularity) {
-  if (to_enum(name, granularity, QFUSE_PER_BLOCK) == QFUSE_GRANULARITY_DEFAULT) return std::nullopt;
+  if (to_enum(name, granularity, QFUSE_UNQUANTIZED) == QFUSE_GRANULARITY_DEFAULT)
+    return std::nullopt;
   return static_cast<Granularity>(granularity - QFUSE_PER_TENSOR);
 }
 

@@ -1,6 +1,7 @@
 #include "primitives/product/epilogue/epilogue.h"
 
 #include "lib/cpu/simd.h"
+#include "lib/tensor/types.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "primitives/product/epilogue/epilogue.cc"
@@ -176,7 +177,7 @@ bool is_plain_hard_swish(const Epilogue& e) {
 
 void finish_block(const Epilogue& e, const SumBlock& whole) {
   SumBlock block = whole;
-  if (block.columns >= kChunk && ByteFinisher::takes(e)) {
+  if (block.columns >= kChunk && e.is_plain_requantization()) {
     block = finish_whole_chunks(e, block);
   } else if (is_plain_hard_swish(e)) {
     block = e.output.type == DataType::kInt8 ? finish_hard_swish<std::int8_t>(e, block)

@@ -96,6 +96,20 @@ struct Rows {
 
 /// How one call turns exact sums into outputs.
 struct Epilogue {
+  /// Whether it gives 8 bits with no more than a clip and an 8-bit residual, as ByteFinisher does.
+  [[nodiscard]] bool is_plain_requantization() const {
+    return size_of(output.type) == 1 && !parameters.reproducible &&
+           parameters.mode != EpilogueParameters::Mode::kGeneral;
+  }
+
+  /// Whether it gives float32 with no more than a float32 residual, as FloatFinisher does.
+  [[nodiscard]] bool is_plain_scaling() const {
+    const EpilogueParameters& p = parameters;
+    return output.type == DataType::kFloat32 && !p.reproducible && !p.gated &&
+           p.addend.high == nullptr && p.activation == Activation::none() &&
+           (residual.data == nullptr || residual.type == DataType::kFloat32);
+  }
+
   EpilogueParameters parameters{};
   Rows<const void> residual{};
   Rows<void> output{};

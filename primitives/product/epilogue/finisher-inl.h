@@ -11,7 +11,6 @@
 
 #include <cstdint>
 
-#include "lib/tensor/types.h"
 #include "primitives/product/epilogue/activations-inl.h"
 #include "primitives/product/epilogue/epilogue.h"
 #include "primitives/product/epilogue/store_codes-inl.h"
@@ -25,11 +24,6 @@ namespace qfuse::detail::HWY_NAMESPACE {
 class ByteFinisher {
  public:
   using Mode = EpilogueParameters::Mode;
-
-  static bool takes(const Epilogue& e) {
-    return is_byte_code(e.output.type) && !e.parameters.reproducible &&
-           e.parameters.mode != Mode::kGeneral;
-  }
 
   ByteFinisher() = default;
 
@@ -47,16 +41,18 @@ class ByteFinisher {
         clips_(e.parameters.mode != Mode::kScale),
         signed_output_(e.output.type == DataType::kInt8),
         signed_residual_(e.residual.type == DataType::kInt8) {
-    if (!takes(e)) return;
+    if (!e.is_plain_requantization()) return;
     multiplier_ += column;
     offset_ += column;
     output_ += row * output_stride_ + column;
     if (residual_ != nullptr) residual_ += row * residual_stride_ + column;
   }
 
-  /// Writes `kChunks` chunks of `kRows` rows. `sum_at(row, vector)` gives their sums.
+  /// Writes `kChunks` chunks of `kRows` rows. `sum_at(row, vector)` gives their sums. With AVX-512,
+  /// fewer `columns` than that may be written, of one or two chunks.
   template <int kRows, int kChunks = 1, bool kMayHaveResidual = true, typename SumAt>
-  HWY_INLINE void finish(std::int64_t row, std::int64_t column, const SumAt& sum_at) const {
+  HWY_INLINE void finish(std::int64_t row, std::int64_t column, const SumAt& sum_at,
+                         std::int64_t columns = kChunks * kChunk) const {
     constexpr int kWidth = kChunks * kVectors;
     Floats values[kRows * kWidth];
     const auto change_each = [&](const auto& change) QFUSE_INLINE {
@@ -70,10 +66,13 @@ class ByteFinisher {
     });
     if (clips_) {
       const auto add_residual = [&]<typename T>(const T* codes) QFUSE_INLINE {
-        codes += row * residual_stride_ + column;
+        codes = opaque(codes + row * residual_stride_ + column);
         change_each([&](int r, int v, Floats& value) QFUSE_INLINE {
-          const auto loaded =
-              hn::LoadU(hn::Rebind<T, SumTag>(), codes + r * residual_stride_ + v * kLanes);
+          const hn::Rebind<T, SumTag> d;
+          const T* at = codes + r * residual_stride_ + v * kLanes;
+          const auto loaded = kIsWide && !is_constantly(columns, kChunks * kChunk)
+                                  ? hn::MaskedLoad(hn::FirstN(d, columns - v * kLanes), d, at)
+                                  : hn::LoadU(d, at);
           value = hn::MulAdd(hn::ConvertTo(kFloats, hn::PromoteTo(kSums, loaded)),
                              splat(residual_scale_), value);
         });
@@ -88,9 +87,10 @@ class ByteFinisher {
       change_each([&](int /*row*/, int /*vector*/, Floats& value)
                       QFUSE_INLINE { value = hn::Clamp(value, splat(low_), splat(high_)); });
     }
-    std::uint8_t* out = output_ + row * output_stride_ + column;
-    if (!signed_output_) return store_codes<kRows, kChunks>(values, out, output_stride_);
-    store_codes<kRows, kChunks>(values, reinterpret_cast<std::int8_t*>(out), output_stride_);
+    std::uint8_t* out = opaque(output_ + row * output_stride_ + column);
+    if (!signed_output_) return store_codes<kRows, kChunks>(values, out, output_stride_, columns);
+    store_codes<kRows, kChunks>(values, reinterpret_cast<std::int8_t*>(out), output_stride_,
+                                columns);
   }
 
  private:
@@ -106,6 +106,53 @@ class ByteFinisher {
   bool clips_ = false;
   bool signed_output_ = false;
   bool signed_residual_ = false;
+};
+
+/// The same for whole vectors of an Epilogue::is_plain_scaling(), with the bits that finish()
+/// gives.
+class FloatFinisher {
+ public:
+  /// Its row 0 and column 0 are at `row` and `column` of the output.
+  HWY_INLINE FloatFinisher(const Epilogue& e, std::int64_t row, std::int64_t column)
+      : e_(e), first_row_(row), first_column_(column) {}
+
+  template <int kRows, int kWidth>
+  HWY_INLINE void finish(std::int64_t row, std::int64_t column,
+                         const Tile<kRows, kWidth>& tile) const {
+    row += first_row_;
+    column += first_column_;
+    const AffineStep affine = e_.parameters.affine;
+    const RowCoding* const coding = e_.row_scales;
+    const Rows<const void> residual = e_.residual;
+    const Rows<void> output = e_.output;
+    float* out = static_cast<float*>(output.data) + row * output.stride + column;
+    unrolled<kRows>([&](int r) QFUSE_INLINE {
+      const Floats scale =
+          splat(coding != nullptr ? coding->scale_at(coding->index_of(row + r)) : 1);
+      Floats values[kWidth];
+      unrolled<kWidth>([&](int v) QFUSE_INLINE {
+        const std::int64_t at = column + v * kLanes;
+        values[v] = hn::MulAdd(hn::ConvertTo(kFloats, tile.at(r, v)),
+                               hn::Mul(hn::LoadU(kFloats, affine.multiplier + at), scale),
+                               hn::LoadU(kFloats, affine.offset + at));
+      });
+      if (residual.data != nullptr) {
+        const float* added =
+            static_cast<const float*>(residual.data) + (row + r) * residual.stride + column;
+        unrolled<kWidth>([&](int v) QFUSE_INLINE {
+          values[v] = hn::Add(hn::LoadU(kFloats, added + v * kLanes), values[v]);
+        });
+      }
+      unrolled<kWidth>([&](int v)
+                           QFUSE_INLINE { hn::StoreU(values[v], kFloats, out + v * kLanes); });
+      out = opaque(out + output.stride);
+    });
+  }
+
+ private:
+  const Epilogue& e_;
+  std::int64_t first_row_;
+  std::int64_t first_column_;
 };
 
 }  // namespace qfuse::detail::HWY_NAMESPACE

@@ -27,10 +27,16 @@
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
 
+/// Whether the compiler knows it, so that a mask can be left out.
+HWY_INLINE bool is_constantly(std::int64_t value, std::int64_t expected) {
+  return __builtin_constant_p(value) != 0 && value == expected;
+}
+
 /// Rounds `kChunks` chunks of `kRows` rows, which must be within int32, and saturates them. The
 /// portable form guards against overflow and packs singly, which takes twice the instructions.
 template <int kRows, int kChunks, typename T>
-HWY_INLINE void store_codes(const Floats* values, T* out, std::int64_t stride) {
+HWY_INLINE void store_codes(const Floats* values, T* out, std::int64_t stride,
+                            [[maybe_unused]] std::int64_t columns = kChunks * kChunk) {
   static_assert(kChunks == 1 || (kIsWide && 4 % kChunks == 0));
 #if HWY_TARGET == HWY_AVX3
   constexpr int kCount = kRows * kChunks;
@@ -47,7 +53,14 @@ HWY_INLINE void store_codes(const Floats* values, T* out, std::int64_t stride) {
                                                             : _mm512_packus_epi16(first, second));
     const auto put = [&](int i, auto part) QFUSE_INLINE {
       const int row = four * 4 / kChunks + i;
-      if (row < kRows) std::memcpy(out + row * stride, &part, sizeof(part));
+      if (row >= kRows) return;
+      if (kChunks == 4 || is_constantly(columns, kChunks * kChunk)) {
+        std::memcpy(out + row * stride, &part, sizeof(part));
+      } else if constexpr (kChunks == 2) {
+        _mm256_mask_storeu_epi8(out + row * stride, _bzhi_u32(~0U, columns & 63), part);
+      } else if constexpr (kChunks == 1) {
+        _mm_mask_storeu_epi8(out + row * stride, _bzhi_u32(~0U, columns & 63) & 0xFFFF, part);
+      }
     };
     if constexpr (kChunks == 4) {
       put(0, bytes);

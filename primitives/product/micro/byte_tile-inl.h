@@ -1,26 +1,22 @@
-// The inner loops of our 8-bit matrix kernel, for each Highway target.
-//
-// It multiplies uint8 by int8 as oneDNN does, with a quarter fewer instructions than 16-bit
-// operands take. Without VNNI that adds neighbouring products in 16 bits, so the weights are
-// trimmed until none can saturate, and what was trimmed off is multiplied afterwards; see
-// QuadLayout.
+// The inner loops of the micro-kernels that multiply uint8 by int8 in place, for each Highway
+// target. Without VNNI that adds neighbouring products in 16 bits, so weights that could
+// saturate are split in two.
 
-#if defined(QFUSE_GEMM_BYTE_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef QFUSE_GEMM_BYTE_TILE_INL_H
-#undef QFUSE_GEMM_BYTE_TILE_INL_H
+#if defined(QFUSE_BYTE_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef QFUSE_BYTE_TILE_INL_H
+#undef QFUSE_BYTE_TILE_INL_H
 #else
-#define QFUSE_GEMM_BYTE_TILE_INL_H
+#define QFUSE_BYTE_TILE_INL_H
 #endif
 
 #include <hwy/highway.h>
 
-#include <array>
+#include <algorithm>
 #include <cstdint>
 
-#include "primitives/product/drivers/gemm/quad_layout.h"
 #include "primitives/product/epilogue/finisher-inl.h"
 #include "primitives/product/micro/chunk-inl.h"
-#include "primitives/product/micro/remainders-inl.h"
+#include "primitives/product/micro/micro_kernel.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
@@ -35,282 +31,222 @@ HWY_INLINE void add_byte_products(Pairs codes, Pairs weights, Accumulator& sum) 
   }
 }
 
-/// Some rows times some neighbouring panels, over the whole depth.
-struct ByteProduct {
-  const std::uint8_t* codes;
-  std::int64_t code_stride;
-  std::int64_t rows;
-  std::int64_t depth;
-  std::int64_t chain;
-  const std::int8_t* panels;
-  /// Those of QuadLayout, the index from the first of these panels on.
-  const std::uint32_t* index;
-  const Remainder* remainders;
-  /// So many of the first rows are turned in bands. The sums of one band start as zeros.
-  std::int64_t banded_rows;
-  const std::int32_t* band_quads;
-  std::int32_t* band_sums;
-  /// Added to the sums. The second may be null.
-  const std::int32_t* column_terms;
-  const std::int32_t* row_terms;
-  /// Where the sums of these rows and panels go: to `finisher`, or else to `sums`.
-  const ByteFinisher* finisher;
-  std::int32_t* sums;
-  std::int64_t sum_stride;
-  /// Cache lines to fetch meanwhile, so many for each tile of rows.
-  const std::int8_t* upcoming;
-  std::int64_t upcoming_lines;
-  /// The widest tiles would stall on so many at once. They move on by these bytes with each quad.
-  std::int64_t upcoming_step;
-};
-
-/// Adds the remainders of the tile's vector `v`, which starts at `column`.
-template <int kRows, int kWidth>
-HWY_INLINE void add_remainders(const ByteProduct& p, const std::uint8_t* codes, std::int64_t column,
-                               int v, const std::int8_t*& upcoming, Tile<kRows, kWidth>& tile) {
-  static constexpr auto kOneLane = [] {
-    std::array<std::int32_t, 2 * kChunk> masks{};
-    masks[kChunk] = 0xFF;
-    return masks;
-  }();
-  const std::int64_t lane = column & (kChunk - 1);
-  const std::uint32_t* lists = p.index + (column >> 4) * QuadLayout::kLists + (lane >> 3);
-  QFUSE_UNROLL
-  for (std::int64_t negative = 0; negative < 2; ++negative) {
-    const Remainder* const end = p.remainders + lists[2 * negative + (kIsWide ? 2 : 1)];
-    for (const Remainder* r = p.remainders + lists[2 * negative]; r != end; ++r) {
-      const Sums mask = hn::LoadU(kSums, kOneLane.data() + kChunk + lane - r->column);
-      const Pairs weight = hn::And(broadcast_pair(r), hn::BitCast(kPairs, mask));
-      // For one row, memory is the bottleneck, and must not be idle meanwhile.
-      if constexpr (kRows == 1) __builtin_prefetch(upcoming += kCacheLine, 0, 2);
-      const std::uint8_t* code = codes + r->row;
-      unrolled<kRows>([&](int row) QFUSE_INLINE {
-        // The product is not negative and fills the low half of its lane, so it needs no widening.
-        const Sums product =
-            hn::BitCast(kSums, multiply_bytes(broadcast_pair(code + row * p.code_stride), weight));
-        Accumulator& sum = tile.sums[row * kWidth + v];
-        negative != 0 ? sum.subtract(product) : sum.add(product);
-      });
+/// Sets the pass's column terms to `factor` times the sums of the columns' weights.
+HWY_INLINE void set_column_terms(const Pass& p, std::int32_t factor) {
+  const Pairs ones = hn::Set(kPairs, 0x101);
+  for (std::int64_t i = 0; i < round_up(p.columns, kChunk); i += kLanes) {
+    Accumulator sum;
+    if (p.column_sums != nullptr) sum.start_with(hn::LoadU(kSums, p.column_sums + i));
+    const std::int8_t* weights = p.panels + i / kChunk * kChunk * p.depth + i % kChunk * 4;
+    for (std::int64_t k = 0; k < p.depth && factor != 0 && p.column_sums == nullptr; k += 4) {
+      // The plain addition has a shorter latency than VNNI's.
+      add_byte_products<false>(ones, load_quads(weights + k * kChunk), sum);
     }
+    hn::Store(hn::Mul(sum.total(), hn::Set(kSums, factor)), kSums, p.column_terms + i);
   }
 }
 
-/// What the loop over a tile's depth needs of a ByteProduct.
-struct QuadSteps {
-  HWY_INLINE void fetch_ahead() {
-    if constexpr (kIsWide) __builtin_prefetch(upcoming += upcoming_step, 0, 2);
+/// The next pass's weights follow this one's, and are fetched while its first strip computes.
+struct Lookahead {
+  HWY_INLINE Lookahead(const Pass& p, std::int64_t tile_rows)
+      : next(p.panels + p.columns * p.depth) {
+    // Any faster, and the fetches would stall the tiles.
+    constexpr std::uint32_t kLeastTiles = 4;
+    if (p.first_row > 0 || p.rows <= tile_rows || p.column_sums == nullptr) return;
+    const auto tiles = static_cast<std::uint32_t>(p.rows / tile_rows);
+    bytes_per_vector = 4 * kLanes / std::max(tiles, kIsWide ? kLeastTiles : 2) + 1;
   }
 
-  /// Whole pairs of quads, and short of the end, since the plain loop runs at least once.
-  [[nodiscard]] std::int64_t chained_depth() const { return (depth - 4) / 8 * 8; }
+  /// For each quad of a tile.
+  template <int kWidth>
+  HWY_INLINE void step() {
+    __builtin_prefetch(next += kWidth * bytes_per_vector, 0, 2);
+  }
 
-  std::int64_t code_stride;
-  std::int64_t depth;
-  const std::int8_t* upcoming;
-  std::int64_t upcoming_step;
+  const std::int8_t* next;
+  std::int64_t bytes_per_vector = 0;
 };
 
-/// Calls `visit(codes, weights, sum)` for one quad of each row and vector.
-template <int kRows, int kWidth, typename Visit>
-HWY_INLINE void for_each_quad(QuadSteps& p, const std::uint8_t* codes, const std::int8_t* weights,
-                              Tile<kRows, kWidth>& tile, const Visit& visit) {
-  const std::int64_t panel_bytes = p.depth * kChunk;
-  tile.for_each([&](int row, int v, Accumulator& sum) QFUSE_INLINE {
-    visit(broadcast_pair(codes + row * p.code_stride),
-          load_quads(weights + v / kVectors * panel_bytes + v % kVectors * 4 * kLanes), sum);
-  });
-  if constexpr (kWidth <= kVectors) __builtin_prefetch(weights + kPrefetchDistance);
-  p.fetch_ahead();
-}
+/// A pass's weights in Pass::prepared, where no pair of products can saturate. Where two weights
+/// add up to more than 128, the second moves to a vector of "spares", which is multiplied apart.
+/// Trained weights need one for every eighth vector or so.
+class SplitWeights {
+ public:
+  explicit HWY_INLINE SplitWeights(const Pass& p)
+      : panels(reinterpret_cast<std::int8_t*>(p.prepared)),
+        spares_(panels + round_up(p.columns, kChunk) * p.depth),
+        places_(reinterpret_cast<std::int32_t*>(spares_ + (spares_ - panels))),
+        quads_(p.depth / 4) {}
 
-/// Adds a tile's products up to chained_depth() to `totals`. The registers hold the sums of a chain
-/// in 16 bits, so that each chain is widened once.
-template <int kRows, int kWidth>
-HWY_NOINLINE void add_chains(QuadSteps p, std::int64_t chain, const std::uint8_t* codes,
-                             const std::int8_t* weights, std::int32_t* HWY_RESTRICT totals) {
-  const std::uint8_t* const end = codes + p.chained_depth();
-  Tile<kRows, kWidth> tile;
-  do {
-    const std::uint8_t* const chain_end = codes + std::min(4 * chain, end - codes);
-    for_each_quad(p, codes, weights, tile, [](Pairs x, Pairs w, Accumulator& sum) QFUSE_INLINE {
-      sum.first = hn::BitCast(kSums, multiply_bytes(x, w));
-    });
-    codes += 4;
-    weights += 4 * kChunk;
-    do {
-      for_each_quad(p, codes, weights, tile, [](Pairs x, Pairs w, Accumulator& sum) QFUSE_INLINE {
-        sum.add_to_halves(multiply_bytes(x, w));
-      });
-      codes += 4;
-      weights += 4 * kChunk;
-    } while (codes != chain_end);
-    // Without this GCC would keep the totals in registers too, and spill both.
-    asm volatile("" : "+r"(totals) : : "memory");
-    tile.for_each([&](int row, int v, const Accumulator& sum) QFUSE_INLINE {
-      Accumulator wide;
-      wide.start_with_products(hn::BitCast(kPairs, sum.first), hn::Set(kPairs, 1));
-      std::int32_t* total = totals + (row * kWidth + v) * kLanes;
-      hn::Store(hn::Add(wide.total(), hn::Load(kSums, total)), kSums, total);
-    });
-  } while (codes != end);
-}
-
-/// multiply_bytes() that reads the weights itself. GCC would load them apart, and lack registers.
-HWY_INLINE Pairs multiply_stored_bytes(Pairs codes, const std::int8_t* weights) {
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-  Pairs products;
-  asm("vpmaddubsw %2, %1, %0"
-      : "=v"(products.raw)
-      : "v"(codes.raw), "m"(*reinterpret_cast<const decltype(codes.raw)*>(weights)));
-  return products;
-#else
-  return multiply_bytes(codes, load_quads(weights));
-#endif
-}
-
-/// add_chains() for chains of two quads, which are too short to repay keeping the totals in memory.
-template <int kRows, int kWidth>
-HWY_NOINLINE void add_short_chains(QuadSteps p, const std::uint8_t* codes,
-                                   const std::int8_t* weights, std::int32_t* totals) {
-  constexpr int kPanels = (kWidth + kVectors - 1) / kVectors;
-  Tile<kRows, kWidth> tile;
-  tile.for_each([&](int row, int v, Accumulator& sum) QFUSE_INLINE {
-    sum.start_with(hn::Load(kSums, totals + (row * kWidth + v) * kLanes));
-  });
-  const std::int8_t* panels[kPanels];
-  unrolled<kPanels>([&](int i) { panels[i] = weights + i * p.depth * kChunk; });
-  const std::uint8_t* const end = codes + p.chained_depth();
-  do {
-    // Intel's CPUs split an instruction whose address has an index, so each panel keeps a pointer.
-    unrolled<kPanels>([&](int i) { asm("" : "+r"(panels[i])); });
-    tile.for_each([&](int row, int v, Accumulator& sum) QFUSE_INLINE {
-      const std::uint8_t* eight = codes + row * p.code_stride;
-      const std::int8_t* quads = panels[v / kVectors] + v % kVectors * 4 * kLanes;
-      const Pairs first = kIsWide ? multiply_stored_bytes(broadcast_pair(eight), quads)
-                                  : multiply_bytes(broadcast_pair(eight), load_quads(quads));
-      const Pairs second = multiply_stored_bytes(broadcast_pair(eight + 4), quads + 4 * kChunk);
-      sum.add_products(hn::Add(first, second), hn::Set(kPairs, 1));
-    });
-    if constexpr (kPanels == 1) {
-      __builtin_prefetch(panels[0] + kPrefetchDistance);
-      __builtin_prefetch(panels[0] + kPrefetchDistance + kCacheLine);
+  HWY_INLINE void fill(const Pass& p) const {
+    const Pairs second_byte = hn::Set(kPairs, static_cast<std::int16_t>(0xFF00));
+    for (std::int64_t column = 0; column < p.columns; column += kLanes) {
+      std::int64_t at = column / kChunk * kChunk * p.depth + column % kChunk * 4;
+      std::int8_t* const spares = spares_ + column * p.depth;
+      std::int32_t* const places = places_of(column);
+      std::int64_t count = 0;
+      for (std::int64_t k = 0; k < p.depth; k += 4, at += 4 * kChunk) {
+        const Pairs weights = load_quads(p.panels + at);
+        const auto is_unsafe =
+            hn::Gt(hn::Abs(multiply_bytes(hn::Set(kPairs, 0x101), weights)), hn::Set(kPairs, 128));
+        const Pairs spare = hn::IfThenElseZero(is_unsafe, hn::And(weights, second_byte));
+        hn::Store(hn::Xor(weights, spare), kPairs, reinterpret_cast<std::int16_t*>(panels + at));
+        // Without a branch, which could not be predicted.
+        hn::Store(spare, kPairs, reinterpret_cast<std::int16_t*>(spares + count * 4 * kLanes));
+        places[count + 1] = static_cast<std::int32_t>(k);
+        count += hn::AllFalse(kPairs, is_unsafe) ? 0 : 1;
+        __builtin_prefetch(p.panels + at + kPrefetchDistance, 0, 2);
+      }
+      places[0] = static_cast<std::int32_t>(count);
     }
-    p.fetch_ahead();
-    p.fetch_ahead();
-    unrolled<kPanels>([&](int i) { panels[i] += 8 * kChunk; });
-  } while ((codes += 8) != end);
-  tile.store(totals, kWidth * kLanes);
-}
+  }
+
+  /// Calls `visit(k, spares)` for the vector of columns that starts at `column`.
+  template <typename Visit>
+  HWY_INLINE void for_each_spare(std::int64_t column, const Visit& visit) const {
+    const std::int8_t* spare = spares_ + column * quads_ * 4;
+    const std::int32_t* place = places_of(column);
+    for (const std::int32_t* const last = place + *place; place != last; spare += 4 * kLanes)
+      visit(*++place, load_quads(spare));
+  }
+
+  std::int8_t* panels;
+
+ private:
+  /// The count of the vector's spares, and then where each is in the depth.
+  [[nodiscard]] HWY_INLINE std::int32_t* places_of(std::int64_t column) const {
+    return places_ + static_cast<std::uint64_t>(column) / kLanes * (quads_ + 1);
+  }
+
+  std::int8_t* spares_;
+  std::int32_t* places_;
+  std::int64_t quads_;
+};
+
+/// The rows and columns of a pass that one size of tile does.
+struct TileRange {
+  std::int64_t first_row;
+  std::int64_t end_row;
+  std::int64_t first_column;
+  std::int64_t end_column;
+  /// Whether it reads SplitWeights.
+  bool is_split;
+};
 
 template <bool kDots, int kRows, int kWidth>
-HWY_INLINE void multiply_byte_tile(const ByteProduct& p, const ByteFinisher& finisher,
-                                   QuadSteps steps, std::int64_t row, std::int64_t column) {
-  Tile<kRows, kWidth> tile;
-  tile.for_each([&](int /*row*/, int v, Accumulator& sum) QFUSE_INLINE {
-    sum.start_with(hn::Load(kSums, p.column_terms + column + v * kLanes));
-  });
-  const std::uint8_t* const codes = p.codes + row * p.code_stride;
-  const std::int8_t* weights = p.panels + column * p.depth;
-  const std::uint8_t* four = codes;
-  if (!kDots && p.chain > 1) {
-    HWY_ALIGN std::int32_t totals[kRows * kWidth * kLanes];
-    tile.store(totals, kWidth * kLanes);
-    p.chain == 2 ? add_short_chains<kRows, kWidth>(steps, codes, weights, totals)
-                 : add_chains<kRows, kWidth>(steps, p.chain, codes, weights, totals);
-    tile.for_each([&](int r, int v, Accumulator& sum) QFUSE_INLINE {
-      sum.start_with(hn::Load(kSums, totals + (r * kWidth + v) * kLanes));
-    });
-    four += steps.chained_depth();
-    weights += steps.chained_depth() * kChunk;
-  }
-  do {
-    for_each_quad(steps, four, weights, tile, [](Pairs x, Pairs w, Accumulator& sum) QFUSE_INLINE {
-      add_byte_products<kDots>(x, w, sum);
-    });
-    four += 4;
-    weights += 4 * kChunk;
-  } while (four != codes + p.depth);
-
-  if constexpr (kDots) {
-    if (p.row_terms != nullptr) {
-      tile.for_each([&](int r, int /*vector*/, Accumulator& sum)
-                        QFUSE_INLINE { sum.add(hn::Set(kSums, p.row_terms[row + r])); });
-    }
-  } else if (kMayTurnBands && kRows == 4 && row < p.banded_rows) {
-    if constexpr (kRows == 4) {
-      take_band_sums(p.band_sums + column * kBandRows + row % kBandRows, tile);
-    }
-  } else if (p.index != nullptr) {
-    const std::int8_t* upcoming = p.panels + (column + kWidth * kLanes) * p.depth;
-    unrolled<kWidth>([&](int v) QFUSE_INLINE {
-      add_remainders(p, codes, column + v * kLanes, v, upcoming, tile);
-    });
-  }
-  if constexpr (kWidth >= kVectors) {
-    if (p.finisher != nullptr) {
-      constexpr int kAtOnce = kIsWide ? kWidth : 1;
-      return unrolled<kWidth / kVectors / kAtOnce>([&](int panel) QFUSE_INLINE {
-        finisher.finish<kRows, kAtOnce>(
-            row, column + panel * kChunk,
-            [&](int r, int v) QFUSE_INLINE { return tile.at(r, panel * kVectors + v); });
+HWY_NOINLINE void multiply_byte_tiles(const RowBlock& block, const Pass& pass, TileRange range,
+                                      Lookahead& lookahead) {
+  // Copies, so that a store of bytes cannot alias them and force a reload.
+  const Pass p = pass;
+  const bool requantizes = p.epilogue != nullptr && p.epilogue->is_plain_requantization();
+  const ByteFinisher finisher =
+      requantizes ? ByteFinisher(*p.epilogue, p.output_row, p.output_column) : ByteFinisher();
+  const std::int64_t stride = block.stride;
+  const std::uint8_t* const codes = block.codes + p.first_row * stride;
+  const std::int32_t* const row_terms =
+      block.has_row_terms ? block.row_terms + p.first_row : nullptr;
+  const std::int32_t* const zero_points =
+      block.row_zero_points != nullptr ? block.row_zero_points + p.first_row : nullptr;
+  const SplitWeights split(p);
+  const std::int8_t* const panels = !kDots && range.is_split ? split.panels : p.panels;
+  Lookahead ahead = lookahead;
+  for (std::int64_t row = range.first_row; row < range.end_row; row += kRows) {
+    for (std::int64_t column = range.first_column; column < range.end_column;
+         column += kWidth * kLanes) {
+      Tile<kRows, kWidth> tile;
+      tile.for_each([&](int /*row*/, int v, Accumulator& sum) QFUSE_INLINE {
+        sum.start_with(hn::Load(kSums, p.column_terms + column + v * kLanes));
       });
+      if (zero_points != nullptr) {
+        tile.for_each([&](int r, int v, Accumulator& sum) QFUSE_INLINE {
+          sum.start_with(hn::Mul(hn::Load(kSums, p.column_terms + column + v * kLanes),
+                                 hn::Set(kSums, zero_points[row + r])));
+        });
+      }
+      if (HWY_UNLIKELY(row_terms != nullptr)) {
+        tile.for_each([&](int r, int /*vector*/, Accumulator& sum)
+                          QFUSE_INLINE { sum.add(hn::Set(kSums, row_terms[row + r])); });
+      }
+      const std::uint8_t* four = opaque(codes + row * stride);
+      if (!kDots && range.is_split) {
+        unrolled<kWidth>([&](int v) QFUSE_INLINE {
+          split.for_each_spare(column + v * kLanes, [&](std::int64_t k, Pairs spare) QFUSE_INLINE {
+            const std::uint8_t* quad = opaque(four + k);
+            unrolled<kRows>([&](int r) QFUSE_INLINE {
+              add_byte_products<false>(broadcast_pair(quad + r * stride), spare,
+                                       tile.sums[r * kWidth + v]);
+            });
+          });
+        });
+      }
+      const std::uint8_t* const end = four + p.depth;
+      const std::int8_t* weights = opaque(panels + column * p.depth);
+      do {
+        tile.for_each([&](int r, int v, Accumulator& sum) QFUSE_INLINE {
+          add_byte_products<kDots>(
+              broadcast_pair(four + r * stride),
+              load_quads(weights + v / kVectors * p.depth * kChunk + v % kVectors * 4 * kLanes),
+              sum);
+        });
+        if constexpr (kRows > 1 && kWidth > 1) ahead.step<kWidth>();
+        if constexpr (kWidth <= kVectors && kRows < 4)
+          __builtin_prefetch(weights + kPrefetchDistance);
+        weights += 4 * kChunk;
+      } while ((four += 4) != end);
+      if constexpr (kWidth >= kVectors) {
+        if (requantizes) {
+          constexpr int kAtOnce = kIsWide ? kWidth : 1;
+          unrolled<kWidth / kVectors / kAtOnce>([&](int panel) QFUSE_INLINE {
+            finisher.finish<kRows, kAtOnce>(
+                row, column + panel * kChunk,
+                [&](int r, int v) QFUSE_INLINE { return tile.at(r, panel * kVectors + v); },
+                kIsWide && kWidth < 4 ? std::min<std::int64_t>(p.columns - column, kWidth * kChunk)
+                                      : kAtOnce * kChunk);
+          });
+          continue;
+        }
+      }
+      if (p.epilogue != nullptr) {
+        FloatFinisher(*p.epilogue, p.output_row, p.output_column).finish(row, column, tile);
+        continue;
+      }
+      tile.store(opaque(p.sums + row * p.sum_stride + column), p.sum_stride);
     }
   }
-  tile.store(p.sums + row * p.sum_stride + column, p.sum_stride);
+  lookahead = ahead;
 }
 
-/// Does the columns from `first` to `end`, which are whole tiles of `kWidth` vectors.
-template <bool kDots, int kMostRows, int kWidth>
-HWY_NOINLINE void multiply_byte_tiles(const ByteProduct& product, std::int64_t first,
-                                      std::int64_t end) {
-  const ByteProduct p = product;
-  const ByteFinisher finisher = p.finisher != nullptr ? *p.finisher : ByteFinisher();
-  const std::int8_t* upcoming = p.upcoming;
-  for_each_halving<kMostRows>(p.rows, [&]<int kRows>(std::int64_t row) QFUSE_INLINE {
-    for (std::int64_t i = 0; !kIsWide && i < p.upcoming_lines; ++i, upcoming += kCacheLine) {
-      __builtin_prefetch(upcoming, 0, 2);
-    }
-    if (!kDots && kMayTurnBands && row < p.banded_rows && row % kBandRows == 0) {
-      multiply_band(p.index + first / kChunk * QuadLayout::kLists, p.remainders,
-                    divide_up(end - first, kChunk), p.band_quads + row * p.depth / 4,
-                    p.band_sums + first * kBandRows);
-    }
-    for (std::int64_t column = first; column < end; column += kWidth * kLanes) {
-      const QuadSteps steps{p.code_stride, p.depth, upcoming, p.upcoming_step * kWidth / 4};
-      multiply_byte_tile<kDots, kRows, kWidth>(p, finisher, steps, row, column);
-      if constexpr (kIsWide) upcoming += p.depth / 4 * steps.upcoming_step;
-    }
-  });
-}
-
-/// ByteProduct::upcoming_step that fetches as many weights as the rows' tiles read, if it can.
-HWY_INLINE std::int64_t spread_over_tiles(std::int64_t rows) {
-  constexpr std::int64_t kLinesOfQuad = 4;
-  return kLinesOfQuad * kCacheLine / std::max(rows / 6, kLinesOfQuad);
-}
-
-/// With a finisher, `columns` must be whole panels.
 template <bool kDots>
-HWY_INLINE void multiply_byte_panels(const ByteProduct& p, std::int64_t columns) {
+HWY_INLINE void multiply_byte_panels(const RowBlock& block, const Pass& p, bool is_split) {
   // VNNI needs no register for a product, and more sums to hide its latency.
-  constexpr int kRows = kIsWide || kDots ? 6 : kTileRows;
+  constexpr int kTallest = kIsWide || kDots ? 6 : kTileRows;
+  if (p.first_row == 0) set_column_terms(p, block.row_zero_points ? -1 : -block.zero_point);
+  if (p.first_row == 0 && is_split) SplitWeights(p).fill(p);
+  Lookahead ahead(p, kTallest);
   std::int64_t done = 0;
   const auto take = [&]<int kMostRows, int kWidth>() QFUSE_INLINE {
-    // Up to half a panel may be computed in vain.
+    // The last vector may be computed in part in vain, unless the tile is of the widest.
     const std::int64_t step = kWidth * kLanes;
-    const std::int64_t end = done + (round_up(columns, std::max(kLanes, 8)) - done) / step * step;
-    if (end > done) multiply_byte_tiles<kDots, kMostRows, kWidth>(p, done, end);
+    const std::int64_t all =
+        kWidth < 4 || !kIsWide ? round_up(p.columns, std::max(kLanes, 8)) : p.columns;
+    const std::int64_t end = done + (all - done) / step * step;
+    if (end == done) return;
+    for_each_height<kMostRows>(p.rows,
+                               [&]<int kRows>(std::int64_t first, std::int64_t last) QFUSE_INLINE {
+                                 multiply_byte_tiles<kDots, kRows, kWidth>(
+                                     block, p, {first, last, done, end, is_split}, ahead);
+                               });
     done = end;
   };
   if constexpr (kIsWide) {
-    take.template operator()<kRows, 4>();
-    take.template operator()<kRows, 2>();
+    take.template operator()<kTallest, 4>();
+    take.template operator()<kTallest, 2>();
   } else if (p.rows == 1) {
     // Several panels give the CPU several streams to fetch ahead in.
     take.template operator()<1, 8>();
   }
-  take.template operator()<kRows, kVectors>();
-  if constexpr (!kIsWide) take.template operator()<kRows, kVectors / 2>();
+  take.template operator()<kTallest, kVectors>();
+  if constexpr (!kIsWide) take.template operator()<4, kVectors / 2>();
 }
 
 }  // namespace qfuse::detail::HWY_NAMESPACE

@@ -76,26 +76,24 @@ struct Accumulator {
   HWY_INLINE void add(Sums terms) {
     // Given the plain addition, GCC copies every sum to another register in every iteration.
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-    asm("vpaddd %1, %0, %0" : "+v"(first.raw) : "v"(terms.raw));
+    Sums sum = first;
+    asm("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(terms.raw));
+    first = sum;
 #else
     others = hn::Add(others, terms);
 #endif
   }
 
-  /// For an accumulator whose `first` holds two sums of 16 bits in each lane.
-  HWY_INLINE void add_to_halves(Pairs terms) {
+  /// Adds two products of unsigned by signed bytes to each 16-bit half of `first`. It needs AVX2.
+  HWY_INLINE void add_to_halves([[maybe_unused]] Pairs codes, [[maybe_unused]] Pairs weights) {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-    asm("vpaddw %1, %0, %0" : "+v"(first.raw) : "v"(terms.raw));
-#else
-    first = hn::BitCast(kSums, hn::Add(hn::BitCast(kPairs, first), terms));
-#endif
-  }
-
-  HWY_INLINE void subtract(Sums terms) {
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-    asm("vpsubd %1, %0, %0" : "+v"(first.raw) : "v"(terms.raw));
-#else
-    others = hn::Sub(others, terms);
+    // As one statement, so that GCC does not run ahead with the products and spill.
+    Sums sum = first;
+    Pairs products;
+    asm("vpmaddubsw %3, %2, %1\n vpaddw %1, %0, %0"
+        : "+v"(sum.raw), "=&v"(products.raw)
+        : "v"(codes.raw), "v"(weights.raw));
+    first = sum;
 #endif
   }
 
@@ -179,6 +177,28 @@ HWY_INLINE void for_each_halving(std::int64_t end, const Work& work, std::int64_
   if constexpr (kRows > 1) for_each_halving<kRows / 2>(end, work, first);
 }
 
+/// Cuts the rows into the fewest tiles, which differ by at most one row. For each height, it calls
+/// `work.template operator()<kRows>(first, end)` on the rows that have it.
+template <int kMost, typename Work>
+HWY_INLINE void for_each_height(std::int64_t rows, const Work& work) {
+  const auto tiles = static_cast<std::uint32_t>(rows + kMost - 1) / kMost;
+  const std::uint32_t least = static_cast<std::uint32_t>(rows) / tiles;
+  const std::int64_t in_taller = (rows - std::int64_t{least} * tiles) * (least + 1);
+  [&]<int... kLess>(std::integer_sequence<int, kLess...> /*heights*/) QFUSE_INLINE {
+    ((in_taller > 0 && least == kLess ? work.template operator()<kLess + 1>(0, in_taller) : void()),
+     ...);
+    ((least == kLess + 1 ? work.template operator()<kLess + 1>(in_taller, rows) : void()), ...);
+  }(std::make_integer_sequence<int, kMost>());
+}
+
+/// Hides how a pointer came about. GCC would otherwise step a copy of it for each row of a tile,
+/// and spill them all.
+template <typename T>
+HWY_INLINE T* opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
 /// Keeps a vector that is used twice in a register. GCC would rather load it again.
 HWY_INLINE Pairs held(Pairs value) {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
@@ -214,6 +234,10 @@ HWY_INLINE Pairs load_weight_pairs(const std::int8_t* packed) {
 HWY_INLINE Pairs load_quads(const std::int8_t* weights) {
   return hn::BitCast(kPairs, hn::Load(hn::Repartition<std::int8_t, SumTag>(), weights));
 }
+
+/// The low and the high byte of each 16-bit lane, as signed values.
+HWY_INLINE Pairs even_bytes(Pairs bytes) { return hn::ShiftRight<8>(hn::ShiftLeft<8>(bytes)); }
+HWY_INLINE Pairs odd_bytes(Pairs bytes) { return hn::ShiftRight<8>(bytes); }
 
 /// In each 16-bit lane, the sum of two products of unsigned `codes` and signed `weights`. It must
 /// fit.

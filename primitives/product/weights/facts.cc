@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "primitives/product/epilogue/epilogue.h"
-#include "primitives/product/weights/chains.h"
 
 namespace qfuse::detail {
 namespace {
@@ -60,8 +59,6 @@ WeightStudy study_weights(const std::int8_t* plain, std::int64_t taps, std::int6
     facts.largest_total = std::max(facts.largest_total, one_sign(tap_magnitudes[i]));
   }
   facts.few_unsafe_pairs = !facts.safe_pairs && 100 * unsafe_pairs <= taps * channels * columns;
-  if (facts.safe_pairs || facts.few_unsafe_pairs)
-    facts.chain = best_chain(plain, taps * channels, columns);
   return {facts, std::move(sums)};
 }
 

@@ -19,8 +19,6 @@ struct WeightFacts {
   bool safe_pairs = false;
   /// Some can, but at most one in 50. That is so for most trained weights.
   bool few_unsafe_pairs = false;
-  /// See best_chain().
-  std::uint8_t chain = 1;
 };
 
 struct WeightStudy {

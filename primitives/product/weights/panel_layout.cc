@@ -10,13 +10,6 @@
 
 namespace qfuse::detail {
 
-std::shared_ptr<const WeightLayout> panels_for(const Problem& p) {
-  return std::make_shared<PanelLayout>(PanelLayout::Sizes{.groups = p.groups,
-                                                          .columns = p.group_out_channels(),
-                                                          .run_length = p.depth(),
-                                                          .padded_run_length = panel_depth(p)});
-}
-
 bool PanelLayout::same_as(const WeightLayout& other) const {
   const auto* panels = dynamic_cast<const PanelLayout*>(&other);
   return panels != nullptr && panels->sizes_ == sizes_;

@@ -6,13 +6,12 @@
 
 #include "lib/cache/packed_weights.h"
 #include "lib/support/integers.h"
-#include "primitives/product/problem.h"
 
 namespace qfuse::detail {
 
-/// The weights of our 16-bit kernels: int8, in panels of 16 columns as pack_pairs() writes them.
-/// A group's last panel is only as wide as it needs to be. Kernels read it at full width all the
-/// same, and discard the surplus columns.
+/// The weights of our depthwise and narrow kernels: int8, in panels of 16 columns as pack_pairs()
+/// writes them. A group's last panel is only as wide as it needs to be. Kernels read it at full
+/// width all the same, and discard the surplus columns.
 class PanelLayout final : public WeightLayout {
  public:
   struct Sizes {
@@ -44,11 +43,5 @@ class PanelLayout final : public WeightLayout {
 
   Sizes sizes_;
 };
-
-/// The depth of a matrix kernel's panels, which is whole steps of its tile.
-inline std::int64_t panel_depth(const Problem& problem) { return round_up(problem.depth(), 4); }
-
-/// The layout that the matrix kernel and the Winograd kernel share.
-std::shared_ptr<const WeightLayout> panels_for(const Problem& problem);
 
 }  // namespace qfuse::detail

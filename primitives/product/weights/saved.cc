@@ -34,11 +34,9 @@ WeightStudy saved_study(const SavedOp& op, std::int64_t columns) {
                               .largest_total = op.number("largest_total", 0, kLargest),
                               .largest_magnitudes = op.number("largest_magnitudes", 0, kLargest),
                               .safe_pairs = op.flag("safe_pairs"),
-                              .few_unsafe_pairs = op.flag("few_unsafe_pairs"),
-                              .chain = static_cast<std::uint8_t>(op.number("chain", 1, 8))},
+                              .few_unsafe_pairs = op.flag("few_unsafe_pairs")},
                     .column_sums = op.values<std::int32_t>("column_sums"),
                     .zero_points = op.values<std::int32_t>("zero_points")};
-  if (!std::has_single_bit(study.facts.chain)) op.fail_as_damaged("chain");
   if (std::ssize(study.column_sums) != columns + kChunk) op.fail_as_damaged("column_sums");
   if (!study.zero_points.empty() && std::ssize(study.zero_points) != columns + kChunk)
     op.fail_as_damaged("zero_points");
@@ -76,8 +74,7 @@ void save_terms(const WeightForm& form, const ChannelTerms& terms, OpToSave& op)
                      {"largest_total", facts.largest_total},
                      {"largest_magnitudes", facts.largest_magnitudes},
                      {"safe_pairs", facts.safe_pairs},
-                     {"few_unsafe_pairs", facts.few_unsafe_pairs},
-                     {"chain", facts.chain}});
+                     {"few_unsafe_pairs", facts.few_unsafe_pairs}});
   op.arrays.insert({{"scales", std::as_bytes(terms.scales)},
                     {"real_bias", std::as_bytes(terms.real_bias)},
                     {"code_bias", std::as_bytes(terms.code_bias)},

@@ -1,6 +1,7 @@
 """Runs a comparison. Until it enters the peers' environment, it needs no package."""
 
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -28,7 +29,24 @@ class UsageError(Exception):
 
 
 def _worker_environment(options: Namespace) -> dict[str, str]:
-    return without_avx512(options.bench) if options.hide_avx512 else {}
+    hiding = without_avx512(options.bench) if options.hide_avx512 else {}
+    return {"QFUSE_BENCH_LAYERS": str(_layer_folder(options)), **hiding}
+
+
+def _layer_folder(options: Namespace) -> Path:
+    return Path(options.environment).absolute() / "layers"
+
+
+def _real_cases(options: Namespace, environment: Environment) -> list[str]:
+    """Captures them the first time."""
+    listed = _layer_folder(options) / "cases.txt"
+    if not listed.exists():
+        environment.install_engine(next(engine for engine in ENGINES if engine.name == "fbgemm"))
+        environment.install(["transformers", "scikit-image"])
+        command = [str(environment.python), "-m", f"{__package__}.capture", str(listed.parent)]
+        if subprocess.run(command, cwd=Path(__file__).parents[1], check=False).returncode != 0:
+            raise InstallError("the real layers could not be captured")
+    return listed.read_text().split()
 
 
 def _select_cases(options: Namespace) -> tuple[list[str], dict[str, str]]:
@@ -55,7 +73,7 @@ def _select_cases(options: Namespace) -> tuple[list[str], dict[str, str]]:
         if not matching:
             raise UsageError(f"no standard case matches '{pattern.pattern}' (see --list, --shape)")
         chosen.update(matching)
-    if options.filters or options.shape:
+    if options.filters or options.shape or options.real == "only":
         cases = [case for case in cases if case in chosen]
     return list(dict.fromkeys([PEAK, *cases, *options.shape])), info
 
@@ -134,6 +152,9 @@ def _run(options: Namespace) -> int:
         if options.list:
             print("\n".join(cases))
             return 0
+        if options.real:
+            _enter(environment)
+            cases += _real_cases(options, environment)
         ops = {case.partition("/")[0] for case in cases if case not in info["cliffs"].split()}
         engines = [e for e in ENGINES if e.name in options.peers and ops & set(e.ops)]
         if engines or not find_spec("numpy"):

@@ -1,4 +1,4 @@
-"""The targets for kernels that do less work than the peers', and for awkward shapes."""
+"""The targets for kernels that do less work than the peers', for real layers, and for awkward shapes."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,7 +7,7 @@ from statistics import geometric_mean
 
 from .engines import ENGINE_VARIANTS, PEER_VARIANTS
 from .protocol import BELL, NEIGHBOUR
-from .results import CaseResult, Results, Spread, ratio
+from .results import PER_TOKEN, CaseResult, Results, Spread, ratio
 from .targets import Verdict, plain_depthwise, time_ratios
 
 EXACT_ONNXRUNTIME = "onnxruntime_u8u8"
@@ -99,12 +99,22 @@ def _figures(results: Results, threads: int) -> Iterator[Figures]:
     yield Figures("Depthwise: speed / fastest engine", speeds, 1.7, is_speed=True)
 
     for work, cases, goal in (
-        ("Matmul, bell", results.of("matmul"), 1.35),
-        ("1x1, bell", _convolutions(results, r"k1s\d+"), 1.3),
+        ("Depthwise", plain_depthwise(results), 2.0),
+        ("Depthwise, stride 2", [c for c in plain_depthwise(results) if "s2" in c.shape], 1.5),
     ):
-        yield over_onnxruntime(work, cases, BELL, goal)
-        times = time_ratios(cases, threads, "qfuse" + BELL, "onednn" + BELL)
-        yield Figures(f"{work}: time / saturating oneDNN", times, 1.15, is_speed=False)
+        speeds = time_ratios(cases, threads, "onnxruntime", "qfuse")
+        yield Figures(f"{work}: speed / ONNX Runtime", speeds, goal, is_speed=True)
+
+    yield over_onnxruntime("Matmul, uniform", results.of("matmul"), "", 1.2)
+    matmuls = results.real("matmul")
+    for work, cases, goal in (
+        ("Real matmul, per tensor", [c for c in matmuls if PER_TOKEN not in c.name], 1.25),
+        ("Real matmul, per token", [c for c in matmuls if PER_TOKEN in c.name], 1.05),
+        ("Real 1x1", results.real("convolution"), 1.0),
+    ):
+        speeds = _speeds(cases, threads, "qfuse", PEER_VARIANTS)
+        least = 1.0 if results.dot_products else goal
+        yield Figures(f"{work}: speed / fastest peer", speeds, least, is_speed=True)
 
     for kind, (work, limit) in CLIFFS.items():
         costs = {

@@ -10,6 +10,7 @@ ROOT = Path(__file__).resolve().parents[3]
 EXAMPLES = """examples:
   %(prog)s                                     everything, in a few minutes
   %(prog)s depthwise matmul/128x               the standard cases that match
+  %(prog)s --real only                         layers with the inputs and weights of real models
   %(prog)s cliffs                              the awkward shapes, each beside its neighbour
   %(prog)s --shape matmul/100x700x900 --peers onnxruntime --threads 1
   %(prog)s --load build/bench.json --markdown tables.md --chart chart.svg
@@ -74,6 +75,7 @@ def make_parser() -> argparse.ArgumentParser:
     add(
         "--shape", action="append", default=[], metavar="OP/SHAPE", help="run this case; repeatable"
     )
+    add("--real", choices=("too", "only"), help="run layers of real models, which it downloads")
     add("--list", action="store_true", help="print the cases, and run nothing")
     add("--peers", type=_peers, default=engines, help="none, or some of %(default)s")
     add("--variants", type=_pattern, default="", metavar="REGEX", help="run these, besides qfuse")

@@ -8,6 +8,8 @@ from statistics import median, quantiles
 
 #: Two single-threaded qfuse processes at once. Its time is per call of either.
 TWO_PROCESSES = "two_processes"
+#: How the name of a real layer ends if its input has a scale for each token.
+PER_TOKEN = ".per_token"
 
 
 @dataclass
@@ -99,8 +101,12 @@ class Results:
     cases: list[CaseResult] = field(default_factory=list)
 
     def of(self, *ops: str) -> list[CaseResult]:
-        """Without the cliffs, which have targets of their own."""
-        return [case for case in self.cases if case.op in ops and not case.cliff]
+        """Without the cliffs and the real layers, which have targets of their own."""
+        return [c for c in self.cases if c.op in ops and not c.cliff and "@" not in c.name]
+
+    def real(self, op: str) -> list[CaseResult]:
+        """The layers whose input and weights were captured from a model."""
+        return [case for case in self.cases if case.op == op and "@" in case.name]
 
     @property
     def cliffs(self) -> list[CaseResult]:

@@ -31,7 +31,7 @@ add_library(qfuse_onnxruntime MODULE host.cc
   run/frame.cc run/program.cc
   units/activations.cc units/block_matmul.cc units/convolution.cc
   units/dynamic.cc units/elementwise.cc units/ending.cc
-  units/digits.cc units/layer_step.cc
+  units/layer_step.cc
   units/logistic.cc units/matmul.cc units/pooling.cc units/product.cc
   units/moves.cc units/norms.cc units/operands.cc units/resize.cc units/roles.cc units/rotary.cc
   units/softmax.cc units/tables.cc

@@ -12,8 +12,7 @@ Comparison compare(const Report& run, const Report& baseline, std::string baseli
   const auto add = [&](const Report& report, Tally KeyChange::* side) {
     for (const KeyStats& key : report.keys) {
       if (key.runs.count == 0) continue;
-      by_key[without_words(key.key, {"weights_layout", "on", "route", "threads"})].*side +=
-          key.runs;
+      by_key[key_up_to(key.key, KeyPart::kCall)].*side += key.runs;
     }
   };
   add(run, &KeyChange::now);

@@ -1,7 +1,7 @@
 #include "tools/profile/analyse/key_facts.h"
 
-#include <algorithm>
 #include <cmath>
+#include <initializer_list>
 #include <map>
 #include <vector>
 
@@ -85,22 +85,6 @@ Work work_of(std::string_view key) {
   constexpr double kMostWork = 1e30;
   const double amount = work.multiply_adds + work.bytes;
   return amount > 0 && amount < kMostWork ? work : Work();
-}
-
-std::string without_words(std::string_view key, std::initializer_list<std::string_view> names) {
-  std::string rest;
-  for (const std::string_view word : split(key, ' ')) {
-    if (std::ranges::count(names, word.substr(0, word.find('='))) > 0) continue;
-    rest.append(rest.empty() ? "" : " ").append(word);
-  }
-  return rest;
-}
-
-std::string layer_of(std::string_view key) {
-  // A product's N is its columns, and any other op's is its batch or its elements.
-  const std::string_view size = key.find(" K=") != std::string_view::npos ? "M" : "N";
-  return without_words(key, {size, "H", "W", "input", "padding", "src_stride", "dst_stride",
-                             "residual_stride", "weights_layout", "on", "route", "threads"});
 }
 
 }  // namespace qfuse::profile

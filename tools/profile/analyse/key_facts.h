@@ -1,8 +1,9 @@
 #pragma once
 
-#include <initializer_list>
 #include <string>
 #include <string_view>
+
+#include "qfuse/key.h"
 
 // What a readable key, `op name=value ...`, tells.
 
@@ -19,10 +20,7 @@ Work work_of(std::string_view key);
 
 inline std::string_view op_of(std::string_view key) { return key.substr(0, key.find(' ')); }
 
-/// The key without the words of these names.
-std::string without_words(std::string_view key, std::initializer_list<std::string_view> names);
-
 /// What all calls of one layer share, whatever the size of their input.
-std::string layer_of(std::string_view key);
+inline std::string layer_of(std::string_view key) { return key_up_to(key, KeyPart::kLayer); }
 
 }  // namespace qfuse::profile

@@ -28,8 +28,19 @@ BlockFormat widened_format(BlockFormat format) {
 
 }  // namespace
 
+Estimate BlocksBlocking::estimate(const Problem& p, const Cpu& cpu) {
+  // For the eight quads of a step, which ends in four instructions on floats.
+  const double step = cpu.runs_dots        ? cycles_of(cpu, 10, 2)
+                      : p.blocks.bits == 4 ? cycles_of(cpu, 11, 9)
+                                           : cycles_of(cpu, 18, 22);
+  const double per_row =
+      real(p.channels) * step / (8 * cpu.vector_bytes) + cycles_per_output(p, cpu, 11);
+  return {real(p.out_channels) *
+          (real(p.rows()) * per_row + real(p.channels) * kCyclesPerFetchedByte)};
+}
+
 BlocksBlocking::BlocksBlocking(const Problem& problem, const Cpu& cpu)
-    : TaskBlocking(Effort(problem, std::min<std::int64_t>(speed_of_bytes(cpu), 2))),
+    : TaskBlocking(Effort(problem, estimate(problem, cpu).shared)),
       panels{problem.blocks, problem.channels, problem.out_channels},
       widened_panel{widened_format(problem.blocks), std::min(problem.channels, kPassDepth), kChunk},
       step_depth(std::min(problem.blocks.size(), kInputBlockSize)),

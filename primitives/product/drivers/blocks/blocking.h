@@ -24,6 +24,7 @@ struct Step {
 /// How the kernel for weights in blocks cuts a problem into items, each some rows by some panels.
 struct BlocksBlocking : TaskBlocking {
   BlocksBlocking(const Problem& problem, const Cpu& cpu);
+  static Estimate estimate(const Problem& problem, const Cpu& cpu);
 
   BlockPanels panels;
   /// The same weights as a panel of whole bytes and float32, which many rows share.

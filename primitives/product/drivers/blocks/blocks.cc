@@ -155,9 +155,8 @@ constinit const KernelRow kBlocks{
     .name = "blocks",
     .backend = KernelRow::Backend::kHighway,
     .layout = "block-panels",
-    .able = [](const Problem& /*problem*/, const Cpu& /*cpu*/) { return true; },
-    .exact = always_exact,
-    .cost = [](const Problem& /*problem*/, const Cpu& /*cpu*/) { return 1.F; },
+    .able = [](const Problem& p, const Cpu& /*cpu*/) { return !p.keeps_floats(); },
+    .estimate = BlocksBlocking::estimate,
     .make = make_blocks,
     .reads_blocks = true};
 

@@ -7,8 +7,29 @@
 
 namespace qfuse::detail {
 
-DepthwiseBlocking::DepthwiseBlocking(const Problem& problem, Method method)
-    : TaskBlocking(Effort(problem, method == Method::kDirect ? 3 : 1)),
+double DepthwiseBlocking::cycles(const Problem& p, const Cpu& cpu, Method method) {
+  const bool swaps = p.x.window == 1 && p.y.window > 1;
+  const AxisGeometry& along = swaps ? p.y : p.x;
+  const AxisGeometry& down = swaps ? p.x : p.y;
+  const double sets = real(divide_up(along.window, method == Method::kWordLines ? 2 : 4));
+  const double multiplications = real(down.window) * sets;
+  // Neighbouring outputs share their entries, unless a stride keeps them apart.
+  const double entries = std::min(real(along.stride) / (along.dilation == 1 ? 2 : 1), sets);
+  // Lines are made once for each row of the input, and pass through memory.
+  const double making = method == Method::kDirect
+                            ? entries * 2.5 * real(down.window)
+                            : entries * 9 * real(std::min(down.stride, down.window));
+  const double others = making + (method == Method::kWordLines ? 2 : 1) * multiplications;
+  // The direct kernel takes two chunks as fast as one.
+  const double outputs =
+      real(p.rows()) *
+      real(round_up(p.out_channels, method == Method::kDirect ? 2 * kChunk : kChunk));
+  return outputs * (cycles_of(cpu, multiplications, others) * 4 / cpu.vector_bytes +
+                    cycles_per_output(p, cpu, 6));
+}
+
+DepthwiseBlocking::DepthwiseBlocking(const Problem& problem, const Cpu& cpu, Method method)
+    : TaskBlocking(Effort(problem, cycles(problem, cpu, method))),
       turned(problem.x.window == 1 && problem.y.window > 1),
       x(turned ? problem.y : problem.x),
       y(turned ? problem.x : problem.y),

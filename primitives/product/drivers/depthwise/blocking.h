@@ -29,7 +29,9 @@ struct DepthwiseBlocking : TaskBlocking {
     std::int64_t channels;
   };
 
-  DepthwiseBlocking(const Problem& problem, Method method);
+  DepthwiseBlocking(const Problem& problem, const Cpu& cpu, Method method);
+  /// Of the whole problem, on one core.
+  static double cycles(const Problem& problem, const Cpu& cpu, Method method);
 
   /// The same for all methods.
   [[nodiscard]] std::shared_ptr<const WeightLayout> layout() const;

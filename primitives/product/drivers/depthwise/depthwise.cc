@@ -52,15 +52,16 @@ class DepthwiseTask {
     std::int64_t* line_rows = b.line_rows.in(scratch_);
     const std::int16_t** window_lines = b.window_lines.in(scratch_);
     std::fill_n(line_rows, y.window, -1);
-    RowProduct product{.lines = window_lines,
-                       .line_count = 0,
-                       .weights = weights,
-                       .chunks = chunks,
-                       .pixels = slab.pixels,
-                       .finished_chunks = ByteFinisher::takes(epilogue_) && !problem_.has_residual
-                                              ? slab.channels / kChunk
-                                              : 0,
-                       .sums = b.sums.in(scratch_)};
+    RowProduct product{
+        .lines = window_lines,
+        .line_count = 0,
+        .weights = weights,
+        .chunks = chunks,
+        .pixels = slab.pixels,
+        .finished_chunks = epilogue_.is_plain_requantization() && !problem_.has_residual
+                               ? slab.channels / kChunk
+                               : 0,
+        .sums = b.sums.in(scratch_)};
 
     // Output rows one dilation apart have input rows in common, and the lines are a ring of them.
     const std::int64_t ring_step = y.stride % y.window;
@@ -131,23 +132,20 @@ HWY_EXPORT(depthwise_runner);
 
 bool depthwise_is_able(const Problem& p, const Cpu& /*cpu*/) { return p.is_depthwise(); }
 
-float depthwise_cost(const Problem& p, const Cpu& cpu) {
-  // It gathers the input anew for each chunk. The matrix kernel does so once for all outputs of a
-  // channel, which is better where windows are large or hardly overlap.
-  const bool many_outputs = p.group_out_channels() >= (p.channels == 1 ? kChunk : 4 * kChunk);
-  const std::int64_t stride = std::max(p.x.stride, p.y.stride);
-  if (many_outputs && (p.depth() > 64 || stride > 2)) return 1.9F;
-  if (!cpu.runs_dots || p.weight_zero_points) return 0.5F;
-  // With a stride, making the lines costs as much as VNNI saves.
-  return stride == 1 && (p.groups > 1 || p.out_channels <= kChunk) ? 0.3F : 0.75F;
+// Weights less a zero point need 16 bits.
+DepthwiseBlocking::Method method_of_lines(const Problem& p, const Cpu& cpu) {
+  using enum DepthwiseBlocking::Method;
+  return cpu.runs_dots && !p.weight_zero_points ? kByteLines : kWordLines;
+}
+
+Estimate estimate_depthwise(const Problem& p, const Cpu& cpu) {
+  return {DepthwiseBlocking::cycles(p, cpu, method_of_lines(p, cpu))};
 }
 
 std::shared_ptr<Kernel> make_depthwise(const ContextState& context, const Problem& p) {
   const Cpu cpu = context.cpu();
-  // Weights less a zero point need 16 bits.
-  const bool dots = cpu.runs_dots && !p.weight_zero_points;
-  using Method = DepthwiseBlocking::Method;
-  const DepthwiseBlocking blocking(p, dots ? Method::kByteLines : Method::kWordLines);
+  const bool dots = method_of_lines(p, cpu) == DepthwiseBlocking::Method::kByteLines;
+  const DepthwiseBlocking blocking(p, cpu, method_of_lines(p, cpu));
   return make_task_kernel(p, blocking, HWY_DYNAMIC_DISPATCH(depthwise_runner)(dots),
                           highway_implementation("depthwise", dots), blocking.layout());
 }
@@ -158,8 +156,7 @@ constinit const KernelRow kDepthwise{.name = "depthwise",
                                      .backend = KernelRow::Backend::kHighway,
                                      .layout = "depthwise-panels",
                                      .able = depthwise_is_able,
-                                     .exact = always_exact,
-                                     .cost = depthwise_cost,
+                                     .estimate = estimate_depthwise,
                                      .make = make_depthwise,
                                      .takes_weight_zero_points = true};
 

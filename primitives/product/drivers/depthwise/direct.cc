@@ -235,8 +235,8 @@ class DirectTask {
     // Whether a whole vector can be read at any channel of these rows.
     const bool has_room =
         call_.input_end - row.input >= (row.rows - 1) * row.row_step + b_.y_step + kWide;
-    const bool is_usual =
-        ByteFinisher::takes(call_.epilogue) && !problem_.has_residual && slab.pixels >= kPixels;
+    const bool is_usual = call_.epilogue.is_plain_requantization() && !problem_.has_residual &&
+                          slab.pixels >= kPixels;
     std::int64_t done = 0;
     const auto take = [&]<int kWidth>(std::int64_t channels) QFUSE_INLINE {
       if (channels == 0) return;
@@ -292,15 +292,12 @@ bool direct_is_able(const Problem& p, const Cpu& cpu) {
          std::has_single_bit(multiplier) && multiplier <= kChunk;
 }
 
-// It is the faster one if its vectors are mostly full, and few outputs share the cost of an entry.
-float direct_cost(const Problem& p, const Cpu& /*cpu*/) {
-  if (p.x.stride > 1 || p.y.stride > 1) return p.out_channels >= 2 * kChunk ? 0.35F : 0.9F;
-  const bool full = p.out_channels % (4 * kChunk) == 0 || p.out_channels > 8 * kChunk;
-  return full && p.x.window <= 4 ? 0.25F : 0.45F;
+Estimate estimate_direct(const Problem& p, const Cpu& cpu) {
+  return {DepthwiseBlocking::cycles(p, cpu, DepthwiseBlocking::Method::kDirect)};
 }
 
-std::shared_ptr<Kernel> make_direct(const ContextState& /*context*/, const Problem& p) {
-  const DepthwiseBlocking blocking(p, DepthwiseBlocking::Method::kDirect);
+std::shared_ptr<Kernel> make_direct(const ContextState& context, const Problem& p) {
+  const DepthwiseBlocking blocking(p, context.cpu(), DepthwiseBlocking::Method::kDirect);
   const TaskRunner<DepthwiseBlocking> runner = HWY_DYNAMIC_DISPATCH(direct_runner)(blocking);
   if (runner == nullptr) return nullptr;
   return make_task_kernel(p, blocking, runner, highway_implementation("depthwise", true),
@@ -313,8 +310,7 @@ constinit const KernelRow kDepthwiseDirect{.name = "depthwise-direct",
                                            .backend = KernelRow::Backend::kHighway,
                                            .layout = "depthwise-panels",
                                            .able = direct_is_able,
-                                           .exact = always_exact,
-                                           .cost = direct_cost,
+                                           .estimate = estimate_direct,
                                            .make = make_direct};
 
 }  // namespace qfuse::detail

@@ -1,140 +1,139 @@
 #include "primitives/product/drivers/gemm/blocking.h"
 
 #include <algorithm>
+#include <numeric>
 
-#include "lib/cpu/cpu.h"
 #include "lib/support/integers.h"
-#include "primitives/product/kernel.h"
-#include "primitives/product/weights/panel_layout.h"
+#include "primitives/product/drivers/gemm/gather.h"
 
 namespace qfuse::detail {
 namespace {
 
 // Sized for 32 KiB of first-level and 512 KiB of second-level cache, the least that x86 has had
 // for some years. All are counts of elements.
-constexpr std::int64_t kWidenedWeights = 6144;
-constexpr std::int64_t kWideWeights = 8192;
-constexpr std::int64_t kByteWeights = 16384;
 constexpr std::int64_t kStripSums = 2048;
 constexpr std::int64_t kBlockInputs = 131072;
-constexpr std::int64_t kLongestPass = kWidenedWeights / kChunk;
+constexpr std::int64_t kCachedInputs = 6144;
 constexpr std::int64_t kWidestPass = 8 * kChunk;
-
-// Blocks are whole tiles on every target.
-constexpr std::int64_t kRowStep = 8;
-// Fewer rows than this do not repay widening the weights once more.
+// Fewer rows than this do not repay preparing the weights once more.
 constexpr std::int64_t kLeastBlockRows = 64;
 constexpr std::int64_t kMostBlockRows = 256;
-// The widest vector, in 16-bit values, which rows start on. In bytes, a row's last store may reach
-// that far past its end.
-constexpr std::int64_t kRowAlignment = 32;
-constexpr std::int64_t kRowSlack = 64;
+
+std::int64_t most_block_rows(const Problem& p, const MicroKernel& micro) {
+  // So few columns are done before the rows have left the first-level cache.
+  if (p.group_out_channels() <= kChunk && micro.cycles_per_weight == 0 && micro.stage != nullptr)
+    return std::clamp<std::int64_t>(kCachedInputs / p.depth(), 8, kMostBlockRows);
+  return std::clamp(kBlockInputs / p.depth(), kLeastBlockRows, kMostBlockRows);
+}
+
+// Weights that come with the call and lie row by row are read fast only in long stretches.
+bool reads_long_rows(const Problem& p, const MicroKernel& micro) {
+  return p.kind == ProductKind::kOneCallMatMul && !p.transposed_weights && micro.pack == nullptr;
+}
+
+double cycles_to_gather_row(const Problem& p, const Cpu& cpu) {
+  if (p.is_flat()) return 0;
+  const bool has_runs = p.groups == 1 && p.x.dilation == 1;
+  const std::int64_t runs = p.y.window * (has_runs ? 1 : p.x.window);
+  return real(runs) * (3 + 1.5 * real(divide_up(p.depth() / runs, cpu.vector_bytes)));
+}
 
 }  // namespace
 
-GemmBlocking::GemmBlocking(const Problem& problem, const Cpu& cpu, Method of_method)
-    : TaskBlocking(Effort(problem, of_method == Method::kBytes ? speed_of_bytes(cpu) : 1)),
+double gemm_cycles(const Problem& p, const Cpu& cpu, const MicroKernel& micro) {
+  constexpr double kCyclesToPack = 0.12;
+  constexpr double kCyclesOfRow = 3;
+  constexpr double kCyclesOfStagedRow = 12;
+  const std::int64_t lanes = std::min<std::int64_t>(micro.column_multiple, cpu.vector_bytes / 4);
+  const double rows = real(p.rows());
+  const double depth = real(round_up(p.depth(), micro.depth_multiple));
+  const double columns = real(round_up(p.group_out_channels(), lanes));
+  const double blocks =
+      real(p.matrices() * divide_up(p.rows() / p.matrices(), most_block_rows(p, micro)));
+  const bool packs = p.kind == ProductKind::kOneCallMatMul && micro.pack != nullptr;
+  // Later blocks fetch their weights while they multiply.
+  const double per_weight = blocks * (micro.cycles_per_weight + (packs ? kCyclesToPack : 0)) +
+                            real(p.matrices()) * kCyclesPerFetchedByte;
+  const double per_row = cycles_to_gather_row(p, cpu) + depth * micro.cycles_per_input +
+                         (micro.stage != nullptr ? kCyclesOfStagedRow : kCyclesOfRow);
+  const bool finishes =
+      micro.finished_columns > 0 && p.group_out_channels() % micro.finished_columns == 0;
+  const double per_sum = cycles_per_output(p, cpu, finishes ? 6 : 11);
+  return real(p.groups) * (rows * (per_row + columns * depth * micro.cycles_per_product +
+                                   real(round_up(p.group_out_channels(), kChunk)) * per_sum) +
+                           columns * depth * per_weight);
+}
+
+GemmBlocking::GemmBlocking(const Problem& problem, const Cpu& cpu, const MicroKernel& micro,
+                           const std::optional<MicroKernel>& rival)
+    : TaskBlocking(Effort(problem, gemm_cycles(problem, cpu, micro))),
       gathered(problem.x.input == 1 ? problem.as_row() : problem),
-      method(of_method),
-      depth(panel_depth(problem)),
+      first{micro},
+      depth(round_up(problem.depth(), micro.depth_multiple)),
+      group_columns(round_up(problem.group_out_channels(), micro.column_multiple)),
       matrices(problem.matrices()),
       matrix_rows(problem.rows() / matrices),
-      input_stride(round_up(depth, kRowAlignment) + kRowSlack) {
-  turns_bands = method == Method::kBytes && (!problem.safe_pairs || problem.chain > 1) &&
-                cpu.runs_avx2() && !cpu.runs_dots && matrix_rows >= kBandRows &&
-                depth >= kLeastBandDepth;
-  cut_into_items(problem, cpu);
-  cut_into_passes(problem, cpu);
-  if (problem.transposed_input) turned_rows = scratch.add<std::uint8_t>(block_rows * depth);
-  inputs = scratch.add<std::int16_t>(
-      round_up(block_rows, method == Method::kColumns ? kRowStep : 1) * input_stride);
+      input_stride(round_up(depth, kCacheLine / 2) + kGatherSlack) {
+  cut_into_items(problem);
+  cut_into_passes(problem, first);
+  if (rival) cut_into_passes(problem, second.emplace(CutMicroKernel{*rival}));
+  const auto most = [&](const auto& need) {
+    return std::max<std::int64_t>(need(first), second ? need(*second) : 0);
+  };
+  using Cut = const CutMicroKernel&;
+  if (problem.transposed_input) transposed_rows = scratch.add<std::uint8_t>(block_rows * depth);
+  inputs = scratch.add<std::uint8_t>(block_rows * input_stride);
+  staged = scratch.add<std::byte>(
+      most([&](Cut m) { return round_up(block_rows, m.tile_rows) * m.staged_bytes; }));
+  row_zero_points = scratch.add<std::int32_t>(block_rows);
   row_terms = scratch.add<std::int32_t>(block_rows);
-  if (problem.weight_zero_points) input_totals = scratch.add<std::int32_t>(block_rows);
-  if (problem.kind == ProductKind::kOneCallMatMul) {
-    packed_weights = scratch.add<std::int8_t>(
-        method == Method::kColumns ? kRowStep * input_stride
-                                   : pass_depth * pass_columns + PanelLayout::kSlack);
-  }
-  if (method == Method::kWidened || method == Method::kInnerSums) {
-    weights = scratch.add<std::int16_t>(pass_depth * pass_columns);
-  }
-  column_terms = scratch.add<std::int32_t>(pass_columns);
-  sums = scratch.add<std::int32_t>(strip_rows * pass_columns);
-  if (turns_bands) {
-    band_quads = scratch.add<std::int32_t>(block_rows * depth / 4);
-    band_sums = scratch.add<std::int32_t>(pass_columns * kBandRows);
-  }
+  input_totals = scratch.add<std::int32_t>(block_rows);
+  if (problem.kind == ProductKind::kOneCallMatMul && first.pack != nullptr)
+    packed_weights = scratch.add<std::int8_t>(first.pass_depth * first.pass_columns + kQuadSlack);
+  prepared = scratch.add<std::byte>(
+      most([](Cut m) { return (m.pass_depth * m.pass_columns + kQuadSlack) * m.prepared_bytes; }));
+  column_terms = scratch.add<std::int32_t>(most([](Cut m) { return m.pass_columns; }));
+  sums = scratch.add<std::int32_t>(most([](Cut m) { return m.strip_rows * m.pass_columns; }));
 }
 
-void GemmBlocking::cut_into_items(const Problem& problem, const Cpu& cpu) {
-  const bool in_bytes = method == Method::kBytes;
-  std::int64_t most_rows = std::clamp(kBlockInputs / depth, kLeastBlockRows, kMostBlockRows);
-  // So few columns are done before the rows have left the first-level cache.
-  if (method == Method::kColumns)
-    most_rows = std::clamp(kWidenedWeights / depth, kRowStep, most_rows);
-  // Such a kernel also has a tile of three rows, which helps to share few rows among many tasks.
-  const bool has_six_rows = in_bytes && (cpu.is_wide() || cpu.runs_dots);
-  const std::int64_t row_step = turns_bands        ? kBandRows
-                                : !has_six_rows    ? kRowStep
-                                : effort.tasks > 8 ? 3
-                                                   : 6;
+void GemmBlocking::cut_into_items(const Problem& problem) {
+  // Half a tile helps to share few rows among many tasks.
+  const std::int64_t row_step = first.tile_rows == 6 && effort.tasks > 8 ? 3 : first.tile_rows;
   // Narrow outputs are cut at whole cache lines, so that no two tasks write to one.
-  std::int64_t column_step = matrix_rows == 1 || (in_bytes && cpu.is_wide()) || depth < 256
-                                 ? 4 * kChunk
-                             : cpu.is_wide() ? 2 * kChunk
-                                             : kChunk;
+  std::int64_t column_step = depth < 256 ? 4 * kChunk : round_up(first.tile_columns, kChunk);
   const std::int64_t columns = problem.group_out_channels();
-  // Weights that lie row by row are read fast only in long stretches.
-  if (method == Method::kPacked && problem.kind == ProductKind::kOneCallMatMul &&
-      !problem.transposed_weights)
-    column_step = round_up(divide_up(columns, divide_up(effort.tasks, matrices)), column_step);
-  const bool reads_in_place = in_bytes && problem.is_flat();
-  const Division item = divide(
-      effort, matrices * problem.groups, {matrix_rows, row_step, most_rows, in_bytes ? 6. : 10.},
-      {columns, column_step, columns, reads_in_place && !turns_bands ? 4. : 8.});
+  if (reads_long_rows(problem, first))
+    column_step = round_up(divide_up(columns, divide_up(effort.tasks, matrices)), 4 * kChunk);
+  const double rows_for_weights = 6 + first.cycles_per_weight / first.cycles_per_product;
+  const double columns_for_input =
+      (problem.is_flat() ? 4 : 8) + first.cycles_per_input / first.cycles_per_product;
+  const Division item =
+      divide(effort, matrices * problem.groups,
+             {matrix_rows, row_step, most_block_rows(problem, first), rows_for_weights},
+             {columns, column_step, columns, columns_for_input});
   block_rows = item.rows;
   row_blocks = divide_up(matrix_rows, block_rows);
-  item_columns = round_up(item.columns, matrix_rows == 1 ? kWidestPass / 2 : kChunk);
+  item_columns = round_up(item.columns, kChunk);
   column_ranges = divide_up(columns, item_columns);
-  items = matrices * problem.groups * row_blocks * column_ranges;
+  const std::int64_t blocks = matrices * problem.groups * row_blocks;
+  items = blocks * column_ranges;
+  task_columns = divide_up(columns, divide_up(tasks(), blocks));
 }
 
-void GemmBlocking::cut_into_passes(const Problem& problem, const Cpu& cpu) {
-  pass_depth = depth;
-  pass_columns = std::min(item_columns, kWidestPass);
-  strip_rows = block_rows;
-  if (method == Method::kColumns) return;
-  if (method == Method::kPacked) {
-    // Weights that lie row by row are read in long stretches of a few rows.
-    if (problem.kind != ProductKind::kOneCallMatMul || problem.transposed_weights) return;
-    pass_columns = std::min(item_columns, (matrix_rows == 1 ? 32 : 4) * kWidestPass);
-    pass_depth = std::min(
-        depth, balanced(depth, std::max<std::int64_t>(kByteWeights / pass_columns, 16), 4));
-    return;
-  }
-  if (method == Method::kBytes) {
-    // The widest tiles take four panels, which then come from the second-level cache.
-    const std::int64_t least = matrix_rows == 1 || cpu.is_wide() ? 4 * kChunk : kChunk;
-    pass_columns =
-        std::min(pass_columns, std::max(kByteWeights / depth / least, std::int64_t{1}) * least);
-  } else if (method == Method::kWidened && cpu.is_wide()) {
-    // Its tiles take two panels.
-    constexpr std::int64_t kStep = 2 * kChunk;
-    pass_depth = balanced(depth, kWideWeights / kStep, 4);
-    const std::int64_t fitting = std::max(kWideWeights / depth / kStep, std::int64_t{1}) * kStep;
-    pass_columns = balanced(item_columns, std::min(fitting, kWidestPass), kStep);
-    if (pass_depth < depth) return;
-  } else if (depth > kLongestPass) {
-    pass_depth = balanced(depth, kLongestPass, 8);
-    pass_columns = kChunk;
-    return;
-  } else {
-    const std::int64_t fitting = kWidenedWeights / depth / kChunk * kChunk;
-    pass_columns = balanced(item_columns, std::min(fitting, kWidestPass), kChunk);
-  }
-  // Whole bands, or else whole tiles of 4 rows and of 6.
-  const std::int64_t tiles = method == Method::kBytes ? 12 : kRowStep;
-  strip_rows = round_up(kStripSums / pass_columns, turns_bands ? kBandRows : tiles);
+void GemmBlocking::cut_into_passes(const Problem& problem, CutMicroKernel& micro) const {
+  const std::int64_t step = round_up(micro.tile_columns, kChunk);
+  std::int64_t widest = std::clamp(micro.cached_weights / depth / step * step, step, kWidestPass);
+  if (reads_long_rows(problem, micro)) widest = (matrix_rows == 1 ? 32 : 4) * kWidestPass;
+  micro.pass_columns = std::min(item_columns, balanced(item_columns, widest, step));
+  const std::int64_t deepest =
+      micro.splits_depth ? std::max(micro.cached_weights / micro.pass_columns, kChunk) : depth;
+  micro.pass_depth = std::min(depth, balanced(depth, deepest, 8));
+  // Sums must last from one stretch of the depth to the next.
+  micro.strip_rows = block_rows;
+  if (micro.pass_depth < depth || reads_long_rows(problem, micro)) return;
+  micro.strip_rows = std::min(
+      block_rows,
+      balanced(block_rows, kStripSums / micro.pass_columns + micro.tile_rows, micro.tile_rows));
 }
 
 }  // namespace qfuse::detail

@@ -44,8 +44,25 @@ std::int64_t NarrowBlocking::run_of(const Problem& p) {
   return p.group_channels() * (p.groups == 1 && p.x.dilation == 1 ? p.x.window : 1);
 }
 
-NarrowBlocking::NarrowBlocking(const Problem& problem, Method of_method, int lanes)
-    : TaskBlocking(Effort(problem)),
+double NarrowBlocking::cycles(const Problem& p, const Cpu& cpu, Method method) {
+  const double lanes = cpu.vector_bytes / 4.;
+  const std::int64_t runs = p.depth() / run_of(p);
+  double per_output = 0;
+  if (method == Method::kFolds) {
+    // Each load is shuffled and merged, for two taps of eight lanes.
+    const double loads = real(loads_per_vector(p)) * (cpu.is_wide() ? 1.4 : 1);
+    per_output = real(runs * divide_up(run_of(p), 2)) * cycles_of(cpu, 1, 2 * loads + 1) / lanes;
+  } else {
+    // Runs are padded to whole vectors, and the lanes are added up at the end.
+    per_output = real(runs * divide_up(2 * run_of(p), cpu.vector_bytes)) * 0.9 + 3;
+  }
+  const double copying = real(p.input_pixels() * p.channels) * 2 * kCyclesPerFetchedByte;
+  return real(p.rows()) * real(p.out_channels) * (per_output + cycles_per_output(p, cpu, 12)) +
+         copying;
+}
+
+NarrowBlocking::NarrowBlocking(const Problem& problem, const Cpu& cpu, Method of_method)
+    : TaskBlocking(Effort(problem, cycles(problem, cpu, of_method))),
       method(of_method),
       y(problem.as_row().y),
       x(problem.as_row().x),
@@ -68,7 +85,7 @@ NarrowBlocking::NarrowBlocking(const Problem& problem, Method of_method, int lan
   std::int64_t overread = kRunPixels * x.stride * problem.channels + kRunStep;
   if (method == Method::kFolds) {
     const std::int64_t pair_distance = run_length > 1 ? offset_of(1) : 0;
-    plan_loads(problem, lanes, pair_distance);
+    plan_loads(problem, cpu.vector_bytes / 4, pair_distance);
     overread = pair_distance + kLoadBytes;
   } else {
     for (std::int64_t i = 0; i < problem.out_channels; ++i) {

@@ -29,8 +29,10 @@ struct NarrowBlocking : TaskBlocking {
   /// About how many loads of 16 bytes hold two taps for eight lanes.
   static std::int64_t loads_per_vector(const Problem& problem);
 
-  /// `lanes` is the number of sums in a vector.
-  NarrowBlocking(const Problem& problem, Method of_method, int lanes);
+  /// Of the whole problem, on one core.
+  static double cycles(const Problem& problem, const Cpu& cpu, Method method);
+
+  NarrowBlocking(const Problem& problem, const Cpu& cpu, Method of_method);
 
   Method method;
   AxisGeometry y;

@@ -142,34 +142,16 @@ bool able_in_runs(const Problem& p, const Cpu& cpu) {
   return narrow_is_able(p, cpu) && p.group_channels() > 1;
 }
 
-// `operations` are for eight outputs and two taps. A matrix kernel needs about 4 for half a tile,
-// and for its gathering.
-float cost_of(const Problem& p, float operations) {
-  const float cost = operations * static_cast<float>(p.group_out_channels()) / 36;
-  // It never beats a kernel for VNNI that fills its lanes.
-  return p.group_out_channels() <= 12 && cost <= 1 ? 0.41F + cost / 4 : 5;
-}
-
-float cost_of_folds(const Problem& p, const Cpu& /*cpu*/) {
-  const std::int64_t loads = NarrowBlocking::loads_per_vector(p);
-  // The depthwise kernel is better once its chunks are mostly full.
-  if (p.is_depthwise()) return p.out_channels * (loads + 1) <= 20 ? 0.2F : 5;
-  return cost_of(p, static_cast<float>(2 * loads + 1));
-}
-
-float cost_of_runs(const Problem& p, const Cpu& /*cpu*/) {
-  if (p.is_depthwise()) return 5;
-  // Runs are padded to whole vectors, and adding up the lanes costs as much as one more.
-  const std::int64_t run = NarrowBlocking::run_of(p);
-  const std::int64_t products = p.depth() / run * round_up(run, 16) + 16;
-  return cost_of(p, 4.5F * static_cast<float>(products) / static_cast<float>(p.depth()));
+template <Method kMethod>
+Estimate estimate_narrow(const Problem& p, const Cpu& cpu) {
+  return {NarrowBlocking::cycles(p, cpu, kMethod)};
 }
 
 template <Method kMethod>
 std::shared_ptr<Kernel> make_narrow(const ContextState& context, const Problem& p) {
   const Cpu cpu = context.cpu();
   const bool dots = cpu.runs_dots;
-  NarrowBlocking blocking(p, kMethod, cpu.vector_bytes / 4);
+  NarrowBlocking blocking(p, cpu, kMethod);
   const std::size_t table_bytes =
       blocking.shuffles.size() + 4 * (blocking.tap_offsets.size() + blocking.load_offsets.size());
   std::shared_ptr<Kernel> kernel =
@@ -186,16 +168,14 @@ constinit const KernelRow kNarrowFolds{.name = "narrow-folds",
                                        .backend = KernelRow::Backend::kHighway,
                                        .layout = "folds",
                                        .able = narrow_is_able,
-                                       .exact = always_exact,
-                                       .cost = cost_of_folds,
+                                       .estimate = estimate_narrow<Method::kFolds>,
                                        .make = make_narrow<Method::kFolds>};
 
 constinit const KernelRow kNarrowRuns{.name = "narrow-runs",
                                       .backend = KernelRow::Backend::kHighway,
                                       .layout = "runs",
                                       .able = able_in_runs,
-                                      .exact = always_exact,
-                                      .cost = cost_of_runs,
+                                      .estimate = estimate_narrow<Method::kRuns>,
                                       .make = make_narrow<Method::kRuns>};
 
 }  // namespace qfuse::detail

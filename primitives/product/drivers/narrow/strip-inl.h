@@ -14,8 +14,8 @@
 #include <span>
 
 #include "primitives/product/drivers/narrow/blocking.h"
-#include "primitives/product/drivers/totals-inl.h"
 #include "primitives/product/micro/chunk-inl.h"
+#include "primitives/product/micro/totals-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {

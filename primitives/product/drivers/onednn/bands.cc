@@ -178,14 +178,6 @@ Band Bands::at(std::int64_t index, const KernelCall& call) const {
           start * x.stride - x.before};
 }
 
-Effort onednn_effort(const Problem& p, const Cpu& cpu) {
-  if (!cpu.has_dot_products() || p.is_depthwise()) return Effort(p);
-  // From the instructions' peak rates on Intel's cores. Whole layers reach half of AMX's at best.
-  return Effort(p, cpu.dot_products == DotProducts::kAmx          ? 8
-                   : cpu.dot_products == DotProducts::kAvx512Vnni ? 4
-                                                                  : 2);
-}
-
 std::optional<DnnlPlan> plan_for_onednn(const ContextState& context, const Problem& problem,
                                         DnnlOp op) {
   const int threads = onednn_effort(problem, context.cpu()).tasks;

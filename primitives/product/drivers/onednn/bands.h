@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "lib/context/context_state.h"
+#include "primitives/product/drivers/onednn/estimate.h"
 #include "primitives/product/drivers/onednn/traps.h"
 #include "primitives/product/kernel.h"
 
@@ -71,7 +72,5 @@ struct DnnlPlan {
 /// Returns nothing if oneDNN has no kernel.
 std::optional<DnnlPlan> plan_for_onednn(const ContextState& context, const Problem& problem,
                                         DnnlOp op);
-
-Effort onednn_effort(const Problem& problem, const Cpu& cpu);
 
 }  // namespace qfuse::detail

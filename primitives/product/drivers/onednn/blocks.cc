@@ -8,6 +8,7 @@
 
 #include "lib/onednn/bridge.h"
 #include "primitives/product/drivers/onednn/block_weights.h"
+#include "primitives/product/drivers/onednn/estimate.h"
 #include "primitives/product/kernel_table.h"
 
 namespace qfuse::detail {
@@ -72,7 +73,7 @@ class DnnlBlocksKernel final : public Kernel {
  public:
   DnnlBlocksKernel(const ContextState& context, const Problem& p, BlockStatement statement,
                    const DnnlChoice& choice)
-      : Kernel(p, Effort(p, 2)),
+      : Kernel(p, onednn_effort(p, context.cpu())),
         s_(std::move(statement)),
         primitive_(context.executor, choice),
         tasks_(effort.tasks) {
@@ -144,8 +145,8 @@ class DnnlBlocksKernel final : public Kernel {
 };
 
 bool able(const Problem& p, const Cpu& cpu) {
-  const bool is_symmetric =
-      p.has_real_input() && (p.symmetric || p.granularity == Granularity::kPerBlock);
+  const bool is_symmetric = p.has_real_input() && !p.keeps_floats() &&
+                            (p.symmetric || p.granularity == Granularity::kPerBlock);
   // With AVX-VNNI, signed input gets its reference kernel.
   const bool has_kernel = cpu.dot_products >= DotProducts::kAvx512Vnni;
   // Its order of rounding is its own, and its generated code holds offsets in 32 bits.
@@ -153,25 +154,31 @@ bool able(const Problem& p, const Cpu& cpu) {
          p.blocks.zero_points <= BlockNumber::kByte && p.channels * p.out_channels < 1 << 29;
 }
 
+// It copies the weights in each call, and calls a micro-kernel for each block, whose sums pass
+// through memory. At that depth AMX is no faster than VNNI.
+Estimate estimate_dnnl_blocks(const Problem& p, const Cpu& cpu) {
+  const double weights = real(p.channels) * real(p.out_channels);
+  return {weights * (0.25 + real(p.rows()) * cycles_of(cpu, 10, 10) / (8 * cpu.vector_bytes)),
+          estimate_onednn(p, cpu).serial};
+}
+
 std::shared_ptr<Kernel> make(const ContextState& context, const Problem& p) {
   BlockStatement statement(p);
-  const std::optional<DnnlChoice> choice = statement.ask(context.executor, Effort(p, 2).tasks);
+  const std::optional<DnnlChoice> choice =
+      statement.ask(context.executor, onednn_effort(p, context.cpu()).tasks);
   if (!choice || choice->kind().is_slow() || !choice->kind().exact_products) return nullptr;
   return std::make_shared<DnnlBlocksKernel>(context, p, std::move(statement), *choice);
 }
 
 }  // namespace
 
-// It copies the weights in each call, and calls a micro-kernel for each block. So it is for
-// `qfuse tune` to choose.
-constinit const KernelRow kOneDnnBlocks{
-    .name = "onednn-blocks",
-    .backend = KernelRow::Backend::kOneDnn,
-    .layout = "onednn-blocks",
-    .able = able,
-    .exact = always_exact,
-    .cost = [](const Problem& /*problem*/, const Cpu& /*cpu*/) { return 2.F; },
-    .make = make,
-    .reads_blocks = true};
+constinit const KernelRow kOneDnnBlocks{.name = "onednn-blocks",
+                                        .backend = KernelRow::Backend::kOneDnn,
+                                        .layout = "onednn-blocks",
+                                        .able = able,
+                                        .estimate = estimate_dnnl_blocks,
+                                        .make = make,
+                                        .reads_blocks = true,
+                                        .piece_rows = kDnnlPieceRows};
 
 }  // namespace qfuse::detail

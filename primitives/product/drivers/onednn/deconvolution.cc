@@ -8,6 +8,7 @@
 
 #include "lib/onednn/bridge.h"
 #include "lib/support/integers.h"
+#include "primitives/product/drivers/onednn/estimate.h"
 #include "primitives/product/drivers/onednn/weights.h"
 #include "primitives/product/kernel_table.h"
 
@@ -110,7 +111,7 @@ class DeconvolutionLayout final : public WeightLayout {
 class DeconvolutionKernel final : public Kernel {
  public:
   DeconvolutionKernel(const ContextState& context, const Problem& p, const DnnlChoice& choice)
-      : Kernel(p, Effort(p)),
+      : Kernel(p, onednn_effort(p, context.cpu())),
         input_(choice.descriptor().src_desc(0)),
         weights_(choice.descriptor().weights_desc(0)),
         sums_(choice.descriptor().dst_desc(0)),
@@ -176,6 +177,14 @@ bool can_deconvolve(const Problem& p, const Cpu& cpu) {
          p.depth() * p.out_channels < 1 << 29;
 }
 
+// A convolution does the same products with its epilogue fused, and measures about 1.5 times as
+// fast. oneDNN's own routes ask for this one all the same.
+Estimate estimate_deconvolution(const Problem& p, const Cpu& cpu) {
+  if (p.route != Route::kAuto) return {};
+  const Estimate convolution = estimate_onednn(p, cpu);
+  return {1.5 * convolution.shared, convolution.serial};
+}
+
 std::shared_ptr<Kernel> make_deconvolution(const ContextState& context, const Problem& p) {
   const Deconvolution shape(p);
   const auto [down, across] = shape.strides;
@@ -183,8 +192,8 @@ std::shared_ptr<Kernel> make_deconvolution(const ContextState& context, const Pr
   const Descriptor sums({p.batch, shape.outputs, p.y.output * down, p.x.output * across}, Type::s32,
                         Tag::nhwc);
   const dnnl::memory::dims cut{(p.y.window - 1) * down, (p.x.window - 1) * across};
-  const std::optional<DnnlChoice> choice =
-      DnnlChoice::make(context.executor, Effort(p).tasks, [&](const dnnl::engine& engine) {
+  const std::optional<DnnlChoice> choice = DnnlChoice::make(
+      context.executor, onednn_effort(p, context.cpu()).tasks, [&](const dnnl::engine& engine) {
         return dnnl::deconvolution_forward::primitive_desc(
             engine, dnnl::prop_kind::forward_inference, dnnl::algorithm::deconvolution_direct,
             input, shape.filter(Tag::any), sums, {shape.strides.height, shape.strides.width}, cut,
@@ -201,14 +210,12 @@ std::shared_ptr<Kernel> make_deconvolution(const ContextState& context, const Pr
 
 }  // namespace
 
-// A convolution does the same products with its epilogue fused, and measures faster.
-constinit const KernelRow kOneDnnDeconvolution{
-    .name = "onednn-deconvolution",
-    .backend = KernelRow::Backend::kOneDnn,
-    .layout = "onednn-deconvolution",
-    .able = can_deconvolve,
-    .exact = always_exact,
-    .cost = [](const Problem& p, const Cpu& /*cpu*/) { return p.route == Route::kAuto ? 3.F : 0; },
-    .make = make_deconvolution};
+constinit const KernelRow kOneDnnDeconvolution{.name = "onednn-deconvolution",
+                                               .backend = KernelRow::Backend::kOneDnn,
+                                               .layout = "onednn-deconvolution",
+                                               .able = can_deconvolve,
+                                               .estimate = estimate_deconvolution,
+                                               .make = make_deconvolution,
+                                               .piece_rows = kDnnlPieceRows};
 
 }  // namespace qfuse::detail

@@ -81,7 +81,7 @@ class DnnlKernel final : public Kernel {
     const bool smooth = statement_.fusion && p.activation_kind != Activation::Kind::kClip;
     // Images of two sizes may have equal bands, and then share their code.
     primitive_.set_touched_bytes(
-        context.layers.code_bytes(hash_of_layer(p), primitive_.touched_bytes()));
+        context.layers.code_bytes(p.hash_of_layer(), primitive_.touched_bytes()));
     primitive_.label(*this, route_name(statement_), p.x.window + (smooth ? 8 : 0));
     extra_bytes += kDescriptorBytes;
     if (statement_.fusion) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
 #include "lib/support/integers.h"
@@ -30,58 +29,10 @@ struct WinogradBlocking : TaskBlocking {
   /// The most columns that any target works on at a time.
   static constexpr std::int64_t kWidest = 2 * kChunk;
   static constexpr std::int64_t kMostPatches = 36;
-  /// Transforming the weights costs as much as so many more patches, and the input as so many
-  /// columns.
-  static constexpr double kPatchesOfWeights = 3.5;
-  static constexpr double kColumnsOfInput = 5;
   /// The most bytes that a load reads past a pixel's channels.
   static constexpr std::int64_t kOverread = 32;
 
-  /// `transforms` is what they cost beside the products, where that is 1 without VNNI.
-  WinogradBlocking(const Problem& problem, const Cpu& cpu, double transforms)
-      : TaskBlocking(Effort(problem, cpu.is_wide() ? 6 : 3)),
-        across(divide_up(problem.x.output, Patch::kSide)),
-        down(divide_up(problem.y.output, Patch::kSide)),
-        patches(problem.batch * across * down),
-        stretches(divide_up(problem.group_channels(), kStretch)) {
-    // Each block transforms all the weights, so a deep layer's blocks are large although they leave
-    // the second-level cache. Those of all tasks still fit the context's default scratch memory.
-    const std::int64_t block_values = std::min(1 << 20, (20 << 20) / effort.tasks);
-    const std::int64_t fitting = block_values / (Patch::kPositions * kStretch * stretches);
-    const std::int64_t columns = problem.group_out_channels();
-    const std::int64_t column_step = cpu.is_wide() ? kWidest : kChunk;
-    const bool may_share = effort.tasks > 2;
-    const Division item =
-        divide(effort, problem.groups,
-               {patches, 4, std::clamp<std::int64_t>(fitting, 4, kMostPatches),
-                kPatchesOfWeights * transforms},
-               {columns, column_step, columns, may_share ? 2 : kColumnsOfInput * transforms});
-    waste = item.waste;
-    block_patches = item.rows;
-    blocks = divide_up(patches, block_patches);
-    item_columns = round_up(item.columns, column_step);
-    column_ranges = divide_up(columns, item_columns);
-    items = problem.groups * blocks * column_ranges;
-    // Where several tasks take one block, its input is transformed once for all of them.
-    if (may_share && problem.groups * blocks < tasks()) preparations = problem.groups * patches;
-
-    // The extra line keeps the positions in different sets of the cache.
-    position_stride = block_patches * kStretch + kCacheLine / sizeof(std::int16_t);
-    const std::int64_t pixel_bytes = problem.group_channels() + kOverread;
-    block = scratch.add<Patch>(block_patches);
-    padding = scratch.add<std::uint8_t>(pixel_bytes);
-    last_pixels = scratch.add<std::uint8_t>(2 * pixel_bytes);
-    input_values = stretches * Patch::kPositions * position_stride;
-    inputs = preparations > 0 ? shared.add<std::int16_t>(problem.groups * blocks * input_values)
-                              : scratch.add<std::int16_t>(input_values);
-    if (problem.group_channels() % 2 == 1) {
-      even_weights = scratch.add<std::int8_t>(9 * (problem.group_channels() + 1) * kWidest + 64);
-    }
-    weights = scratch.add<std::int16_t>(Patch::kReach * kStretch * kWidest);
-    products = scratch.add<std::int32_t>(Patch::kReach * (block_patches + 1) * kWidest);
-    half_done = scratch.add<std::int32_t>(block_patches * Patch::kSide * Patch::kReach * kWidest);
-    sums = scratch.add<std::int32_t>(block_patches * Patch::kSide * Patch::kSide * kWidest);
-  }
+  WinogradBlocking(const Problem& problem, const Cpu& cpu, bool with_dot_products);
 
   std::int64_t across;
   std::int64_t down;
@@ -94,8 +45,8 @@ struct WinogradBlocking : TaskBlocking {
   std::int64_t position_stride = 0;
   /// Of one block, transformed.
   std::int64_t input_values = 0;
-  /// See Division.
-  double waste = 1;
+  /// With what many threads repeat.
+  Estimate estimate;
 
   // In the scratch memory of one task.
   ScratchPart<Patch> block;
@@ -104,7 +55,7 @@ struct WinogradBlocking : TaskBlocking {
   /// `[stretch, x position, y position, patch, channel]`. With preparations it is shared, and has
   /// that for each block.
   ScratchPart<std::int16_t> inputs;
-  ScratchPart<std::int8_t> even_weights;
+  ScratchPart<std::int8_t> whole_quads;
   /// For one x position: `[y position, pair of channels, column, 2]`
   ScratchPart<std::int16_t> weights;
   /// For one x position: `[y position, patch, column]`

@@ -46,9 +46,9 @@ HWY_INLINE void transform_inputs(const Get& get, const Put& put) {
   put(5, hn::Sub(hn::Sub(get(5), d3), hn::ShiftLeft<2>(difference)));
 }
 
-/// Transforms the channels of 6x6 pixels, given row by row. `Code` is the input's type. For weights
-/// in quads, the middle two of every four channels change places.
-template <typename Code, bool kQuads>
+/// Transforms the channels of 6x6 pixels, given row by row. `Code` is the input's type. The middle
+/// two of every four channels change places, to meet the even and the odd bytes of the weights.
+template <typename Code>
 HWY_NOINLINE void transform_patch(const std::uint8_t* const* pixels, std::int64_t channels,
                                   std::int64_t position_stride, std::int16_t* inputs) {
   // A constant under the whole patch shows at position (1, 1) alone, and 36 times as large.
@@ -56,7 +56,7 @@ HWY_NOINLINE void transform_patch(const std::uint8_t* const* pixels, std::int64_
   alignas(16) static constexpr Code kOrder[] = {0, 2,  1, 3,  4,  6,  5,  7,
                                                 8, 10, 9, 11, 12, 14, 13, 15};
   const hn::Rebind<Code, PairTag> code_tag;
-  [[maybe_unused]] const auto order = hn::LoadDup128(code_tag, kOrder);
+  const auto order = hn::LoadDup128(code_tag, kOrder);
   for (std::int64_t channel = 0; channel < channels; channel += 2 * kLanes) {
     Pairs rows[kReach][kReach];
     for (int y = 0; y < kReach; ++y) {
@@ -64,7 +64,6 @@ HWY_NOINLINE void transform_patch(const std::uint8_t* const* pixels, std::int64_
           [&](int x) QFUSE_INLINE {
             const auto* codes = reinterpret_cast<const Code*>(pixels[y * kReach + x]) + channel;
             const auto bytes = hn::LoadU(code_tag, codes);
-            if constexpr (!kQuads) return hn::PromoteTo(kPairs, bytes);
             return hn::PromoteTo(kPairs, hn::TableLookupBytes(bytes, order));
           },
           [&](int x, Pairs value) QFUSE_INLINE { rows[y][x] = value; });
@@ -94,18 +93,17 @@ HWY_INLINE Pairs transform_weights(int position, Pairs g0, Pairs g1, Pairs g2) {
 struct PanelStretch {
   const std::int8_t* first_tap;
   std::int64_t tap_step;
-  std::int64_t width;
-  std::int64_t channels;
+  std::int64_t channels = 0;
 };
 
 /// Writes the six y positions of the x position `kX`, for a panel that is among `columns`. A quad
 /// of weights gives one pair from its even bytes, and the next from its odd ones.
-template <int kX, bool kQuads>
+template <int kX>
 HWY_NOINLINE void transform_panel(const PanelStretch& stretch, std::int64_t columns,
                                   std::int16_t* out) {
   const PanelStretch s = stretch;
   const std::int8_t* packed = s.first_tap;
-  constexpr int kHalves = kQuads ? 2 : 1;
+  constexpr int kHalves = 2;
   for (std::int64_t channel = 0; channel < s.channels; channel += 2 * kHalves) {
     unrolled<kVectors * kHalves>([&](int i) QFUSE_INLINE {
       const int v = i / kHalves;
@@ -113,7 +111,6 @@ HWY_NOINLINE void transform_panel(const PanelStretch& stretch, std::int64_t colu
       const auto row = [&](int y) QFUSE_INLINE {
         const auto tap = [&](int x) QFUSE_INLINE {
           const std::int8_t* at = packed + (3 * y + x) * s.tap_step + 2 * kHalves * v * kLanes;
-          if constexpr (!kQuads) return load_weight_pairs(at);
           return half == 0 ? multiply_bytes(hn::Set(kPairs, 1), load_quads(at))
                            : hn::ShiftRight<8>(load_quads(at));
         };
@@ -127,7 +124,7 @@ HWY_NOINLINE void transform_panel(const PanelStretch& stretch, std::int64_t colu
                   out + (y * kStretch + 2 * half) * columns + 2 * v * kLanes);
       });
     });
-    packed += 2 * kHalves * s.width;
+    packed += 2 * kHalves * kChunk;
     out += 2 * kHalves * columns;
   }
 }

@@ -9,11 +9,10 @@
 
 #include "lib/cpu/cpu.h"
 #include "lib/cpu/simd.h"
-#include "primitives/product/drivers/gemm/quad_layout.h"
 #include "primitives/product/drivers/task_kernel.h"
 #include "primitives/product/drivers/winograd/blocking.h"
 #include "primitives/product/kernel_table.h"
-#include "primitives/product/weights/panel_layout.h"
+#include "primitives/product/weights/quad_layout.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "primitives/product/drivers/winograd/winograd.cc"
@@ -66,7 +65,7 @@ HWY_NOINLINE void multiply_position(const std::int16_t* inputs, std::int64_t pat
   });
 }
 
-/// One task's walk over items, in its own scratch memory. With VNNI the weights are in quads.
+/// One task's walk over items, in its own scratch memory.
 template <bool kDots>
 class WinogradTask {
  public:
@@ -161,12 +160,9 @@ class WinogradTask {
       }
     }
     std::int16_t* inputs = inputs_ + index * kStretch;
-    (call_.input_flip != 0 ? transform_patch<std::int8_t, kDots>
-                           : transform_patch<std::uint8_t, kDots>)(pixels.data(), channels_,
-                                                                   b_.position_stride, inputs);
-    if (channels_ % 2 == 0) return;
-    inputs += channels_ / kStretch * Patch::kPositions * b_.position_stride + channels_ % kStretch;
-    for (int i = 0; i < Patch::kPositions; ++i) inputs[i * b_.position_stride] = 0;
+    (call_.input_flip != 0
+         ? transform_patch<std::int8_t>
+         : transform_patch<std::uint8_t>)(pixels.data(), channels_, b_.position_stride, inputs);
   }
 
   // Whole vectors can be read from the copy of the input's end.
@@ -175,32 +171,36 @@ class WinogradTask {
   }
 
   PanelStretch panel_at(std::int64_t column, int index) const {
-    const std::int64_t columns = round_up(problem_.group_out_channels(), kDots ? kChunk : 1);
-    const std::int64_t width = std::min(kChunk, columns - column);
+    const std::int64_t columns = round_up(problem_.group_out_channels(), kChunk);
     const auto* packed = reinterpret_cast<const std::int8_t*>(call_.weights.packed) +
                          (group_ * columns + column) * panel_depth(problem_);
-    if (channels_ % 2 == 0) return {packed, channels_ * width, width, channels_};
-    // Every other tap starts in the middle of a pair, so the pairs are made anew.
-    const std::int64_t tap_step = (channels_ + 1) * width;
-    std::int8_t* even = b_.even_weights.in(scratch_) + index * 9 * (channels_ + 1) * kChunk;
+    if (channels_ % 4 == 0) return {packed, channels_ * kChunk};
+    // Most taps start within a quad, so the quads are made anew, and each tap ends in zeros.
+    const std::int64_t tap_step = round_up(channels_, 4) * kChunk;
+    std::int8_t* whole = b_.whole_quads.in(scratch_) + index * 9 * tap_step;
+    const hn::RebindToUnsigned<SumTag> d;
     for (std::int64_t tap = 0; tap < 9; ++tap) {
-      const std::int8_t* __restrict from = packed + tap * channels_ / 2 * 2 * width;
-      std::int8_t* __restrict to = even + tap * tap_step;
-      if (tap % 2 == 0) std::memcpy(to, from, tap_step);
-      for (std::int64_t i = 0; i < tap_step && tap % 2 == 1; i += 2) {
-        to[i] = from[i + 1];
-        to[i + 1] = from[i + 2 * width];
+      const auto* from =
+          reinterpret_cast<const std::uint32_t*>(packed) + tap * channels_ / 4 * kChunk;
+      auto* to = reinterpret_cast<std::uint32_t*>(whole + tap * tap_step);
+      const auto shift = static_cast<int>(tap * channels_ % 4 * 8);
+      for (std::int64_t i = 0; i < tap_step / 4; i += kLanes) {
+        const auto next = hn::ShiftLeft<1>(hn::Load(d, from + i + kChunk));
+        const std::uint32_t present = i < tap_step / 4 - kChunk ? ~0U : ~(~0U << channels_ % 4 * 8);
+        hn::Store(hn::And(hn::Or(hn::ShiftRightSame(hn::Load(d, from + i), shift),
+                                 hn::ShiftLeftSame(next, 31 - shift)),
+                          hn::Set(d, present)),
+                  d, to + i);
       }
     }
-    return {even, tap_step, width, channels_};
+    return {whole, tap_step};
   }
 
   template <int kPanels>
   void run_panels(std::int64_t column) const {
     constexpr int kColumns = kPanels * kChunk;
-    constexpr std::array kTransforms{transform_panel<0, kDots>, transform_panel<1, kDots>,
-                                     transform_panel<2, kDots>, transform_panel<3, kDots>,
-                                     transform_panel<4, kDots>, transform_panel<5, kDots>};
+    constexpr std::array kTransforms{transform_panel<0>, transform_panel<1>, transform_panel<2>,
+                                     transform_panel<3>, transform_panel<4>, transform_panel<5>};
     std::array<PanelStretch, kPanels> panels;
     for (int i = 0; i < kPanels; ++i) panels[i] = panel_at(column + i * kChunk, i);
     const std::int8_t* upcoming = panels.back().first_tap + 9 * panels.back().tap_step;
@@ -214,12 +214,12 @@ class WinogradTask {
       const std::int64_t end = std::min(first + part, b_.stretches);
       for (int x = 0; x < kReach; ++x) {
         for (std::int64_t stretch = first; stretch < end; ++stretch) {
-          const std::int64_t channels = std::min(kStretch, channels_ - stretch * kStretch);
+          const std::int64_t channels =
+              std::min(kStretch, round_up(channels_, 4) - stretch * kStretch);
           for (int i = 0; i < kPanels; ++i) {
             const PanelStretch& p = panels[i];
-            kTransforms[x](
-                {p.first_tap + stretch * kStretch * p.width, p.tap_step, p.width, channels},
-                kColumns, weights + 2 * i * kChunk);
+            kTransforms[x]({p.first_tap + stretch * kStretch * kChunk, p.tap_step, channels},
+                           kColumns, weights + 2 * i * kChunk);
           }
           const std::int16_t* inputs =
               inputs_ + (stretch * kReach + x) * kReach * b_.position_stride;
@@ -267,7 +267,7 @@ class WinogradTask {
     const std::int64_t columns = std::min(kChunk, problem_.group_out_channels() - column);
     column += group_ * problem_.group_out_channels();
     const ByteFinisher finisher(call_.epilogue, 0, column);
-    const bool direct = is_last && columns == kChunk && ByteFinisher::takes(call_.epilogue);
+    const bool direct = is_last && columns == kChunk && call_.epilogue.is_plain_requantization();
     const std::int64_t line = problem_.x.output;
     Sums zero_point_terms[kVectors];
     for (int v = 0; v < kVectors; ++v) {
@@ -334,7 +334,7 @@ namespace {
 
 HWY_EXPORT(winograd_runner);
 
-bool winograd_is_able(const Problem& p, const Cpu& /*cpu*/) {
+bool suits_winograd(const Problem& p) {
   // Beyond this even the smallest block of patches takes megabytes.
   constexpr std::int64_t kMostChannels = 8192;
   const auto fits = [](const AxisGeometry& a) {
@@ -343,67 +343,28 @@ bool winograd_is_able(const Problem& p, const Cpu& /*cpu*/) {
   return fits(p.y) && fits(p.x) && !p.is_depthwise() && p.group_channels() <= kMostChannels;
 }
 
-bool able_with_vnni(const Problem& p, const Cpu& cpu) {
-  return cpu.runs_dots && p.group_channels() % 4 == 0 && winograd_is_able(p, cpu);
-}
-
-// The products of whole patches over those of the direct way. The three transforms count as so many
-// more patches, input channels and output channels, and `transforms` scales that.
-float share_of_work(const Problem& p, const Cpu& cpu, float transforms) {
-  const auto patches = static_cast<float>(p.batch * divide_up(p.y.output, Patch::kSide) *
-                                          divide_up(p.x.output, Patch::kSide));
-  const auto inputs = static_cast<float>(p.group_channels());
-  const auto outputs = static_cast<float>(round_up(p.group_out_channels(), kChunk));
-  const float products =
-      Patch::kPositions * patches *
-      (1 + transforms * 3.5F / std::min<float>(patches, WinogradBlocking::kMostPatches)) *
-      (1 + transforms * (9 / inputs + 5 / outputs));
-  // Many threads get blocks of few patches. The other kernels waste up to about a quarter.
-  const auto waste =
-      static_cast<float>(std::max(WinogradBlocking(p, cpu, transforms).waste / 1.25, 1.));
-  // Those can also leave out half a panel, though not at half the cost.
-  return waste * products / (9 * static_cast<float>(p.rows())) *
-         (p.group_out_channels() <= kChunk / 2 ? 1.4F : 1);
-}
-
-float winograd_cost(const Problem& p, const Cpu& cpu) {
-  // In 16 bits it is no faster than the direct way with VNNI.
-  return std::max(share_of_work(p, cpu, 1), cpu.runs_dots ? 1.35F * kCostWithVnni : 0);
-}
-
-// A 16-bit product takes twice as long as one of bytes. The transforms are taken to weigh more than
-// they measure on Zen 4, since a Xeon multiplies twice as fast and adds no faster.
-constexpr float kTransformsWithVnni = 2.25F;
-
-float winograd_cost_with_vnni(const Problem& p, const Cpu& cpu) {
-  return kCostWithVnni * 2 * share_of_work(p, cpu, kTransformsWithVnni);
-}
-
 template <bool kDots>
-std::shared_ptr<Kernel> make_winograd(const ContextState& context, const Problem& p) {
-  return make_task_kernel(
-      p, WinogradBlocking(p, context.cpu(), kDots ? kTransformsWithVnni : 1),
-      HWY_DYNAMIC_DISPATCH(winograd_runner)(kDots), highway_implementation("winograd", kDots),
-      kDots ? std::make_shared<QuadLayout>(QuadLayout::Sizes(p, false)) : panels_for(p));
+constexpr KernelRow winograd_row(std::string_view name) noexcept {
+  return {.name = name,
+          .backend = KernelRow::Backend::kHighway,
+          .layout = "quads",
+          .able = [](const Problem& p,
+                     const Cpu& cpu) { return (!kDots || cpu.runs_dots) && suits_winograd(p); },
+          .estimate = [](const Problem& p,
+                         const Cpu& cpu) { return WinogradBlocking(p, cpu, kDots).estimate; },
+          .make =
+              [](const ContextState& context, const Problem& p) {
+                return make_task_kernel(p, WinogradBlocking(p, context.cpu(), kDots),
+                                        HWY_DYNAMIC_DISPATCH(winograd_runner)(kDots),
+                                        highway_implementation("winograd", kDots),
+                                        quad_layout(p, context.cpu()));
+              }};
 }
 
 }  // namespace
 
-constinit const KernelRow kWinograd{.name = "winograd",
-                                    .backend = KernelRow::Backend::kHighway,
-                                    .layout = "panels",
-                                    .able = winograd_is_able,
-                                    .exact = always_exact,
-                                    .cost = winograd_cost,
-                                    .make = make_winograd<false>};
-
-constinit const KernelRow kWinogradVnni{.name = "winograd-vnni",
-                                        .backend = KernelRow::Backend::kHighway,
-                                        .layout = "quads",
-                                        .able = able_with_vnni,
-                                        .exact = always_exact,
-                                        .cost = winograd_cost_with_vnni,
-                                        .make = make_winograd<true>};
+constinit const KernelRow kWinograd = winograd_row<false>("winograd");
+constinit const KernelRow kWinogradVnni = winograd_row<true>("winograd-vnni");
 
 }  // namespace qfuse::detail
 #endif

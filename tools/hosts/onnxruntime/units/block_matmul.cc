@@ -4,13 +4,10 @@
 #include <cmath>
 #include <cstdint>
 #include <span>
-#include <stdexcept>
 #include <utility>
 #include <vector>
 
-#include "qfuse/add.h"
 #include "qfuse/matmul.h"
-#include "tools/hosts/onnxruntime/units/digits.h"
 #include "tools/hosts/onnxruntime/units/layer_step.h"
 #include "tools/hosts/onnxruntime/units/rules.h"
 
@@ -22,53 +19,29 @@ constexpr std::int64_t kInt8Accuracy = 4;
 // Above this, a bias could overflow in the steps of the finest output that qfuse takes.
 constexpr float kLargestBias = 1e28F;
 
-Layer share_blocks(const Match& match, const BlockWeights& weights, const std::vector<float>& bias,
-                   const Activation& activation) {
+Layer share_blocks(const Match& match, const BlockWeights& weights, const Ending& ending,
+                   Granularity granularity) {
+  const std::vector<float>& bias = ending.bias;
+  const Activation& activation = ending.activation;
   const auto all_of = [](const ConstTensorView& tensor) {
     return std::span(static_cast<const std::byte*>(tensor.data),
                      tensor.shape.elements() * size_of(tensor.type));
   };
-  const Integers form{weights.depth, weights.columns, weights.bits, weights.block_size,
-                      static_cast<int>(activation.kind)};
+  const Integers form{weights.depth,
+                      weights.columns,
+                      weights.bits,
+                      weights.block_size,
+                      static_cast<int>(activation.kind),
+                      static_cast<int>(granularity)};
   return match.share(
       {bytes_of(form), bytes_of(weights.data), all_of(weights.scales),
        weights.zero_points ? all_of(*weights.zero_points) : std::span<const std::byte>(),
        bytes_of(bias), bytes_of(std::vector{activation.low, activation.high})},
       [&] {
-        MatMulOptions options{.activation = activation};
+        MatMulOptions options{.activation = activation, .input_granularity = granularity};
         if (!bias.empty()) options.bias = view(bias.data(), {weights.columns});
         return Layer::of(MatMul(match.claims.context, weights, options));
       });
-}
-
-Unit finish_digits(Match& match, const BlockWeights& weights, const Factor& input,
-                   std::vector<float> bias, ValueId residual, const Shape& likely) {
-  ValueId real = match.anchor.output();
-  cover_bias(match, real, {.count = weights.columns}, bias);
-  if (residual != kNoValue) match.use(residual, {DataType::kFloat32});
-  const Layer layer = share_blocks(match, weights, {}, Activation::none());
-  const Shape likely_output = layer.output_shape(likely);
-  layer.warm_up({DataType::kInt8, likely}, {DataType::kFloat32, likely_output});
-  const DigitProduct product(match.claims.context, layer, weights, std::move(bias));
-  Unit unit = match.finish(
-      {{real, DataType::kFloat32}}, Layout::kOnnx,
-      [=, rank = match.rank_of_broadcast_constants()](Frame& frame) {
-        const ConstTensorView values =
-            frame.read(input.codes.value, Layout::kOnnx, input.least_rank);
-        const Shape shape = with_rank(product.output_shape(values.shape), rank);
-        const TensorView output = frame.write(real, DataType::kFloat32, shape);
-        product.run(frame, values, output);
-        if (residual == kNoValue) return;
-        const ConstTensorView added = frame.read(residual);
-        if (add_output_shape(shape, added.shape) != shape) {
-          throw std::invalid_argument("C has shape " + to_string(added.shape) +
-                                      ", expected one that broadcasts to " + to_string(shape));
-        }
-        add(Call::current()->context, output, added, output);
-      });
-  unit.products =
-      static_cast<double>(weights.depth) * static_cast<double>(likely_output.elements());
-  return unit;
 }
 
 // `added` is what the anchor itself adds to the product.
@@ -87,15 +60,14 @@ Unit finish_blocks(Match& match, const BlockWeights& weights, std::int64_t accur
   if (residual != kNoValue && !is_gemm)
     throw Declined("its bias is not a constant for each column");
   const Shape likely = likely_matrix(graph.declaration(values), weights.depth);
-  if (accuracy_level != kInt8Accuracy && !match.claims.int8_input_for_blocks)
-    return finish_digits(match, weights, input, std::move(bias), residual, likely);
   const Ending ending = cover_ending(match, match.anchor.output(), {.count = weights.columns},
                                      std::move(bias), residual);
   if (std::ranges::any_of(ending.bias, [](float value) { return std::abs(value) > kLargestBias; }))
     throw Declined("its bias is too large");
-  return finish_layer(match,
-                      {share_blocks(match, weights, ending.bias, ending.activation), input, ending},
-                      likely, weights.depth * weights.columns);
+  const bool may_quantize = accuracy_level == kInt8Accuracy || match.claims.int8_input_for_blocks;
+  const Layer layer = share_blocks(
+      match, weights, ending, may_quantize ? Granularity::kPerBlock : Granularity::kUnquantized);
+  return finish_layer(match, {layer, input, ending}, likely, weights.depth * weights.columns);
 }
 
 Constant block_constant(const Graph& graph, ValueId value) {

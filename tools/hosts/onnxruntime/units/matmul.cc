@@ -29,6 +29,10 @@ Unit match_matmul(Match& match) {
   options.activation = product.ending.activation;
   options.symmetric = product.is_symmetric();
   options.varying_rows = !input.is_static();
+  if (product.has_float_input()) {
+    options.input_granularity =
+        match.claims.int8_input_for_blocks ? Granularity::kPerBlock : Granularity::kUnquantized;
+  }
   const Layer layer = product.share({options.transpose_input, options.transpose_weights}, [&] {
     return Layer::of(MatMul(match.claims.context,
                             weights.view(weights.shape, weights.axis.value_or(axis)), options));

@@ -96,9 +96,17 @@ Product::Product(Match& match) : match_(match), signature_(signature_of(match.an
   if (match.anchor.op == "com.microsoft.DynamicQuantizeMatMul") {
     match.use(operand(0), {DataType::kFloat32});
     input = {.codes = {operand(0)}, .by_range = true};
+  } else if (quantizes_only_weights()) {
+    input = {.codes = {operand(0), match.use(operand(0), {DataType::kFloat32})}};
   } else {
     input = read_factor(0, signature_.scale, signature_.zero_point, "its input");
   }
+}
+
+bool Product::quantizes_only_weights() const {
+  const Node* source = match_.graph.value(operand(0)).producer;
+  return (match_.anchor.op == "MatMul" || match_.anchor.op == "Gemm") && rank_of_weights() == 2 &&
+         (source == nullptr || source->op != "DequantizeLinear");
 }
 
 Factor Product::read_factor(int codes, int scale, int zero_point, const char* role) {
@@ -257,14 +265,15 @@ std::optional<ConstTensorView> Product::bias() const {
 }
 
 bool Product::is_symmetric() const {
-  return !input.by_range && input.scale == kNoValue && input.zero_point == kNoValue &&
-         input.codes.quantization.zero_point == 0 && ending.output.quantization.zero_point == 0;
+  return !has_float_input() && !input.by_range && input.scale == kNoValue &&
+         input.zero_point == kNoValue && input.codes.quantization.zero_point == 0 &&
+         ending.output.quantization.zero_point == 0;
 }
 
 Layer Product::share(const Integers& attributes, const std::function<Layer()>& make) const {
   const Activation& activation = ending.activation;
   const Integers form{static_cast<int>(weights_.type), weights_.axis.value_or(-1), is_symmetric(),
-                      static_cast<int>(activation.kind)};
+                      has_float_input(), static_cast<int>(activation.kind)};
   const std::span codes(static_cast<const std::byte*>(weights_.view({}, 0).data),
                         weights_.shape.elements());
   return match_.share(

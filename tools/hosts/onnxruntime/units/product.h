@@ -39,6 +39,7 @@ class Product {
   void absorb_quantization();
 
   [[nodiscard]] std::optional<ConstTensorView> bias() const;
+  [[nodiscard]] bool has_float_input() const { return input.codes.type == DataType::kFloat32; }
   [[nodiscard]] bool is_symmetric() const;
   /// The layer of an earlier node with the same constants and `attributes`, or else a new one.
   Layer share(const Integers& attributes, const std::function<Layer()>& make) const;
@@ -63,6 +64,7 @@ class Product {
   [[nodiscard]] bool gives_sums() const {
     return !signature_.is_qdq && signature_.weight_scale < 0;
   }
+  [[nodiscard]] bool quantizes_only_weights() const;
   Factor read_factor(int codes, int scale, int zero_point, const char* role);
   [[nodiscard]] bool is_bias(ValueId value, const Channels& channels) const;
   std::vector<float> read_bias(const Channels& channels);

@@ -159,7 +159,7 @@ Activation to_activation(nb::handle value) {
 }
 
 Granularity to_granularity(std::string_view name, nb::handle value) {
-  return static_cast<Granularity>(to_index(name, value, {"tensor", "row", "block"}));
+  return static_cast<Granularity>(to_index(name, value, {"tensor", "row", "block", "unquantized"}));
 }
 
 Size2D to_size(std::string_view name, nb::handle value) {

@@ -26,7 +26,7 @@ Activation: TypeAlias = (
 )
 Size: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = Literal["valid", "same"] | int | Sequence[int]
-Granularity: TypeAlias = Literal["tensor", "row", "block"]
+Granularity: TypeAlias = Literal["tensor", "row", "block", "unquantized"]
 
 
 @dataclass(frozen=True, eq=False)

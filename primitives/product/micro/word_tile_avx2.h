@@ -5,7 +5,7 @@
 #include <cstdint>
 
 // The loop of a whole tile (4 rows by 16 columns) for AVX2, where these kernels matter most. It is
-// add_step() of tile-inl.h in assembly: that needs all 16 registers, and compilers spill some,
+// add_step() of word_tile-inl.h in assembly: that needs all 16 registers, and compilers spill some,
 // which costs a third of the speed. Even the order of the instructions is worth 5%.
 
 // clang-format off

@@ -1,45 +1,32 @@
-// Gathers the input of our matrix kernel, for each Highway target: one row per output pixel,
-// either of 16-bit values with the zero point taken off, or of uint8 codes.
+#include "primitives/product/drivers/gemm/gather.h"
 
-#if defined(QFUSE_GEMM_ROWS_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef QFUSE_GEMM_ROWS_INL_H
-#undef QFUSE_GEMM_ROWS_INL_H
-#else
-#define QFUSE_GEMM_ROWS_INL_H
-#endif
+#include <algorithm>
+
+#include "lib/cpu/simd.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "primitives/product/drivers/gemm/gather.cc"
+#include <hwy/foreach_target.h>
 
 #include <hwy/highway.h>
 
-#include <algorithm>
-#include <cstdint>
-
-#include "primitives/product/kernel.h"
 #include "primitives/product/micro/chunk-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
-
-/// Codes to gather from. `(byte ^ flip)` as uint8, less `zero_point`, is a code's value.
-struct InputCodes {
-  const std::uint8_t* data;
-  const std::uint8_t* end;
-  std::int64_t stride;
-  std::uint8_t flip;
-  std::int32_t zero_point;
-};
+namespace {
 
 /// Appends to a row. Each step may write up to a vector too far, which the next one overwrites.
-template <typename T>
 class RowWriter {
  public:
-  static constexpr int kStep = 4 * kLanes / sizeof(T);
+  static constexpr int kStep = 4 * kLanes;
 
   explicit HWY_INLINE RowWriter(const InputCodes& input) : input_(input), end_(input.end) {
-    flip_ = hn::Set(kCodes, input.flip);
-    zero_point_ = hn::Set(kValues, static_cast<T>(input.zero_point));
+    flip_ = hn::Set(kBytes, input.flip);
+    zero_point_ = hn::Set(kBytes, static_cast<std::uint8_t>(input.zero_point));
   }
 
-  HWY_INLINE void start(T* row) { next_ = row; }
+  HWY_INLINE void start(std::uint8_t* row) { next_ = row; }
 
   /// For codes that at least kStep more bytes of the input follow.
   HWY_INLINE void add_inner_codes(const std::uint8_t* codes, std::int64_t count) {
@@ -53,7 +40,7 @@ class RowWriter {
     std::int64_t i = 0;
     for (; i + kStep <= count; i += kStep) convert(codes + i, next_ + i);
     for (; i < count; ++i) {
-      next_[i] = static_cast<T>((codes[i] ^ input_.flip) - (kWidens ? input_.zero_point : 0));
+      next_[i] = static_cast<std::uint8_t>(codes[i] ^ input_.flip);
     }
     next_ += count;
   }
@@ -61,39 +48,25 @@ class RowWriter {
   /// Adds what stands for real zero.
   HWY_INLINE void add_zeros(std::int64_t count) {
     for (std::int64_t i = 0; i < count; i += kStep) {
-      hn::StoreU(kWidens ? hn::Zero(kValues) : zero_point_, kValues, next_ + i);
+      hn::StoreU(zero_point_, kBytes, next_ + i);
     }
     next_ += count;
   }
 
-  HWY_INLINE void end() { add_zeros(kStep); }
-
  private:
-  using ValueTag = hn::Repartition<T, SumTag>;
-  using CodeTag = hn::Rebind<std::uint8_t, ValueTag>;
-  static constexpr ValueTag kValues{};
-  static constexpr CodeTag kCodes{};
-  static constexpr bool kWidens = sizeof(T) == 2;
-
-  HWY_INLINE void convert(const std::uint8_t* codes, T* out) const {
-    const auto bytes = hn::Xor(hn::LoadU(kCodes, codes), flip_);
-    if constexpr (kWidens) {
-      hn::StoreU(hn::Sub(hn::PromoteTo(kValues, bytes), zero_point_), kValues, out);
-    } else {
-      hn::StoreU(bytes, kValues, out);
-    }
+  HWY_INLINE void convert(const std::uint8_t* codes, std::uint8_t* out) const {
+    hn::StoreU(hn::Xor(hn::LoadU(kBytes, codes), flip_), kBytes, out);
   }
 
-  hn::Vec<ValueTag> zero_point_;
-  hn::Vec<CodeTag> flip_;
+  Bytes zero_point_;
+  Bytes flip_;
   const InputCodes& input_;
   const std::uint8_t* end_;
-  T* next_ = nullptr;
+  std::uint8_t* next_ = nullptr;
 };
 
 /// One row of the window, tap by tap. Its first is pixel `left` of the image, at `input[first]`.
-template <typename T>
-HWY_INLINE void add_taps(RowWriter<T>& writer, const AxisGeometry& x, std::int64_t left,
+HWY_INLINE void add_taps(RowWriter& writer, const AxisGeometry& x, std::int64_t left,
                          const std::uint8_t* input, std::int64_t first, std::int64_t pixel_step,
                          std::int64_t channels) {
   for (std::int64_t offset = 0; offset < x.span(); offset += x.dilation) {
@@ -105,23 +78,19 @@ HWY_INLINE void add_taps(RowWriter<T>& writer, const AxisGeometry& x, std::int64
   }
 }
 
-/// Gathers `rows` rows from `first_row` on. `source` starts at the group's first channel.
-template <typename T>
-HWY_NOINLINE void gather_rows(const Problem& problem, const InputCodes& source,
-                              std::int64_t first_row, std::int64_t rows, T* out,
-                              std::int64_t out_stride) {
+void gather_windows(const Problem& problem, const InputCodes& source, std::int64_t first_row,
+                    std::int64_t rows, std::uint8_t* out, std::int64_t out_stride) {
   const AxisGeometry y = problem.y;
   const AxisGeometry x = problem.x;
   const std::int64_t channels = problem.group_channels();
   const std::int64_t pixel_step = source.stride;
   const std::uint8_t* const input = source.data;
-  RowWriter<T> writer(source);
+  RowWriter writer(source);
 
   if (y.is_pointwise() && x.is_pointwise()) {
     for (std::int64_t row = 0; row < rows; ++row) {
       writer.start(out + row * out_stride);
       writer.add_codes(input + (first_row + row) * pixel_step, channels);
-      writer.end();
     }
     return;
   }
@@ -129,7 +98,7 @@ HWY_NOINLINE void gather_rows(const Problem& problem, const InputCodes& source,
   const bool adjacent_taps = x.dilation == 1 && channels == pixel_step;
   const std::int64_t run = x.window * channels;
   const std::int64_t line_step = y.dilation * x.input * pixel_step;
-  const bool has_room_below = x.input * pixel_step >= RowWriter<T>::kStep;
+  const bool has_room_below = x.input * pixel_step >= RowWriter::kStep;
   std::int64_t out_x = first_row % x.output;
   std::int64_t out_y = first_row / x.output % y.output;
   std::int64_t image = first_row / x.output / y.output;
@@ -140,7 +109,7 @@ HWY_NOINLINE void gather_rows(const Problem& problem, const InputCodes& source,
     const std::int64_t top = out_y * y.stride - y.before;
     const bool one_run = adjacent_taps && left >= 0 && left + x.window <= x.input;
     const std::int64_t corner = ((image * y.input + top) * x.input + left) * pixel_step;
-    T* const first = out + row * out_stride;
+    std::uint8_t* const first = out + row * out_stride;
     std::int64_t count = 1;
     if (one_run && top >= 0 && top + y.span() < y.input && has_room_below) {
       // The pixels up to the right border need no more checks.
@@ -165,10 +134,6 @@ HWY_NOINLINE void gather_rows(const Problem& problem, const InputCodes& source,
         }
       }
     }
-    for (std::int64_t pixel = 0; pixel < count; ++pixel) {
-      writer.start(first + pixel * out_stride + y.window * run);
-      writer.end();
-    }
     row += count;
     out_x += count;
     if (out_x < x.output) continue;
@@ -179,7 +144,19 @@ HWY_NOINLINE void gather_rows(const Problem& problem, const InputCodes& source,
   }
 }
 
+}  // namespace
 }  // namespace qfuse::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
+#if HWY_ONCE
+namespace qfuse::detail {
+
+HWY_EXPORT(gather_windows);
+
+void gather_rows(const Problem& problem, const InputCodes& source, std::int64_t first_row,
+                 std::int64_t rows, std::uint8_t* out, std::int64_t out_stride) {
+  HWY_DYNAMIC_DISPATCH(gather_windows)(problem, source, first_row, rows, out, out_stride);
+}
+
+}  // namespace qfuse::detail
 #endif

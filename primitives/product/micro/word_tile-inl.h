@@ -1,4 +1,4 @@
-// The inner loops of our 16-bit matrix kernel, for each Highway target.
+// The inner loops of our 16-bit micro-kernels, for each Highway target.
 //
 // Inputs and weights are 16-bit, so that no sum saturates. That costs two multiply-adds for every
 // four products of a column, and the multipliers are then the bottleneck. Winograd's identity for
@@ -9,29 +9,39 @@
 // The last two terms depend on the row alone and on the column alone, so they are summed once.
 // Totals wrap around in 32 bits on the way and still end exact.
 
-#if defined(QFUSE_GEMM_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef QFUSE_GEMM_TILE_INL_H
-#undef QFUSE_GEMM_TILE_INL_H
+#if defined(QFUSE_WORD_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef QFUSE_WORD_TILE_INL_H
+#undef QFUSE_WORD_TILE_INL_H
 #else
-#define QFUSE_GEMM_TILE_INL_H
+#define QFUSE_WORD_TILE_INL_H
 #endif
 
 #include <hwy/highway.h>
 
+#include <algorithm>
 #include <cstdint>
-#include <cstring>
 
-#include "primitives/product/drivers/gemm/blocking.h"
+#include "lib/support/integers.h"
 #include "primitives/product/micro/chunk-inl.h"
 #include "primitives/product/weights/byte_matrix.h"
 #if HWY_TARGET == HWY_AVX2 && HWY_ARCH_X86_64
-#include "primitives/product/micro/tile_avx2.h"
+#include "primitives/product/micro/word_tile_avx2.h"
 #endif
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
 
-using Method = GemmBlocking::Method;
+enum class WordMethod : std::uint8_t {
+  kPacked,     ///< Widens weights as it reads them. For a few rows, which read them only once.
+  kWidened,    ///< Widens a stretch of weights into the first-level cache, for all rows to share.
+  kInnerSums,  ///< The same with half the multiplications.
+};
+
+/// The pairs of a vector of quads: those of the even bytes for `half` 0, and else of the odd ones.
+HWY_INLINE Pairs widen_half(const std::int8_t* quads, int half) {
+  const Pairs bytes = load_quads(quads);
+  return half == 0 ? even_bytes(bytes) : odd_bytes(bytes);
+}
 
 /// Some rows times one panel of 16 columns, over a stretch of the depth.
 struct PanelProduct {
@@ -43,7 +53,7 @@ struct PanelProduct {
   const std::int8_t* packed;
   std::int64_t width;
   std::int16_t* widened;
-  /// Subtracted from the sums, if not null.
+  /// Added to the sums, if not null.
   const std::int32_t* row_terms;
   std::int32_t* column_terms;
   /// Whether the sums hold an earlier stretch of the depth, which is added to.
@@ -56,22 +66,22 @@ struct PanelProduct {
 };
 
 /// Adds the four products of each row and column that start at `inputs`.
-template <Method kMethod, int kRows, int kWidth>
+template <WordMethod kMethod, int kRows, int kWidth>
 HWY_INLINE void add_step(const std::int16_t* inputs, std::int64_t input_stride,
-                         const std::int8_t* packed, std::int64_t width, const std::int16_t* widened,
+                         const std::int8_t* packed, const std::int16_t* widened,
                          std::int64_t widened_panel, Tile<kRows, kWidth>& tile) {
   const auto add_half = [&](int half, const auto& add) QFUSE_INLINE {
     Pairs weights[kWidth];
     QFUSE_UNROLL
     for (int v = 0; v < kWidth; ++v) {
-      weights[v] = kMethod == Method::kPacked
-                       ? load_weight_pairs(packed + 2 * (half * width + v * kLanes))
+      weights[v] = kMethod == WordMethod::kPacked
+                       ? widen_half(packed + 4 * v * kLanes, half)
                        : hn::Load(kPairs, widened + v / kVectors * widened_panel +
                                               2 * (half * kChunk + v % kVectors * kLanes));
     }
     add(weights);
   };
-  if constexpr (kMethod == Method::kInnerSums) {
+  if constexpr (kMethod == WordMethod::kInnerSums) {
     add_half(0, [&](const Pairs* first) QFUSE_INLINE {
       add_half(1, [&](const Pairs* second) QFUSE_INLINE {
         tile.for_each([&](int row, int v, Accumulator& sum) QFUSE_INLINE {
@@ -92,13 +102,13 @@ HWY_INLINE void add_step(const std::int16_t* inputs, std::int64_t input_stride,
   }
 }
 
-template <Method kMethod, int kRows, int kWidth>
+template <WordMethod kMethod, int kRows, int kWidth>
 HWY_INLINE void add_steps(const PanelProduct& p, const std::int16_t* inputs,
                           Tile<kRows, kWidth>& tile) {
 #if HWY_TARGET == HWY_AVX2 && HWY_ARCH_X86_64
-  if constexpr (kMethod != Method::kPacked && kRows * kWidth == 8) {
+  if constexpr (kMethod != WordMethod::kPacked && kRows * kWidth == 8) {
     Accumulator* s = tile.sums;
-    return add_tile_avx2<kMethod == Method::kInnerSums>(
+    return add_tile_avx2<kMethod == WordMethod::kInnerSums>(
         inputs, p.input_stride, p.widened, p.depth, s[0].first.raw, s[1].first.raw, s[2].first.raw,
         s[3].first.raw, s[4].first.raw, s[5].first.raw, s[6].first.raw, s[7].first.raw);
   }
@@ -107,11 +117,11 @@ HWY_INLINE void add_steps(const PanelProduct& p, const std::int16_t* inputs,
   const std::int8_t* packed = p.packed;
   const std::int16_t* widened = p.widened;
   do {
-    add_step<kMethod>(inputs, p.input_stride, packed, p.width, widened, p.depth * kChunk, tile);
+    add_step<kMethod>(inputs, p.input_stride, packed, widened, p.depth * kChunk, tile);
     inputs += 4;
-    if constexpr (kMethod == Method::kPacked) {
+    if constexpr (kMethod == WordMethod::kPacked) {
       __builtin_prefetch(packed + kPrefetchDistance);
-      packed += 4 * p.width;
+      packed += 4 * kChunk;
     } else {
       widened += 4 * kChunk;
     }
@@ -136,13 +146,13 @@ HWY_INLINE void store_tile(const PanelProduct& p, std::int64_t first_row,
               QFUSE_INLINE { return hn::Add(sum, hn::Load(kSums, out)); });
   } else if (p.row_terms != nullptr) {
     store([&](Sums sum, int row, const std::int32_t*)
-              QFUSE_INLINE { return hn::Sub(sum, hn::Set(kSums, p.row_terms[first_row + row])); });
+              QFUSE_INLINE { return hn::Add(sum, hn::Set(kSums, p.row_terms[first_row + row])); });
   } else {
     store([](Sums sum, int, const std::int32_t*) QFUSE_INLINE { return sum; });
   }
 }
 
-template <Method kMethod, int kWidth>
+template <WordMethod kMethod, int kWidth>
 HWY_NOINLINE void multiply_rows(const PanelProduct& product) {
   const PanelProduct p = product;
   const std::int8_t* upcoming = p.upcoming;
@@ -152,12 +162,12 @@ HWY_NOINLINE void multiply_rows(const PanelProduct& product) {
     }
     Tile<kRows, kWidth> tile;
     add_steps<kMethod>(p, p.inputs + row * p.input_stride, tile);
-    store_tile<kMethod == Method::kInnerSums>(p, row, tile);
+    store_tile<kMethod == WordMethod::kInnerSums>(p, row, tile);
   });
 }
 
 /// The sums of a narrow panel's other half are left as they were.
-template <Method kMethod>
+template <WordMethod kMethod>
 HWY_INLINE void multiply_panel(const PanelProduct& product) {
   if (product.width <= kChunk / 2) return multiply_rows<kMethod, (kVectors + 1) / 2>(product);
   multiply_rows<kMethod, kVectors>(product);
@@ -165,15 +175,15 @@ HWY_INLINE void multiply_panel(const PanelProduct& product) {
 
 /// With 32 registers, two widened panels that lie in a row share each broadcast.
 HWY_INLINE void multiply_two_panels(const PanelProduct& product) {
-  if constexpr (kIsWide) multiply_rows<Method::kWidened, 2>(product);
+  if constexpr (kIsWide) multiply_rows<WordMethod::kWidened, 2>(product);
 }
 
 /// One row times kTileRows whole panels, which share each of its broadcasts. The panels take the
 /// place of a tile's rows, and give the CPU several streams to fetch ahead in.
 HWY_NOINLINE inline void multiply_one_row(const std::int16_t* inputs, const std::int8_t* packed,
-                                          std::int64_t depth, std::int32_t row_term, bool continues,
+                                          std::int64_t panel_bytes, std::int64_t depth,
+                                          std::int32_t row_term, bool continues,
                                           std::int32_t* sums) {
-  const std::int64_t panel_bytes = depth * kChunk;
   Tile<kTileRows> tile;
   for (const std::int16_t* const end = inputs + depth; inputs != end;
        inputs += 4, packed += 4 * kChunk) {
@@ -181,16 +191,14 @@ HWY_NOINLINE inline void multiply_one_row(const std::int16_t* inputs, const std:
     for (int half = 0; half < 2; ++half) {
       const Pairs pair = broadcast_pair(inputs + 2 * half);
       tile.for_each([&](int panel, int v, Accumulator& sum) QFUSE_INLINE {
-        const std::int8_t* weights =
-            packed + panel * panel_bytes + 2 * (half * kChunk + v * kLanes);
-        sum.add_products(pair, load_weight_pairs(weights));
+        sum.add_products(pair, widen_half(packed + panel * panel_bytes + 4 * v * kLanes, half));
       });
     }
   }
   tile.for_each([&](int panel, int v, const Accumulator& sum) QFUSE_INLINE {
     std::int32_t* out = sums + panel * kChunk + v * kLanes;
     hn::Store(continues ? hn::Add(sum.total(), hn::Load(kSums, out))
-                        : hn::Sub(sum.total(), hn::Set(kSums, row_term)),
+                        : hn::Add(sum.total(), hn::Set(kSums, row_term)),
               kSums, out);
   });
 }
@@ -207,14 +215,15 @@ HWY_NOINLINE inline void multiply_unpacked(const std::int16_t* inputs, const Byt
   const Bytes flips = hn::Set(kBytes, flip);
   const Bytes zero = hn::Zero(kBytes);
   const std::int64_t step = matrix.row_step;
-  const std::uint8_t* weights = matrix.data;
   Tile<kUnpackedLoads, 4> tile;
-  for (std::int64_t k = 0; k < depth; k += 2, weights += 2 * step) {
+  for (std::int64_t k = 0; k < round_up(depth, 4); k += 2) {
+    // A pair of inputs belongs to rows that are two apart. Those past the depth are 0.
+    const std::int64_t row = k - k % 4 / 2;
+    const std::uint8_t* weights = matrix.data + std::min(row, depth - 1) * step;
+    const std::uint8_t* next = matrix.data + std::min(row + 2, depth - 1) * step;
     // The next stretch of the depth. The CPU does not fetch ahead over such strides.
     __builtin_prefetch(weights + depth * step, 0, 2);
-    __builtin_prefetch(weights + (depth + 1) * step, 0, 2);
-    // The input that follows an odd depth is 0.
-    const std::uint8_t* next = k + 1 < depth ? weights + step : weights;
+    __builtin_prefetch(next + depth * step, 0, 2);
     const Pairs pair = broadcast_pair(inputs + k);
     unrolled<kUnpackedLoads>([&](int i) QFUSE_INLINE {
       const Bytes first = hn::Xor(hn::LoadU(kBytes, weights + i * 4 * kLanes), flips);
@@ -242,14 +251,13 @@ HWY_NOINLINE inline void multiply_unpacked(const std::int16_t* inputs, const Byt
 HWY_NOINLINE inline void widen_panel(const PanelProduct& product) {
   const std::int8_t* packed = product.packed;
   std::int16_t* widened = product.widened;
-  const std::int64_t width = product.width;
   const std::int64_t depth = product.depth;
   Tile<1> terms;
-  for (std::int64_t k = 0; k < depth; k += 4, packed += 4 * width, widened += 4 * kChunk) {
+  for (std::int64_t k = 0; k < depth; k += 4, packed += 4 * kChunk, widened += 4 * kChunk) {
     Pairs pairs[2 * kVectors];
     terms.for_each([&](int /*row*/, int v, Accumulator& term) QFUSE_INLINE {
-      pairs[v] = load_weight_pairs(packed + 2 * v * kLanes);
-      pairs[kVectors + v] = load_weight_pairs(packed + 2 * (width + v * kLanes));
+      pairs[v] = widen_half(packed + 4 * v * kLanes, 0);
+      pairs[kVectors + v] = widen_half(packed + 4 * v * kLanes, 1);
       term.add_products(pairs[v], pairs[kVectors + v]);
     });
     QFUSE_UNROLL
@@ -258,21 +266,6 @@ HWY_NOINLINE inline void widen_panel(const PanelProduct& product) {
   terms.for_each([&](int /*row*/, int v, const Accumulator& term) QFUSE_INLINE {
     hn::Store(term.total(), kSums, product.column_terms + v * kLanes);
   });
-}
-
-/// What a row's sums have too much: its own terms of the identity, and its share of the weights'
-/// zero point. The row must be followed by zeros up to a whole vector.
-HWY_INLINE std::int32_t row_term(const std::int16_t* row, std::int64_t depth, bool inner_sums,
-                                 std::int32_t weight_zero_point) {
-  const hn::Repartition<std::uint64_t, SumTag> quads;
-  const Pairs zero_point = hn::Set(kPairs, static_cast<std::int16_t>(weight_zero_point));
-  Accumulator term;
-  for (std::int64_t k = 0; k < depth; k += 2 * kLanes) {
-    const Pairs values = hn::Load(kPairs, row + k);
-    const Pairs partners = hn::BitCast(kPairs, hn::ShiftRight<32>(hn::BitCast(quads, values)));
-    term.add_products(values, inner_sums ? hn::Add(partners, zero_point) : zero_point);
-  }
-  return hn::GetLane(hn::SumOfLanes(kSums, term.total()));
 }
 
 }  // namespace qfuse::detail::HWY_NAMESPACE

@@ -1,0 +1,309 @@
+// Our own kernel for float input that stays unquantized, times weights in blocks.
+//
+// Each step of the depth adds up `input * (code - zero point)` in float32, in order, and is then
+// scaled and added to the total. Every path does just that, so a row's bits depend on no other row.
+
+#include <algorithm>
+#include <memory>
+
+#include "lib/cpu/cpu.h"
+#include "lib/cpu/simd.h"
+#include "primitives/product/drivers/blocks/float_blocking.h"
+#include "primitives/product/drivers/blocks/plain_layout.h"
+#include "primitives/product/kernel_table.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "primitives/product/drivers/blocks/floats.cc"
+#include <hwy/foreach_target.h>
+
+#include <hwy/highway.h>
+
+#include "primitives/product/drivers/blocks/operands-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace qfuse::detail::HWY_NAMESPACE {
+namespace {
+
+constexpr std::int64_t kFloatStretch = FloatBlocking::kStretch;
+constexpr std::int64_t kFloatColumns = FloatBlocking::kColumns;
+
+/// Reads one step of `kCount` vectors of neighbouring columns.
+template <int kCount>
+class StepReader {
+ public:
+  /// Vectors past the last column read some other one.
+  HWY_INLINE StepReader(const BlockPanels& panels, const std::byte* packed, std::int64_t column,
+                        std::int64_t k)
+      : has_nibbles_(panels.format.bits == 4) {
+    const BlockFormat format = panels.format;
+    const std::int64_t first_line = (k & (format.size() - 1)) * format.bits / 32;
+    unrolled<kCount>([&](int v) QFUSE_INLINE {
+      const std::int64_t own = column + v * kLanes < panels.columns ? column + v * kLanes : column;
+      const int part = static_cast<int>(own % kChunk / kLanes);
+      const std::int64_t width = panels.width(own / kChunk * kChunk);
+      const std::byte* record =
+          packed + panels.record_at(own / kChunk * kChunk, k >> format.log2_size);
+      scales[v] = load_numbers(format.scales, record, part);
+      zero_points_[v] =
+          format.zero_points == BlockNumber::kNone
+              ? splat(static_cast<float>(format.middle_code()))
+              : load_numbers(format.zero_points, record + width * bytes_of(format.scales), part);
+      line_bytes_[v] = 4 * width;
+      lines_[v] =
+          record + width * panels.header_bytes() + first_line * 4 * width + 4 * part * kLanes;
+    });
+  }
+
+  /// Calls `visit(i, vector, weights)` for each i below `count`, in order for each vector.
+  template <typename Visit>
+  HWY_INLINE void read(std::int64_t count, const Visit& visit) {
+    Pairs codes[kCount];
+    const auto next_line = [&]() QFUSE_INLINE {
+      unrolled<kCount>([&](int v) QFUSE_INLINE {
+        codes[v] = load_line(lines_[v], 0);
+        if (v % kVectors == 0) __builtin_prefetch(lines_[v] + 1024);
+        lines_[v] += line_bytes_[v];
+      });
+    };
+    const auto four = [&](std::int64_t first, const auto& bytes_of_vector) QFUSE_INLINE {
+      Bytes bytes[kCount];
+      unrolled<kCount>(
+          [&](int v) QFUSE_INLINE { bytes[v] = hn::BitCast(kBytes, bytes_of_vector(codes[v])); });
+      unrolled<4 * kCount>([&](int each) QFUSE_INLINE {
+        const int v = each % kCount;
+        visit(first + each / kCount, v,
+              hn::Sub(hn::ConvertTo(kFloats, byte_of_lanes(bytes[v], each / kCount)),
+                      zero_points_[v]));
+      });
+    };
+    for (std::int64_t i = 0; i < count && has_nibbles_; i += 8) {
+      next_line();
+      four(i, [](Pairs both) QFUSE_INLINE { return low_halves(both); });
+      four(i + 4, [](Pairs both) QFUSE_INLINE { return high_halves(both); });
+    }
+    for (std::int64_t i = 0; i < count && !has_nibbles_; i += 4) {
+      next_line();
+      four(i, [](Pairs bytes) QFUSE_INLINE { return bytes; });
+    }
+  }
+
+  Floats scales[kCount];
+
+ private:
+  static HWY_INLINE Sums byte_of_lanes(Bytes bytes, int place) {
+    const auto lanes = hn::BitCast(hn::RebindToUnsigned<SumTag>(), bytes);
+    if (place == 3) return hn::BitCast(kSums, hn::ShiftRight<24>(lanes));
+    if (place == 0 || !kMayHaveDots)
+      return hn::And(hn::BitCast(kSums, hn::ShiftRightSame(lanes, 8 * place)), hn::Set(kSums, 255));
+    // An index with its high bit set gives zero.
+    alignas(16) static constexpr std::uint8_t kPlaces[2][16] = {
+        {1, 128, 128, 128, 5, 128, 128, 128, 9, 128, 128, 128, 13, 128, 128, 128},
+        {2, 128, 128, 128, 6, 128, 128, 128, 10, 128, 128, 128, 14, 128, 128, 128}};
+    return hn::BitCast(kSums,
+                       hn::TableLookupBytesOr0(bytes, load_in_each_block(kPlaces[place - 1])));
+  }
+
+  Floats zero_points_[kCount];
+  const std::byte* lines_[kCount];
+  std::int64_t line_bytes_[kCount];
+  bool has_nibbles_;
+};
+
+/// Adds a stretch of `kRows` rows times `kWidth` vectors of converted weights to `sums`.
+template <bool kReproducible, int kRows, int kWidth>
+HWY_NOINLINE void multiply_float_tiles(const float* inputs, std::int64_t rows, std::int64_t depth,
+                                       std::int64_t step, const float* weights, const float* scales,
+                                       float* sums) {
+  for (; rows > 0; rows -= kRows, inputs += kRows * kFloatStretch, sums += kRows * kFloatColumns) {
+    const float* step_scales = scales;
+    const float* line = weights;
+    for (const float* value = inputs; value != inputs + depth; step_scales += kFloatColumns) {
+      Floats tile[kRows * kWidth];
+      unrolled<kRows * kWidth>([&](int i) QFUSE_INLINE { tile[i] = splat(0); });
+      const float* const end = value + step;
+      do {
+        unrolled<2 * kRows * kWidth>([&](int each) QFUSE_INLINE {
+          const int i = each % (kRows * kWidth);
+          const int k = each / (kRows * kWidth);
+          tile[i] = multiply_add<kReproducible>(
+              splat(value[i / kWidth * kFloatStretch + k]),
+              hn::Load(kFloats, line + k * kFloatColumns + i % kWidth * kLanes), tile[i]);
+        });
+        line += 2 * kFloatColumns;
+      } while ((value += 2) != end);
+      float* const totals = opaque(sums);
+      unrolled<kRows * kWidth>([&](int i) QFUSE_INLINE {
+        float* total = totals + i / kWidth * kFloatColumns + i % kWidth * kLanes;
+        const Floats scale = hn::Load(kFloats, step_scales + i % kWidth * kLanes);
+        hn::Store(multiply_add<kReproducible>(tile[i], scale, hn::Load(kFloats, total)), kFloats,
+                  total);
+      });
+    }
+  }
+}
+
+template <bool kReproducible>
+class FloatTask {
+ public:
+  FloatTask(const Problem& problem, const FloatBlocking& blocking, const KernelCall& call,
+            std::byte* scratch)
+      : problem_(problem), b_(blocking), call_(call), scratch_(scratch) {}
+
+  void run_item(std::int64_t item) {
+    if (const std::int64_t row = item / b_.column_ranges * b_.item_rows; row != first_row_) {
+      first_row_ = row;
+      rows_ = std::min(b_.item_rows, call_.rows - row);
+      with_real_type(problem_.real_input_type, [&]<typename T>() { copy_rows<T>(); });
+    }
+    const std::int64_t first = item % b_.column_ranges * b_.item_columns;
+    const std::int64_t end = std::min(first + b_.item_columns, problem_.out_channels);
+    for (std::int64_t column = first; column < end; column += kFloatColumns) {
+      const std::int64_t columns = std::min(kFloatColumns, end - column);
+      rows_ <= FloatBlocking::kFewRows ? multiply_each_row(column, columns)
+                                       : multiply_all_rows(column, columns);
+      finish_generally(call_.epilogue, {nullptr, kFloatColumns, first_row_, rows_, column, columns,
+                                        b_.sums.in(scratch_)});
+    }
+  }
+
+ private:
+  [[nodiscard]] float* input_at(std::int64_t row, std::int64_t k) const {
+    return b_.inputs.in(scratch_) + (k / kFloatStretch * rows_ + row) * kFloatStretch +
+           k % kFloatStretch;
+  }
+
+  template <typename T>
+  HWY_NOINLINE void copy_rows() const {
+    const std::int64_t depth = problem_.channels;
+    for (std::int64_t row = 0; row < rows_; ++row) {
+      const T* values =
+          reinterpret_cast<const T*>(call_.input) + (first_row_ + row) * call_.input_stride;
+      for (std::int64_t k = 0; k < depth; k += kFloatStretch) {
+        T last[kFloatStretch];
+        const T* from = values + k;
+        if (k + kFloatStretch > depth) {
+          std::fill(std::copy(from, values + depth, last), last + kFloatStretch, T{});
+          from = last;
+        }
+        float* const to = input_at(row, k);
+        for (std::int64_t i = 0; i < kFloatStretch; i += kLanes)
+          hn::Store(load_reals(kFloats, from + i), kFloats, to + i);
+      }
+    }
+  }
+
+  // Four vectors side by side hide the latency of each one's sum.
+  HWY_NOINLINE void multiply_each_row(std::int64_t column, std::int64_t columns) const {
+    constexpr int kCount = 4;
+    const BlockPanels panels = b_.panels;
+    for (std::int64_t first = 0; first < columns; first += kCount * kLanes) {
+      for (std::int64_t row = 0; row < rows_; ++row) {
+        Floats totals[kCount];
+        unrolled<kCount>([&](int v) QFUSE_INLINE { totals[v] = splat(0); });
+        for (std::int64_t k = 0; k < b_.depth; k += b_.step) {
+          StepReader<kCount> reader(panels, call_.weights.packed, column + first, k);
+          const float* values = input_at(row, k);
+          Floats sums[kCount];
+          unrolled<kCount>([&](int v) QFUSE_INLINE { sums[v] = splat(0); });
+          reader.read(b_.step, [&](std::int64_t i, int v, Floats weights) QFUSE_INLINE {
+            sums[v] = multiply_add<kReproducible>(splat(values[i]), weights, sums[v]);
+          });
+          unrolled<kCount>([&](int v) QFUSE_INLINE {
+            totals[v] = multiply_add<kReproducible>(sums[v], reader.scales[v], totals[v]);
+          });
+        }
+        unrolled<kCount>([&](int v) QFUSE_INLINE {
+          hn::Store(totals[v], kFloats,
+                    b_.sums.in(scratch_) + row * kFloatColumns + first + v * kLanes);
+        });
+      }
+    }
+  }
+
+  HWY_NOINLINE void convert_weights(std::int64_t column, std::int64_t columns, std::int64_t first_k,
+                                    std::int64_t depth) const {
+    const BlockPanels panels = b_.panels;
+    for (std::int64_t first = 0; first < columns; first += kChunk) {
+      float* scales = b_.scales.in(scratch_) + first;
+      for (std::int64_t k = 0; k < depth; k += b_.step, scales += kFloatColumns) {
+        StepReader<kVectors> reader(panels, call_.weights.packed, column + first, first_k + k);
+        float* const weights = b_.weights.in(scratch_) + k * kFloatColumns + first;
+        reader.read(b_.step, [&](std::int64_t i, int v, Floats values) QFUSE_INLINE {
+          hn::Store(values, kFloats, weights + i * kFloatColumns + v * kLanes);
+        });
+        unrolled<kVectors>(
+            [&](int v) QFUSE_INLINE { hn::Store(reader.scales[v], kFloats, scales + v * kLanes); });
+      }
+    }
+  }
+
+  void multiply_all_rows(std::int64_t column, std::int64_t columns) const {
+    float* const sums = b_.sums.in(scratch_);
+    std::fill_n(sums, rows_ * kFloatColumns, 0.F);
+    for (std::int64_t k = 0; k < b_.depth; k += kFloatStretch) {
+      const std::int64_t depth = std::min(kFloatStretch, b_.depth - k);
+      convert_weights(column, columns, k, depth);
+      std::int64_t done = 0;
+      const auto take = [&]<int kTallest, int kWidth>() QFUSE_INLINE {
+        for (; done + kWidth * kLanes <= round_up(columns, kLanes); done += kWidth * kLanes) {
+          for_each_halving<kTallest>(rows_, [&]<int kRows>(std::int64_t row) QFUSE_INLINE {
+            // One call takes all the tallest tiles.
+            if (kRows == kTallest && row > 0) return;
+            multiply_float_tiles<kReproducible, kRows, kWidth>(
+                input_at(row, k), kRows == kTallest ? rows_ / kRows * kRows : kRows, depth, b_.step,
+                b_.weights.in(scratch_) + done, b_.scales.in(scratch_) + done,
+                sums + row * kFloatColumns + done);
+          });
+        }
+      };
+      take.template operator()<6, kIsWide ? 4 : 2>();
+      take.template operator()<8, 1>();
+    }
+  }
+
+  const Problem& problem_;
+  const FloatBlocking& b_;
+  const KernelCall& call_;
+  std::byte* scratch_;
+
+  // The rows that are copied.
+  std::int64_t first_row_ = -1;
+  std::int64_t rows_ = 0;
+};
+
+TaskRunner<FloatBlocking> float_runner(bool reproducible) {
+  // Without a fused multiply-add the two are the same.
+  if (reproducible) return run_task<FloatTask<true>>;
+  return run_task<FloatTask<!HWY_NATIVE_FMA>>;
+}
+
+}  // namespace
+}  // namespace qfuse::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace qfuse::detail {
+namespace {
+
+HWY_EXPORT(float_runner);
+
+std::shared_ptr<Kernel> make_floats(const ContextState& context, const Problem& p) {
+  const FloatBlocking blocking(p, context.cpu());
+  return make_task_kernel(p, blocking, HWY_DYNAMIC_DISPATCH(float_runner)(p.reproducible),
+                          highway_implementation("floats"),
+                          std::make_shared<PlainBlockLayout>(blocking.panels));
+}
+
+}  // namespace
+
+constinit const KernelRow kFloatBlocks{
+    .name = "float-blocks",
+    .backend = KernelRow::Backend::kHighway,
+    .layout = "block-panels",
+    .able = [](const Problem& p, const Cpu& /*cpu*/) { return p.keeps_floats(); },
+    .estimate = FloatBlocking::estimate,
+    .make = make_floats,
+    .reads_blocks = true};
+
+}  // namespace qfuse::detail
+#endif
