@@ -8,7 +8,8 @@ qfuse_add_test(onednn_routes_test
                LIBRARIES qfuse_product_tester EACH_ISA)
 qfuse_add_test(product_test
                SOURCES cache_test.cc chains_test.cc division_test.cc every_kernel_test.cc
-                       extremes_test.cc highway_route_test.cc own_kernels_test.cc refusal_test.cc
+                       extremes_test.cc highway_route_test.cc key_test.cc own_kernels_test.cc
+                       refusal_test.cc
                LIBRARIES qfuse_product_tester)
 qfuse_add_test(scaled_test SOURCES scaled_test.cc scaled_refusal_test.cc
                LIBRARIES qfuse_product_tester EACH_ISA)

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <vector>
 
 #include "tests/product/tester.h"
 #include "tests/support/targets.h"
@@ -87,6 +88,39 @@ TEST(Chains, AreExactWhereEveryQuadOfSomeRowsIsAnOutlier) {
         },
         [](std::int64_t k, std::int64_t column) { return (k + column) % 5 < 2 ? -128 : 127; });
   }
+}
+
+// Input per token lies around another code in each row.
+TEST(Chains, AreExactWithAZeroPointForEachRow) {
+  constexpr std::int64_t kRows = 37;
+  constexpr std::int64_t kDepth = 200;
+  constexpr std::int64_t kColumns = 90;
+  Random random(1);
+  GuardedTensor input(DataType::kUInt8, {kRows, kDepth});
+  GuardedTensor weights(DataType::kInt8, {kDepth, kColumns});
+  weights.fill(random);
+  const std::vector<float> scales(kRows, 0.5F);
+  std::vector<std::int32_t> zero_points;
+  std::vector<float> expected(kRows * kColumns);
+  for (std::int64_t row = 0; row < kRows; ++row) {
+    const auto zero = zero_points.emplace_back(random.pick<int>({0, 9, 100, 128, 201, 255}));
+    for (std::int64_t k = 0; k < kDepth; ++k) {
+      const std::int64_t reach = random.one_in(60) ? 255 : 12;
+      const auto code = std::clamp<std::int64_t>(zero + random.integer(-reach, reach), 0, 255);
+      input.set(row * kDepth + k, static_cast<double>(code));
+      for (std::int64_t n = 0; n < kColumns; ++n) {
+        expected[row * kColumns + n] +=
+            static_cast<float>(static_cast<double>(code - zero) * weights.at(k * kColumns + n) / 2);
+      }
+    }
+  }
+  input.view.quantization = {.scales = scales, .zero_points = zero_points, .axis = 0};
+  for_each_highway_target([&] {
+    const Context context({.threads = 2, .kernel = "gemm-bytes"});
+    std::vector<float> output(expected.size(), -1);
+    MatMul(context, weights.view).run(input.view, view(output.data(), {kRows, kColumns}));
+    EXPECT_EQ(output, expected);
+  });
 }
 
 TEST(Chains, AreRightForSmallInputsWithOutliersInAnyLayer) {

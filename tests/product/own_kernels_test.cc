@@ -139,6 +139,12 @@ TEST(DotProducts, AreUsedWhereTheCpuHasThem) {
   }
 }
 
+void finish_in_registers(Random& random, Case& layer) {
+  layer.output_type = random.pick({kUInt8, kInt8});
+  layer.residual.reset();
+  layer.residual_in_place = layer.per_channel_output = false;
+}
+
 // It takes 64, 32 or 16 channels at a time, and has a loop for each way that outputs share pixels.
 TEST(DirectDepthwise, IsRightForEachWidthAndStride) {
   if (!own_kernels_have_vnni() || system_info().highway_target != "AVX3") {
@@ -155,15 +161,47 @@ TEST(DirectDepthwise, IsRightForEachWidthAndStride) {
                      layer.groups * multiplier};
     layer.input = {1, random.integer(1, 5), random.integer(1, 24), layer.groups};
     layer.padding = Padding::same();
-    if (random.one_in(2)) {
-      // Only such outputs are finished in registers.
-      layer.output_type = random.pick({kUInt8, kInt8});
-      layer.residual.reset();
-      layer.residual_in_place = layer.per_channel_output = false;
-    }
+    if (random.one_in(2)) finish_in_registers(random, layer);
     return layer;
   };
   check_random_cases(generate, 400, {Context({.threads = 2, .kernel = "depthwise-direct"})});
+}
+
+// Its sums in 16 bits are largest where all codes are 255, and both halves of a weight are -8 or 8.
+TEST(NibbleDepthwise, IsExactAtTheBoundsOfBothHalves) {
+  for (const std::int64_t window : {4, 5, 11}) {
+    Tester tester({.input = {1, 12, 13, 256},
+                   .weights = {window, window, 1, 256},
+                   .output_type = kInt32,
+                   .groups = 256},
+                  0);
+    for (std::int64_t i = 0; i < tester.input.size(); ++i) tester.input.set(i, 255);
+    for (std::int64_t i = 0; i < tester.weights.size(); ++i)
+      tester.weights.set(i, static_cast<double>(i % 256 - 128));
+    tester.update();
+    for_each_highway_target([&] {
+      if (system_info().highway_target != "AVX2") return;
+      EXPECT_TRUE(tester.check(Context({.threads = 1, .kernel = "depthwise-nibbles"})));
+    });
+  }
+}
+
+TEST(NibbleDepthwise, IsRightForEachWidthAndBorder) {
+  const auto generate = [](Random& random) {
+    Case layer = random_depthwise(random);
+    layer.groups = 16 * random.integer(2, 9) - random.pick<std::int64_t>({0, 0, 1, 9, 16});
+    layer.layout = FilterLayout::kHWIO;
+    layer.weights = {random.integer(1, 5), random.integer(2, 7), 1, layer.groups};
+    layer.input = {random.integer(1, 2), random.integer(1, 6), random.integer(1, 24), layer.groups};
+    layer.padding = Padding::same();
+    layer.weight_zero_points = WeightZeroPoints::kNone;
+    if (random.one_in(2)) finish_in_registers(random, layer);
+    return layer;
+  };
+  for_each_highway_target([&] {
+    if (system_info().highway_target != "AVX2") return;
+    check_random_cases(generate, 300, {Context({.threads = 2, .kernel = "depthwise-nibbles"})});
+  });
 }
 
 }  // namespace

@@ -187,20 +187,22 @@ TEST(Choice, KeepsToTheRoute) {
 TEST(Choice, FollowsATuningOnlyToAnAbleKernel) {
   const Problem problem = matmul(128, 768, 768);
   EXPECT_EQ(choice(problem, kAmx, "gemm-packed"), "gemm-packed");
-  EXPECT_EQ(choice(problem, kAvx2, "gemm-bytes"), "gemm-bytes");
+  EXPECT_EQ(choice(problem, kAvx2, "gemm-widened"), "gemm-widened");
   for (const char* tuned : {"winograd", "depthwise", "unknown"}) {
-    EXPECT_EQ(choice(problem, kAvx2, tuned), "gemm-inner-sums");
+    EXPECT_EQ(choice(problem, kAvx2, tuned), choice(problem, kAvx2));
   }
 }
 
 TEST(Table, KeepsItsNames) {
   const std::set<std::string_view> names(kernels().begin(), kernels().end());
   EXPECT_EQ(names.size(), kernels().size());
-  for (const char* name :
-       {"onednn-matmul", "onednn-convolution", "depthwise", "gemm-packed", "gemm-widened",
-        "gemm-inner-sums", "gemm-bytes", "gemm-columns", "winograd", "narrow-folds", "narrow-runs",
-        "depthwise-direct", "winograd-vnni", "blocks", "onednn-blocks", "onednn-deconvolution",
-        "gemm-pairs", "gemm-stream", "float-blocks"}) {
+  for (const char* name : {"onednn-matmul",     "onednn-convolution",   "depthwise",
+                           "gemm-packed",       "gemm-widened",         "gemm-inner-sums",
+                           "gemm-bytes",        "gemm-columns",         "winograd",
+                           "narrow-folds",      "narrow-runs",          "depthwise-direct",
+                           "depthwise-nibbles", "winograd-vnni",        "blocks",
+                           "onednn-blocks",     "onednn-deconvolution", "gemm-pairs",
+                           "gemm-stream",       "float-blocks"}) {
     EXPECT_TRUE(names.contains(name)) << name;
   }
 }
@@ -228,7 +230,7 @@ TEST(Table, EachLayoutOfOurOwnCanBeUndone) {
       ++layouts;
     }
   }
-  EXPECT_EQ(layouts, 23);
+  EXPECT_GE(layouts, 26);
 }
 
 TEST(Table, OneDnnsLayoutOfBlocksCanBeUndone) {

@@ -72,6 +72,17 @@ TEST_F(Warmup, KeepsToTheBoundsAndBuildsTheBusiestKeyFirst) {
   EXPECT_EQ(stats.evictions, 0U);
 }
 
+TEST_F(Warmup, BuildsTheKeysOfVersionOneThatNameAChain) {
+  ContextOptions options{.threads = 1, .route = Route::kHighway};
+  std::string text = read_file(record(options, run_lengths));
+  const std::size_t route = text.find(" route=");
+  ASSERT_NE(route, std::string::npos);
+  options.warmup_file = write("old", text.insert(route, " chain=4"));
+  const Context context(options);
+  run_lengths(context);
+  EXPECT_EQ(context.cache_stats().misses, 0U) << context.warmup_report();
+}
+
 TEST_F(Warmup, BuildsOnTheHostsThreads) {
   int tasks = 0;
   ContextOptions options{

@@ -37,7 +37,8 @@ HWY_INLINE bool is_constantly(std::int64_t value, std::int64_t expected) {
 template <int kRows, int kChunks, typename T>
 HWY_INLINE void store_codes(const Floats* values, T* out, std::int64_t stride,
                             [[maybe_unused]] std::int64_t columns = kChunks * kChunk) {
-  static_assert(kChunks == 1 || (kIsWide && 4 % kChunks == 0));
+  static_assert(kChunks == 1 ||
+                (kIsWide ? 4 % kChunks == 0 : HWY_TARGET == HWY_AVX2 && kChunks == 2));
 #if HWY_TARGET == HWY_AVX3
   constexpr int kCount = kRows * kChunks;
   const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
@@ -75,16 +76,21 @@ HWY_INLINE void store_codes(const Floats* values, T* out, std::int64_t stride,
     }
   });
 #elif HWY_TARGET == HWY_AVX2
-  const auto words = [&](int row) QFUSE_INLINE {
-    return _mm256_packs_epi32(_mm256_cvtps_epi32(values[2 * row].raw),
-                              _mm256_cvtps_epi32(values[2 * row + 1].raw));
+  const auto words = [&](int chunk) QFUSE_INLINE {
+    return _mm256_packs_epi32(_mm256_cvtps_epi32(values[2 * chunk].raw),
+                              _mm256_cvtps_epi32(values[2 * chunk + 1].raw));
   };
-  unrolled<(kRows + 1) / 2>([&](int pair) QFUSE_INLINE {
-    const bool has_second = 2 * pair + 1 < kRows;
+  unrolled<(kRows * kChunks + 1) / 2>([&](int pair) QFUSE_INLINE {
+    const bool has_second = 2 * pair + 1 < kRows * kChunks;
     const __m256i first = words(2 * pair);
     const __m256i second = has_second ? words(2 * pair + 1) : first;
     const __m256i bytes = std::is_signed_v<T> ? _mm256_packs_epi16(first, second)
                                               : _mm256_packus_epi16(first, second);
+    if constexpr (kChunks == 2) {
+      const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+      return _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + pair * stride),
+                                 _mm256_permutevar8x32_epi32(bytes, order));
+    }
     const __m128i low = _mm256_castsi256_si128(bytes);
     const __m128i high = _mm256_extracti128_si256(bytes, 1);
     T* at = out + 2 * pair * stride;

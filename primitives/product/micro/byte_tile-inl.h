@@ -80,7 +80,7 @@ class SplitWeights {
 
   HWY_INLINE void fill(const Pass& p) const {
     const Pairs second_byte = hn::Set(kPairs, static_cast<std::int16_t>(0xFF00));
-    for (std::int64_t column = 0; column < p.columns; column += kLanes) {
+    for (std::int64_t column = 0; column < round_up(p.columns, kChunk); column += kLanes) {
       std::int64_t at = column / kChunk * kChunk * p.depth + column % kChunk * 4;
       std::int8_t* const spares = spares_ + column * p.depth;
       std::int32_t* const places = places_of(column);

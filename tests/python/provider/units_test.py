@@ -157,7 +157,7 @@ def test_dynamic_quantization_of_a_tensor_without_a_range(spoiler):
 
 @pytest.mark.parametrize("bits", [4, 8])
 @pytest.mark.parametrize("has_zero_points", [False, True])
-@pytest.mark.parametrize(("accuracy_level", "bound"), [(0, 1e-4), (4, 1e-2)])
+@pytest.mark.parametrize(("accuracy_level", "bound"), [(0, 1e-6), (4, 1e-2)])
 @pytest.mark.parametrize(("depth", "block"), [(96, 32), (100, 16), (300, 128)])
 def test_matmul_nbits(bits, has_zero_points, accuracy_level, bound, depth, block):
     b = Builder()
@@ -185,6 +185,42 @@ def test_matmul_nbits(bits, has_zero_points, accuracy_level, bound, depth, block
     steps = codes - (points[:, :blocks, None] if has_zero_points else 2 ** (bits - 1))
     weights = (steps * scales[..., None]).reshape(columns, -1)[:, :depth]
     assert relative_error(provided.run(b.feed)[0], x @ weights.T + bias) < bound
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+@pytest.mark.parametrize(("accuracy_level", "bound"), [(0, 5e-4), (4, 1e-2)])
+def test_matmul_nbits_in_float16(has_bias, accuracy_level, bound):
+    b = Builder()
+    x, scales, bias = (b.normal(*shape).astype(np.float16) for shape in [(7, 64), (9, 2), (9,)])
+    codes = b.random.integers(0, 256, (9, 2, 32))
+    inputs = [b.input(x), codes.astype(u8), scales, *(["", "", bias] if has_bias else [])]
+    attributes = {"K": 64, "N": 9, "bits": 8, "block_size": 32, "accuracy_level": accuracy_level}
+    provided = Provided(b.model(b.MatMulNBits(*inputs, domain=CONTRIB, **attributes)))
+    assert provided.taken == ["MatMulNBits"]
+    weights = ((codes - 128) * scales[..., None].astype(float)).reshape(9, 64)
+    (output,) = provided.run(b.feed)
+    assert output.dtype == np.float16
+    assert relative_error(output, x.astype(float) @ weights.T + has_bias * bias) < bound
+
+
+@pytest.mark.parametrize("dtype", [u8, i8])
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("rows", [1, 45])
+def test_float_input_times_dequantized_weights(dtype, per_channel, transposed, rows):
+    b = Builder()
+    x, bias, codes = b.normal(rows, 300), b.normal(21), b.codes(dtype, 300, 21)
+    x[:, 7] = 1e4
+    shape = (21,) * per_channel
+    scales = np.asarray(b.random.uniform(0.01, 0.02, shape), np.float32)
+    points = b.codes(dtype, 21) if per_channel else b.codes(dtype, 1)[0]
+    codes[7] = points  # The outlier then counts for nothing, and must not hide the rest.
+    stored = codes.T.copy() if transposed else codes
+    weights = b.DequantizeLinear(stored, scales, points, axis=int(not transposed))
+    provided = Provided(b.model(b.Relu(b.Gemm(b.input(x), weights, bias, transB=int(transposed)))))
+    assert not provided.left
+    expected = np.maximum(x @ ((codes.astype(float) - points) * scales) + bias, 0)
+    assert relative_error(provided.run(b.feed)[0], expected) < 1e-6
 
 
 def test_a_session_entry_permits_eight_bit_input_at_any_accuracy_level():

@@ -43,6 +43,8 @@ std::optional<DataType> data_type_of(ONNXTensorElementDataType type) {
       return DataType::kInt32;
     case ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT:
       return DataType::kFloat32;
+    case ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16:
+      return DataType::kFloat16;
     default:
       return std::nullopt;
   }

@@ -6,8 +6,24 @@
 #include "primitives/product/weights/panel_layout.h"
 
 namespace qfuse::detail {
+namespace {
+
+double cycles_of_nibbles(const Problem& p, const Cpu& cpu) {
+  const double pairs = real(divide_up(p.depth(), 2));
+  const double widenings = real(divide_up(p.depth(), 16));
+  const double vectors = real(round_up(p.out_channels, 2 * kChunk)) / 8;
+  const double for_each_pixel =
+      vectors * (cycles_of(cpu, pairs + widenings, 2.5 * pairs + 3 * widenings) +
+                 8 * cycles_per_output(p, cpu, 6)) +
+      2 * pairs;
+  // The tiles at the ends of a row look for their taps one by one.
+  return real(p.rows()) * (for_each_pixel + 40 * pairs / real(p.x.output));
+}
+
+}  // namespace
 
 double DepthwiseBlocking::cycles(const Problem& p, const Cpu& cpu, Method method) {
+  if (method == Method::kNibbles) return cycles_of_nibbles(p, cpu);
   const bool swaps = p.x.window == 1 && p.y.window > 1;
   const AxisGeometry& along = swaps ? p.y : p.x;
   const AxisGeometry& down = swaps ? p.x : p.y;
@@ -36,13 +52,14 @@ DepthwiseBlocking::DepthwiseBlocking(const Problem& problem, const Cpu& cpu, Met
       x_step(problem.channels * (turned ? problem.x.input : 1)),
       y_step(problem.channels * (turned ? 1 : problem.x.input)),
       out_channels(problem.out_channels),
-      entry_taps(method == Method::kWordLines ? 2 : 4),
+      entry_taps(method == Method::kWordLines || method == Method::kNibbles ? 2 : 4),
       tap_sets(divide_up(x.window, entry_taps)),
-      twins(x.stride == 1 && x.dilation == 1 && x.window % entry_taps != 0 && x.window > 1),
+      twins(method != Method::kNibbles && x.stride == 1 && x.dilation == 1 &&
+            x.window % entry_taps != 0 && x.window > 1),
       line_weights((tap_sets * (twins ? 2 : 1) + (entry_taps == 4 ? 1 : 0)) * kEntry),
       chunk_weights(capped_product({y.window, line_weights}) + kEntry) {
   const std::int64_t chunks = divide_up(out_channels, kChunk);
-  if (method == Method::kDirect) {
+  if (method >= Method::kDirect) {
     // A slab's weights take under half the first-level cache.
     constexpr std::int64_t kCachedWeights = 160 * kEntry;
     const std::int64_t tiles =
@@ -60,6 +77,7 @@ DepthwiseBlocking::DepthwiseBlocking(const Problem& problem, const Cpu& cpu, Met
   line_rows = scratch.add<std::int64_t>(y.window);
   window_lines = scratch.add<const std::int16_t*>(y.window);
   sums = scratch.add<std::int32_t>(round_up(stretch_width, kDirectPixels) * slab_chunks * kChunk);
+  pixels = scratch.add<std::uint8_t>(2 * slab_chunks * kChunk);
 }
 
 std::shared_ptr<const WeightLayout> DepthwiseBlocking::layout() const {

@@ -16,6 +16,7 @@ struct DepthwiseBlocking : TaskBlocking {
     kWordLines,  ///< Gathers lines of entries in 16 bits.
     kByteLines,  ///< Gathers lines of entries in 8 bits, for VNNI.
     kDirect,     ///< Makes such entries in registers, and needs no lines.
+    kNibbles,    ///< Makes entries of two bytes in registers, for weights in halves.
   };
 
   /// One slab of an item.
@@ -59,6 +60,7 @@ struct DepthwiseBlocking : TaskBlocking {
   /// The most chunks and the pixels of kDirect's tile.
   static constexpr int kDirectChunks = 4;
   static constexpr int kDirectPixels = 4;
+  static constexpr int kMostNibbleTaps = 128;
 
   /// A window of one column is walked with the axes swapped, so that its taps make sets.
   bool turned;
@@ -104,6 +106,8 @@ struct DepthwiseBlocking : TaskBlocking {
   ScratchPart<std::int64_t> line_rows;
   ScratchPart<const std::int16_t*> window_lines;
   ScratchPart<std::int32_t> sums;
+  /// Of a slab, for kNibbles: a pixel of the padding, and a copy of the input's last.
+  ScratchPart<std::uint8_t> pixels;
 
  private:
   void size_slabs_for_lines();

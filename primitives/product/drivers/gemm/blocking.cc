@@ -23,6 +23,8 @@ std::int64_t most_block_rows(const Problem& p, const MicroKernel& micro) {
   // So few columns are done before the rows have left the first-level cache.
   if (p.group_out_channels() <= kChunk && micro.cycles_per_weight == 0 && micro.stage != nullptr)
     return std::clamp<std::int64_t>(kCachedInputs / p.depth(), 8, kMostBlockRows);
+  if (p.group_out_channels() <= 2 * kChunk && micro.cycles_per_weight == 0 && !p.is_flat())
+    return std::clamp<std::int64_t>(2 * kCachedInputs / p.depth(), 12, kMostBlockRows);
   return std::clamp(kBlockInputs / p.depth(), kLeastBlockRows, kMostBlockRows);
 }
 
@@ -35,13 +37,13 @@ double cycles_to_gather_row(const Problem& p, const Cpu& cpu) {
   if (p.is_flat()) return 0;
   const bool has_runs = p.groups == 1 && p.x.dilation == 1;
   const std::int64_t runs = p.y.window * (has_runs ? 1 : p.x.window);
-  return real(runs) * (3 + 1.5 * real(divide_up(p.depth() / runs, cpu.vector_bytes)));
+  // Most of its stores cross a cache line if they are wide.
+  return 3.5 * real(runs) + real(p.depth()) * (cpu.is_wide() ? 0.12 : 0.06);
 }
 
 }  // namespace
 
 double gemm_cycles(const Problem& p, const Cpu& cpu, const MicroKernel& micro) {
-  constexpr double kCyclesToPack = 0.12;
   constexpr double kCyclesOfRow = 3;
   constexpr double kCyclesOfStagedRow = 12;
   const std::int64_t lanes = std::min<std::int64_t>(micro.column_multiple, cpu.vector_bytes / 4);
@@ -51,8 +53,9 @@ double gemm_cycles(const Problem& p, const Cpu& cpu, const MicroKernel& micro) {
   const double blocks =
       real(p.matrices() * divide_up(p.rows() / p.matrices(), most_block_rows(p, micro)));
   const bool packs = p.kind == ProductKind::kOneCallMatMul && micro.pack != nullptr;
+  const double cycles_to_pack = p.transposed_weights ? 0.18 : 0.12;
   // Later blocks fetch their weights while they multiply.
-  const double per_weight = blocks * (micro.cycles_per_weight + (packs ? kCyclesToPack : 0)) +
+  const double per_weight = blocks * (micro.cycles_per_weight + (packs ? cycles_to_pack : 0)) +
                             real(p.matrices()) * kCyclesPerFetchedByte;
   const double per_row = cycles_to_gather_row(p, cpu) + depth * micro.cycles_per_input +
                          (micro.stage != nullptr ? kCyclesOfStagedRow : kCyclesOfRow);

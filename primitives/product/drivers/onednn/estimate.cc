@@ -39,8 +39,9 @@ double cycles_to_multiply(const Problem& p, const Cpu& cpu) {
   const double vectors = real(p.groups * divide_up(p.group_out_channels(), lanes));
   const double quads = taps * real(divide_up(p.group_channels(), 4));
   const double per_quad = cpu.has_dot_products() ? cycles_of(cpu, 1, 0) : cycles_of(cpu, 2, 1);
-  // With one vector of outputs, each product needs a load.
-  const double with_vectors = quads * std::max(per_quad, vectors > 1 ? 0 : 0.6);
+  // With one vector of outputs, each product needs a load, and in a group nearly two.
+  const double loads = p.group_out_channels() > lanes ? 0 : p.groups > 1 ? 0.9 : 0.6;
+  const double with_vectors = quads * std::max(per_quad, loads);
   if (cpu.dot_products != DotProducts::kAmx || p.groups > 1)
     return vectors * with_vectors * passes_of(p, cpu);
   // A tile takes 16 quads of each row in a cycle, and whole layers reach a third of that.
@@ -71,9 +72,9 @@ Estimate estimate_onednn(const Problem& p, const Cpu& of_cpu) {
   // Then it may have only a reference kernel, which takes a few cycles for each product.
   if (!cpu.is_x86 || largest_extent(p) > 128)
     return {4 * rows * real(p.depth()) * real(p.out_channels), kCyclesToStart};
-  double per_pixel =
-      cycles_to_multiply(p, cpu) +
-      real(round_up(p.out_channels, cpu.vector_bytes / 4)) * cycles_per_output(p, cpu, 9);
+  const std::int64_t apart = p.is_depthwise() ? 1 : p.groups;
+  const double outputs = real(apart * round_up(p.out_channels / apart, cpu.vector_bytes / 4));
+  double per_pixel = cycles_to_multiply(p, cpu) + outputs * cycles_per_output(p, cpu, 9);
   // The zero points of weights need the total of each group's window, from a scalar loop.
   if (p.weight_zero_points && !p.is_flat())
     per_pixel += real(p.groups * p.y.window * p.x.window) * 8;

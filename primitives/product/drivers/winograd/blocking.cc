@@ -11,8 +11,14 @@ constexpr double kPatchesOfWeights = 3.5;
 constexpr double kColumnsOfInput = 5;
 constexpr double kChannelsOfOutput = 9;
 
-// VNNI halves the instructions that multiply, and a Xeon adds no faster for having it.
-double weight_of_transforms(bool with_dot_products) { return with_dot_products ? 2.25 : 1; }
+double cycles_per_product(const Cpu& cpu, bool with_dot_products) {
+  return cycles_of(cpu, 2, with_dot_products ? 0 : 2.3) / cpu.vector_bytes;
+}
+
+// VNNI shortens only the multiplications.
+double weight_of_transforms(const Cpu& cpu, bool with_dot_products) {
+  return cycles_per_product(cpu, false) / cycles_per_product(cpu, with_dot_products);
+}
 
 double winograd_cycles(const Problem& p, const Cpu& cpu, bool with_dot_products) {
   const std::int64_t patches =
@@ -23,11 +29,10 @@ double winograd_cycles(const Problem& p, const Cpu& cpu, bool with_dot_products)
   const double transformed = real(round_up(p.group_channels(), cpu.vector_bytes / 2));
   const double products =
       real(patches) * inputs * outputs +
-      weight_of_transforms(with_dot_products) *
+      weight_of_transforms(cpu, with_dot_products) *
           (blocks * kPatchesOfWeights * inputs * outputs +
            real(patches) * (kColumnsOfInput * transformed + kChannelsOfOutput * outputs));
-  const double per_product =
-      (with_dot_products ? cycles_of(cpu, 2, 0) : cycles_of(cpu, 2, 2.3)) / cpu.vector_bytes;
+  const double per_product = cycles_per_product(cpu, with_dot_products);
   // Its 36 pixels must be found, and a last, partial chunk of outputs goes through memory.
   const double per_patch = 200 + (p.group_out_channels() % kChunk != 0 ? 300 : 0);
   return real(p.groups) * (real(patches) * per_patch + Patch::kPositions * products * per_product +
@@ -43,7 +48,7 @@ WinogradBlocking::WinogradBlocking(const Problem& problem, const Cpu& cpu, bool 
       down(divide_up(problem.y.output, Patch::kSide)),
       patches(problem.batch * across * down),
       stretches(divide_up(problem.group_channels(), kStretch)) {
-  const double transforms = weight_of_transforms(with_dot_products);
+  const double transforms = weight_of_transforms(cpu, with_dot_products);
   // Each block transforms all the weights, so a deep layer's blocks are large although they leave
   // the second-level cache. Those of all tasks still fit the context's default scratch memory.
   const std::int64_t block_values = std::min(1 << 20, (20 << 20) / effort.tasks);

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "qfuse/cast.h"
 #include "qfuse/matmul.h"
 #include "tools/hosts/onnxruntime/units/layer_step.h"
 #include "tools/hosts/onnxruntime/units/rules.h"
@@ -18,6 +19,7 @@ namespace {
 constexpr std::int64_t kInt8Accuracy = 4;
 // Above this, a bias could overflow in the steps of the finest output that qfuse takes.
 constexpr float kLargestBias = 1e28F;
+constexpr const char* kBiasIsNoConstant = "its bias is not a constant for each column";
 
 Layer share_blocks(const Match& match, const BlockWeights& weights, const Ending& ending,
                    Granularity granularity) {
@@ -45,26 +47,41 @@ Layer share_blocks(const Match& match, const BlockWeights& weights, const Ending
 }
 
 // `added` is what the anchor itself adds to the product.
+Ending ending_in_float32(Match& match, std::int64_t columns, ValueId added) {
+  std::vector<float> bias =
+      per_channel(match.graph, added, {.count = columns, .rank = 2}).value_or(std::vector<float>());
+  const ValueId residual = bias.empty() ? added : kNoValue;
+  if (residual != kNoValue && match.anchor.op != "Gemm") throw Declined(kBiasIsNoConstant);
+  return cover_ending(match, match.anchor.output(), {.count = columns}, std::move(bias), residual);
+}
+
+// The model rounds after each node, so none of those that follow is fused.
+Ending ending_in_float16(const Match& match, std::int64_t columns, ValueId added) {
+  Ending ending{.output = {match.anchor.output(), DataType::kFloat16}};
+  if (added == kNoValue) return ending;
+  const std::optional<Constant> bias = match.graph.constant(added);
+  if (!bias || bias->shape != Shape{columns} || data_type_of(bias->type) != DataType::kFloat16)
+    throw Declined(kBiasIsNoConstant);
+  ending.bias.resize(columns);
+  cast(match.claims.context, {bias->data, DataType::kFloat16, {columns}},
+       view(ending.bias.data(), {columns}));
+  return ending;
+}
+
 Unit finish_blocks(Match& match, const BlockWeights& weights, std::int64_t accuracy_level,
                    ValueId added) {
-  const Graph& graph = match.graph;
-  const bool is_gemm = match.anchor.op == "Gemm";
   const ValueId values = match.anchor.input(0);
-  const Factor input{.codes = {values, match.use(values, {DataType::kFloat32})},
-                     .least_rank = is_gemm ? 2 : 0};
+  const Factor input{.codes = {values, match.use(values, {DataType::kFloat32, DataType::kFloat16})},
+                     .least_rank = match.anchor.op == "Gemm" ? 2 : 0};
   if (weights.depth < 1 || weights.columns < 1 || weights.columns > std::ssize(weights.data))
     throw Declined("its K or N is not that of its weights");
-  std::vector<float> bias = per_channel(graph, added, {.count = weights.columns, .rank = 2})
-                                .value_or(std::vector<float>());
-  const ValueId residual = bias.empty() ? added : kNoValue;
-  if (residual != kNoValue && !is_gemm)
-    throw Declined("its bias is not a constant for each column");
-  const Shape likely = likely_matrix(graph.declaration(values), weights.depth);
-  const Ending ending = cover_ending(match, match.anchor.output(), {.count = weights.columns},
-                                     std::move(bias), residual);
+  const Ending ending = input.codes.type == DataType::kFloat16
+                            ? ending_in_float16(match, weights.columns, added)
+                            : ending_in_float32(match, weights.columns, added);
   if (std::ranges::any_of(ending.bias, [](float value) { return std::abs(value) > kLargestBias; }))
     throw Declined("its bias is too large");
   const bool may_quantize = accuracy_level == kInt8Accuracy || match.claims.int8_input_for_blocks;
+  const Shape likely = likely_matrix(match.graph.declaration(values), weights.depth);
   const Layer layer = share_blocks(
       match, weights, ending, may_quantize ? Granularity::kPerBlock : Granularity::kUnquantized);
   return finish_layer(match, {layer, input, ending}, likely, weights.depth * weights.columns);
@@ -119,7 +136,8 @@ Unit match_nbits_matmul(Match& match) {
     const Constant constant = block_constant(match.graph, node.input(input));
     const std::optional<DataType> type = data_type_of(constant.type);
     if (!type)
-      throw Declined("it has " + name_of(constant.type) + " tensors, and qfuse takes float32");
+      throw Declined("it has " + name_of(constant.type) +
+                     " tensors, and qfuse takes float32 or float16");
     return ConstTensorView{constant.data, *type, {constant.size()}};
   };
   const auto small = [&](const char* attribute, std::int64_t absent) {
