@@ -69,7 +69,6 @@ TEST(Choice, IsPinnedForEachKindOfCpu) {
   constexpr std::string_view kConv = "onednn-convolution";
   constexpr std::string_view kPacked = "gemm-packed";
   constexpr std::string_view kWide = "gemm-widened";
-  constexpr std::string_view kInner = "gemm-inner-sums";
   constexpr std::string_view kBytes = "gemm-bytes";
   constexpr std::string_view kFast = "winograd";
   constexpr std::string_view kFolds = "narrow-folds";
@@ -77,6 +76,8 @@ TEST(Choice, IsPinnedForEachKindOfCpu) {
   constexpr std::string_view kColumns = "gemm-columns";
   constexpr std::string_view kFastVnni = "winograd-vnni";
   constexpr std::string_view kLines = "depthwise";
+  constexpr std::string_view kPairs = "gemm-pairs";
+  constexpr std::string_view kNibbles = "depthwise-nibbles";
   constexpr std::string_view kDirect = "depthwise-direct";
   const auto strided = [](Problem p) {
     p.x.stride = p.y.stride = 2;
@@ -89,42 +90,42 @@ TEST(Choice, IsPinnedForEachKindOfCpu) {
   };
   // clang-format off
   const std::vector<Row> rows = {
-      {matmul(24, 768, 768), kPacked, kPacked, kPacked, kBytes, kMatMul},
-      {matmul(25, 768, 768), kInner, kWide, kInner, kBytes, kMatMul},
-      {matmul(25, 60, 768), kWide, kWide, kWide, kBytes, kMatMul},
-      {matmul(25, 768, 63), kWide, kWide, kWide, kMatMul, kMatMul},
-      {matmul(25, 768, 2), kColumns, kColumns, kColumns, kColumns, kMatMul},
+      {matmul(24, 768, 768), kBytes, kBytes, kWide, kBytes, kMatMul},
+      {matmul(25, 768, 768), kBytes, kBytes, kWide, kBytes, kMatMul},
+      {matmul(25, 60, 768), kBytes, kBytes, kWide, kBytes, kMatMul},
+      {matmul(25, 768, 63), kBytes, kBytes, kWide, kBytes, kMatMul},
+      {matmul(25, 768, 2), kColumns, kColumns, kColumns, kColumns, kMatMul, kMatMul},
       {trained(matmul(1, 768, 768)), kBytes, kBytes, kPacked, kBytes, kMatMul},
-      {trained(matmul(128, 768, 768)), kBytes, kBytes, kInner, kBytes, kMatMul},
-      {safe(matmul(1, 768, 768)), kConv, kBytes, kPacked, kBytes, kMatMul},
-      {safe(matmul(128, 768, 768)), kConv, kBytes, kInner, kBytes, kMatMul},
+      {trained(matmul(128, 768, 768)), kBytes, kBytes, kWide, kBytes, kMatMul},
+      {safe(matmul(1, 768, 768)), kBytes, kPairs, kPacked, kBytes, kMatMul},
+      {safe(matmul(128, 768, 768)), kBytes, kBytes, kWide, kBytes, kMatMul},
       {safe(matmul(8, 192, 192)), kBytes, kBytes, kPacked, kBytes, kMatMul},
-      {with(safe(matmul(9, 192, 192)), &Problem::has_residual, true), kConv, kBytes, kPacked, kBytes, kMatMul},
-      {with(matmul(9, 192, 192), &Problem::allows_saturation, true), kConv, kConv, kPacked, kBytes, kMatMul},
-      {with(safe(matmul(99, 9999, 99)), &Problem::exact_input_bits, 4), kBytes, kBytes, kInner, kBytes, kMatMul},
+      {with(safe(matmul(9, 192, 192)), &Problem::has_residual, true), kBytes, kBytes, kWide, kBytes, kMatMul},
+      {with(matmul(9, 192, 192), &Problem::allows_saturation, true), kBytes, kBytes, kWide, kBytes, kMatMul},
+      {with(safe(matmul(99, 9999, 99)), &Problem::exact_input_bits, 4), kBytes, kColumns, kWide, kBytes, kMatMul},
       {one_call(matmul(1, 64, 64)), kPacked, kPacked, kPacked, kPacked, kPacked},
       {with(one_call(matmul(1, 64, 64)), &Problem::transposed_weights, true), kColumns, kColumns, kColumns, kColumns, kColumns},
-      {one_call(matmul(255, 64, 64)), kInner, kWide, kInner, kBytes, kBytes},
-      {one_call(matmul(256, 64, 64)), kInner, kWide, kInner, kBytes, kMatMul},
-      {convolution(1, 64, 256), kInner, kWide, kInner, kBytes, kMatMul},
+      {one_call(matmul(255, 64, 64)), kWide, kWide, kWide, kBytes, kBytes},
+      {one_call(matmul(256, 64, 64)), kWide, kWide, kWide, kBytes, kBytes},
+      {convolution(1, 64, 256), kBytes, kBytes, kWide, kBytes, kMatMul},
       {convolution(3, 64, 64), kFast, kFast, kFast, kFastVnni, kConv},
       {safe(convolution(3, 64, 64)), kFast, kFast, kFast, kFastVnni, kConv},
-      {tiny(trained(convolution(3, 64, 64))), kPacked, kPacked, kPacked, kBytes, kConv},
-      {convolution(3, 3, 32), kWide, kWide, kWide, kConv, kConv},
-      {convolution(3, 128, 128, 32), kFolds, kFolds, kFolds, kFolds, kFolds},
+      {tiny(trained(convolution(3, 64, 64))), kBytes, kBytes, kPacked, kBytes, kConv},
+      {convolution(3, 3, 32), kFast, kFast, kFast, kConv, kConv},
+      {convolution(3, 128, 128, 32), kFolds, kFolds, kFolds, kFolds, kFolds, kConv},
       {convolution(3, 1, 1), kFolds, kFolds, kFolds, kFolds, kFolds},
-      {convolution(3, 64, 1), kRuns, kRuns, kRuns, kRuns, kConv},
-      {convolution(16, 1, 192), kInner, kWide, kInner, kBytes, kConv},
-      {safe(convolution(7, 3, 64)), kBytes, kBytes, kInner, kBytes, kConv},
+      {convolution(3, 64, 1), kRuns, kRuns, kRuns, kRuns, kRuns},
+      {convolution(16, 1, 192), kBytes, kBytes, kWide, kBytes, kBytes},
+      {safe(convolution(7, 3, 64)), kBytes, kPairs, kWide, kConv, kConv, kBytes},
       {safe(convolution(5, 32, 32)), kConv, kConv, kWide, kConv, kConv},
-      {safe(convolution(17, 8, 16)), kBytes, kBytes, kWide, kConv, kConv},
-      {safe(convolution(129, 3, 16)), kBytes, kBytes, kWide, kBytes, kBytes},
-      {safe(convolution(3, 96, 96, 96)), kLines, kLines, kLines, kLines, kLines},
-      {matmul(1 << 20, 512, 512), kInner, kWide, kInner, kBytes, kBytes},
+      {safe(convolution(17, 8, 16)), kPairs, kPairs, kWide, kBytes, kConv},
+      {safe(convolution(129, 3, 16)), kPairs, kRuns, kWide, kBytes, kBytes},
+      {safe(convolution(3, 96, 96, 96)), kLines, kLines, kLines, kDirect, kDirect, kLines},
+      {matmul(1 << 20, 512, 512), kBytes, kBytes, kWide, kBytes, kBytes},
       {convolution(3, 192, 192, 192), kLines, kLines, kLines, kDirect, kDirect, kLines},
-      {strided(convolution(3, 96, 96, 96)), kLines, kLines, kLines, kDirect, kDirect, kLines},
-      {strided(convolution(3, 16, 16, 16)), kLines, kLines, kLines, kLines, kConv},
-      {convolution(3, 32, 32), kFast, kFast, kFast, kFastVnni, kConv},
+      {strided(convolution(3, 96, 96, 96)), kNibbles, kLines, kFolds, kDirect, kDirect, kLines},
+      {strided(convolution(3, 16, 16, 16)), kLines, kLines, kFolds, kLines, kLines},
+      {convolution(3, 32, 32), kFast, kFast, kFast, kConv, kConv, kFastVnni},
   };
   // clang-format on
   for (const Row& row : rows) {
