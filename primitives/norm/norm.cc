@@ -48,8 +48,9 @@ void check_norm(const ConstTensorView& input, const TensorView& output,
   const std::array results{OptionalArgument(to), argument_if("sum", options.sum),
                            argument_if("copy", options.copy)};
   for (std::size_t index = 0; index < results.size(); ++index) {
-    if (!results[index]) continue;
-    const TensorArgument& result = *results[index];
+    const OptionalArgument& given = results[index];
+    if (!given) continue;
+    const TensorArgument& result = *given;
     check_shape_is(result.name, result.shape, input.shape);
     index == 0 && options.dynamic ? check_strided(result, kByteTypes) : check_float_output(result);
     check_disjoint_or_same(result, from);
@@ -86,7 +87,7 @@ class NormRun {
         sum_(options.sum),
         copy_(options.copy),
         output_(output),
-        has_one_range_(options.dynamic && options.dynamic->granularity == Granularity::kPerTensor),
+        has_one_range_(dynamic_.granularity == Granularity::kPerTensor),
         needs_room_(has_one_range_ && !(copy_ && copy_.is_float32())),
         walk_(state, {.rows = rows_,
                       .length = length_,
@@ -107,7 +108,7 @@ class NormRun {
         [&](const RowBlock& block, BlockWalk::Buffers buffers) { run_block(block, buffers); });
     if (has_one_range_) {
       const RealRows all{result_.data, DataType::kFloat32, rows_, length_, result_.stride};
-      quantize_rows(state_.executor, all, coded_from(0), *options_.dynamic, found_.range);
+      quantize_rows(state_.executor, all, coded_from(0), dynamic_, found_.range);
     }
     return found_;
   }
@@ -121,7 +122,7 @@ class NormRun {
     CodedRows coded{reinterpret_cast<std::uint8_t*>(output_.at(row)), output_.format.type,
                     output_.stride};
     if (has_one_range_) return coded;
-    const std::int64_t first = row * scales_per_row(length_, options_.dynamic->granularity);
+    const std::int64_t first = row * scales_per_row(length_, dynamic_.granularity);
     coded.scales = &options_.scales[first];
     if (!options_.zero_points.empty()) coded.zero_points = &options_.zero_points[first];
     return coded;
@@ -141,7 +142,7 @@ class NormRun {
     if (!options_.dynamic) return output_.write(block, y);
     const RealRows rows{y.data, DataType::kFloat32, block.rows, length_, y.stride};
     if (!has_one_range_)
-      return quantize_rows(Executor::serial(), rows, coded_from(block.row), *options_.dynamic);
+      return quantize_rows(Executor::serial(), rows, coded_from(block.row), dynamic_);
     const FiniteRange part = range_of_finite_rows(Executor::serial(), rows);
     const std::scoped_lock lock(mutex_);
     found_.add(part);
@@ -149,6 +150,7 @@ class NormRun {
 
   ContextState& state_;
   const NormOptions& options_;
+  DynamicOptions dynamic_ = options_.dynamic.value_or(DynamicOptions());
   std::int64_t length_;
   std::int64_t rows_;
   FloatRows input_;

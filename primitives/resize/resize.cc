@@ -47,7 +47,8 @@ class ResizeAxis {
         if (out_ == 1) return 0;
         break;
       case ResizeCoordinates::kHalfPixelSymmetric:
-        return in_ / 2 * (1 - out_ / (scale_ * in_)) + (x + 0.5F) / scale_ - 0.5F;
+        // ONNX Runtime rounds this one only at the end, which decides the side of a boundary.
+        return static_cast<float>(in_ / 2 * (1 - out_ / (scale_ * in_)) + (x + 0.5) / scale_ - 0.5);
       case ResizeCoordinates::kAlignCorners:
         return out_ == 1 ? 0 : x * (in_ - 1) / (out_ - 1);
       case ResizeCoordinates::kAsymmetric:

@@ -14,12 +14,13 @@ double source_of(const ResizeOptions& options, std::int64_t pixel, std::int64_t 
   const auto in = static_cast<float>(input);
   const auto out = static_cast<float>(output);
   if (scale == 0) scale = out / in;
-  const std::array<float, 6> by_mode{(x + 0.5F) / scale - 0.5F,
-                                     output > 1 ? (x + 0.5F) / scale - 0.5F : 0,
-                                     in / 2 * (1 - out / (scale * in)) + (x + 0.5F) / scale - 0.5F,
-                                     output > 1 ? x * (in - 1) / (out - 1) : 0,
-                                     x / scale,
-                                     (x + 0.5F) / scale};
+  const std::array<float, 6> by_mode{
+      (x + 0.5F) / scale - 0.5F,
+      output > 1 ? (x + 0.5F) / scale - 0.5F : 0,
+      static_cast<float>(in / 2 * (1 - out / (scale * in)) + (x + 0.5) / scale - 0.5),
+      output > 1 ? x * (in - 1) / (out - 1) : 0,
+      x / scale,
+      (x + 0.5F) / scale};
   const double found = std::clamp(by_mode[static_cast<int>(options.coordinates)], 0.F, in - 1);
   if (options.interpolation == Interpolation::kBilinear) return found;
   return std::array{std::ceil(found - 0.500001), std::floor(found + 0.500001), std::floor(found),

@@ -138,6 +138,24 @@ def test_softmax_of_old_opsets_takes_all_axes_from_the_given_one_on(axis):
     check(b, b.QuantizeLinear(real, 0.002, u8(0)), opset=11)
 
 
+@pytest.mark.parametrize("rounding", ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
+@pytest.mark.parametrize(
+    "mode",
+    ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"],
+)
+def test_a_pixel_on_a_boundary_falls_to_the_same_side(mode, rounding):
+    b = Builder()
+    values = b.input(np.zeros((1, 1), u8), ["rows", "columns"])
+    x = b.QuantizeLinear(b.Abs(b.DequantizeLinear(values, 1.0)), 1.0)
+    attributes = {"coordinate_transformation_mode": mode, "nearest_mode": rounding}
+    model = b.model(b.Resize(x, "", "", sizes := b.input(np.int64([1, 1])), **attributes))
+    provided, reference = Provided(model), reference_session(model)
+    assert not provided.left
+    for before, after in np.ndindex(40, 60):
+        feed = {values: np.arange(before + 1, dtype=u8)[None], sizes: np.int64([1, after + 1])}
+        assert provided.run(feed)[0].tolist() == reference.run(None, feed)[0].tolist(), feed
+
+
 def test_a_spelled_norm_of_an_old_opset():
     b = Builder()
     x = b.MatMul(b.real_input(u8, 2, 3, 16), b.real_weights(i8, 16, 40))

@@ -135,7 +135,7 @@ def check_graph(seed, counts, stages=None):
 
 def fails_without_provider(graph, lists_of_outputs, feed, cut, left):
     """ONNX Runtime optimizes the graph before the provider sees it, and then the nodes left."""
-    has_own = left.keys() & {"MatMul", "Gemm", "Conv", "AveragePool", "Gelu"}
+    has_own = left.keys() & {"MatMul", "Gemm", "Conv", "AveragePool", "Gelu", "Pow"}
     level = LEVELS.ORT_ENABLE_ALL if has_own else LEVELS.ORT_ENABLE_BASIC
 
     def runs():

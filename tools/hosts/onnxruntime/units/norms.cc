@@ -132,7 +132,7 @@ std::vector<const Node*> spelled_division(const Match& match, ValueId x, Norm& n
     const Node* sum = axis ? match.only_reader(mean->output(), "Add") : nullptr;
     const Node* root = sum ? match.only_reader(sum->output(), "Sqrt") : nullptr;
     const Node* next = root ? match.only_reader(root->output()) : nullptr;
-    if (next == nullptr) continue;
+    if (!axis || next == nullptr) continue;
     const std::optional<float> epsilon = graph.scalar(sum->other_input(mean->output()));
     if (!epsilon) continue;
     norm.axis = *axis;

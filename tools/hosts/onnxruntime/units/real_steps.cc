@@ -25,7 +25,8 @@ struct FloatActivation {
     if (gate.value != kNoValue) call.gate = read_codes(frame, gate, layout, rank);
     if (!call.gate || call.gate->shape == x.shape)
       return activate(context, x, write_codes(frame, output, x.shape, layout), call);
-    const ConstTensorView factors = as_float32(frame, context, *std::exchange(call.gate, {}));
+    const ConstTensorView factors = as_float32(frame, context, *call.gate);
+    call.gate.reset();
     const TensorView values = frame.temporary(DataType::kFloat32, x.shape);
     activate(context, x, values, call);
     through_float32(frame, context,

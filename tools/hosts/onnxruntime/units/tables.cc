@@ -74,12 +74,17 @@ bool gives_codes(const Node& node) { return node.op == "QuantizeLinear" || is_op
 
 float lowest_code(DataType type) { return type == DataType::kInt8 ? -128 : 0; }
 
+Column every_code(DataType type) {
+  Column codes;
+  std::iota(codes.begin(), codes.end(), lowest_code(type));
+  return codes;
+}
+
 /// Computes the tensors that depend on nothing but `source` and constants of one element.
 class TableMaker {
  public:
   TableMaker(const Match& match, const Codes& source) : match_(match) {
-    Column& ramp = known_[source.value].emplace().column;
-    std::iota(ramp.begin(), ramp.end(), lowest_code(source.type));
+    known_[source.value].emplace().column = every_code(source.type);
   }
 
   struct Result {
@@ -101,14 +106,15 @@ class TableMaker {
     return entry;
   }
 
-  /// The nodes after the anchor that could end a table, the last first.
-  [[nodiscard]] std::vector<const Node*> possible_ends() {
+  /// The quantized tensors after the anchor that could end a table, the last first.
+  [[nodiscard]] std::vector<const Result*> possible_ends() {
     std::set<const Node*> reached{&match_.anchor};
-    std::vector<const Node*> ends;
+    std::vector<const Result*> ends;
     // Readers come later in the graph, so this loop meets those that it adds.
     for (const Node* node : reached) {
-      if (!result_of(node->output())) continue;
-      if (gives_codes(*node)) ends.insert(ends.begin(), node);
+      const std::optional<Result>& result = result_of(node->output());
+      if (!result) continue;
+      if (gives_codes(*node)) ends.insert(ends.begin(), &*result);
       for (const Node* reader : match_.graph.value(node->output()).readers) {
         if (reader->output() != kNoValue) reached.insert(reader);
       }
@@ -219,8 +225,9 @@ bool has_table(const Node& node) {
 Unit match_table(Match& match) {
   const Codes input = source_of_table(match);
   TableMaker maker(match, input);
-  for (const Node* end : maker.possible_ends()) {
-    const TableMaker::Result& result = *maker.result_of(end->output());
+  for (const TableMaker::Result* possible : maker.possible_ends()) {
+    const TableMaker::Result& result = *possible;
+    const Node* end = *result.nodes.rbegin();
     if (!match.try_cover({result.nodes.begin(), result.nodes.end()})) continue;
     match.use(input);
     const Codes output{end->output(), match.carried_type(end->output())};
@@ -229,8 +236,7 @@ Unit match_table(Match& match) {
       return static_cast<std::uint8_t>(static_cast<int>(code));
     });
     // A product with a constant often changes nothing but the scale.
-    const bool keeps_values =
-        input.type == output.type && result.column == maker.result_of(input.value)->column;
+    const bool keeps_values = input.type == output.type && result.column == every_code(input.type);
     return match.finish({output}, match.layout_of_inputs(),
                         [=, rank = result.rank, context = match.claims.context](Frame& frame) {
                           const Shape shape = with_rank(frame.shape(input.value), rank);
