@@ -183,7 +183,9 @@ def _smollm2(cached: int, tokens: int, folder: Path) -> Model:
     if cached > 0:
         caches = dict(np.load(kept(folder / f"smollm2.{cached}.npz", fill_caches)))
     feeds = [feed(cached, cached + tokens)]
-    return Model(source / "model.onnx", file / "model.onnx", feeds, feeds, np.ravel)
+    if tokens == 1:  # The error of one token varies too much, so others take its place in turn.
+        feeds += [feeds[0] | {"input_ids": np.array([[each]], np.int64)} for each in ids[-31:]]
+    return Model(source / "model.onnx", file / "model.onnx", feeds, feeds[:1], np.ravel)
 
 
 def _image_model(name: str, side: int, folder: Path) -> Model:
