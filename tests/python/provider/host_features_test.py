@@ -127,7 +127,7 @@ def test_only_layers_with_enough_work_become_ever_more_fused_nodes(tmp_path):
     b = Builder()
     x = b.input(b.normal(1, 4))
     for _ in range(100):
-        x = b.Tanh(b.DynamicQuantizeMatMul(x, b.codes(u8, 4, 4), 0.01, u8(128), domain=CONTRIB))
+        x = b.Sin(b.DynamicQuantizeMatMul(x, b.codes(u8, 4, 4), 0.01, u8(128), domain=CONTRIB))
     large = b.MatMulInteger(b.input(b.codes(u8, 1, 256)), b.codes(u8, 256, 256))
     provided, _, count = fused_nodes(b.model(x, large), b.feed, tmp_path)
     assert count == 64
