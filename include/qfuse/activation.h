@@ -13,6 +13,8 @@ struct Activation {
     kHardSwish,  ///< x * min(max(x + 3, 0), 6) / 6
     kSilu,       ///< x / (1 + exp(-x))
     kGeluTanh,   ///< x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2
+    kSigmoid,    ///< 1 / (1 + exp(-x))
+    kTanh,
   };
 
   /// The default changes nothing.
@@ -34,6 +36,8 @@ struct Activation {
   [[nodiscard]] static constexpr Activation gelu_tanh() noexcept {
     return {.kind = Kind::kGeluTanh};
   }
+  [[nodiscard]] static constexpr Activation sigmoid() noexcept { return {.kind = Kind::kSigmoid}; }
+  [[nodiscard]] static constexpr Activation tanh() noexcept { return {.kind = Kind::kTanh}; }
 
   friend bool operator==(const Activation&, const Activation&) = default;
 };

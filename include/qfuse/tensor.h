@@ -20,7 +20,7 @@ namespace qfuse {
 /// TensorFlow's quint8, qint8 and qint32 are the three integer types.
 enum class DataType : std::uint8_t { kUInt8, kInt8, kInt32, kFloat32, kBFloat16, kFloat16 };
 
-/// The bits of a 16-bit float. Convolution, matmul and quantize_dynamic per row take these.
+/// The bits of a 16-bit float.
 struct BFloat16 {
   std::uint16_t bits;
 };
@@ -133,8 +133,8 @@ struct BasicTensorView {
   DataType type = DataType::kFloat32;
   Shape shape{};
   Quantization quantization{};
-  /// Elements from the start of one row (the last axis) to the next; 0 means dense. Only matmul
-  /// takes rows with gaps.
+  /// Elements from the start of one row (the last axis) to the next; 0 means dense. An op refuses
+  /// rows with gaps unless it says that it takes them.
   std::int64_t row_stride = 0;
 
   [[nodiscard]] TensorSpec spec() const { return {type, shape, row_stride}; }

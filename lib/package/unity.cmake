@@ -7,7 +7,7 @@ function(qfuse_compile_together target)
   set_target_properties(${target} PROPERTIES
     UNITY_BUILD ${QFUSE_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 0)
   # GCC takes each included source file for a header.
-  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 endfunction()
 
 # A vector kernel includes itself once for each instruction set. So does a group of them.

@@ -137,8 +137,8 @@ struct ActivationField {
   [[nodiscard]] std::uint64_t mixed_into(std::uint64_t hash) const {
     return mix_into_hash(mix_into_hash(as_kind().mixed_into(hash), low), high);
   }
-  [[nodiscard]] OneOf<Activation::Kind, 5> as_kind() const {
-    return {kind, {"", "gelu", "hard_swish", "silu", "gelu_tanh"}};
+  [[nodiscard]] OneOf<Activation::Kind, 7> as_kind() const {
+    return {kind, {"", "gelu", "hard_swish", "silu", "gelu_tanh", "sigmoid", "tanh"}};
   }
 
   Activation::Kind& kind;

@@ -39,6 +39,10 @@ struct ActivatedBlock {
   HWY_INLINE void apply_smooth(Activation::Kind kind) const {
     if (kind == Activation::Kind::kGelu)
       return apply([](Floats x) QFUSE_INLINE { return gelu<kReproducible>(x); });
+    if (kind == Activation::Kind::kSigmoid)
+      return apply([](Floats x) QFUSE_INLINE { return sigmoid<kReproducible>(x); });
+    if (kind == Activation::Kind::kTanh)
+      return apply([](Floats x) QFUSE_INLINE { return hyperbolic_tangent<kReproducible>(x); });
     const bool of_cubic = kind == Activation::Kind::kGeluTanh;
     apply([of_cubic](Floats x) QFUSE_INLINE { return times_sigmoid<kReproducible>(x, of_cubic); });
   }
@@ -87,7 +91,7 @@ HWY_EXPORT(activate_block);
 
 void check_function(const ActivateOptions& options) {
   const Activation& activation = options.activation;
-  if (activation.kind > Activation::Kind::kGeluTanh) {
+  if (activation.kind > Activation::Kind::kTanh) {
     fail("activation", "has the kind {}, expected a value of Activation::Kind",
          static_cast<int>(activation.kind));
   }

@@ -158,7 +158,7 @@ CallSpecs specs_of(const TensorSpec& input, const TensorSpec& output, const Plan
 }
 
 Activation check_activation(const Activation& activation) {
-  if (activation.kind > Activation::Kind::kGeluTanh) {
+  if (activation.kind > Activation::Kind::kTanh) {
     fail("activation", "has the kind {}, expected a value of Activation::Kind",
          static_cast<int>(activation.kind));
   }
@@ -175,11 +175,11 @@ Activation check_activation(const Activation& activation) {
 void check_accumulator_units(const Names& names, const ChannelTerms& terms, const Problem& p) {
   const bool has_unit = !p.has_real_input() && !p.blocks && !p.gated;
   if (!has_unit && !terms.code_bias.empty()) {
-    unsupported("bias", "is int32, expected float32 with real input, blocks or a gate");
+    unsupported("bias", "is int32, expected float32 with float input, blocks or a gate");
   }
   if (!is_wide_code(p.output_type)) return;
   if (!has_unit)
-    unsupported(names.output, "is int32, expected another type with real input, blocks or a gate");
+    unsupported(names.output, "is int32, expected another type with float input, blocks or a gate");
   if (p.has_row_scales() &&
       (!terms.real_bias.empty() || p.has_residual || !commutes_with_scaling(p.activation()))) {
     unsupported(names.output,

@@ -111,6 +111,8 @@ std::shared_ptr<const Kernel> build_kernel(ContextState& context, const Problem&
                 "is {}, which cannot run this call exactly and fast on this CPU and route",
                 kernel_row(context.kernel - 1).name);
   }
+  if (problem.keeps_floats())
+    unsupported("route", "allows only oneDNN, which has no kernel for unquantized input");
   if (problem.blocks) {
     unsupported(
         "route",

@@ -203,6 +203,8 @@ void quantize_rows(const Executor& executor, const RealRows& from, const CodedRo
 }
 
 void check_granularity(std::string_view name, Granularity granularity) {
+  if (granularity == Granularity::kUnquantized)
+    fail(name, "is kUnquantized, which only a MatMul takes as its input_granularity");
   if (granularity > Granularity::kPerBlock) {
     fail(name, "is {}, expected kPerTensor, kPerRow or kPerBlock", static_cast<int>(granularity));
   }

@@ -92,6 +92,7 @@ class BadInput : public testing::Test {
   void sweep_convolution();
   void sweep_matmul();
   void sweep_files();
+  void sweep_attention();
   void sweep_floats();
   void sweep_ops();
   void sweep_tensorflow();
@@ -403,6 +404,30 @@ void BadInput::sweep_ops() {
         s.quantized("output", image_out));
 }
 
+void BadInput::sweep_attention() {
+  const auto heads = [](Spoiler& s, const char* name, const F32& tensor) {
+    qfuse_heads result{};
+    result.data = s.pointer(name, tensor.values.data());
+    result.type = s.number<qfuse_data_type>(name, QFUSE_FLOAT32);
+    std::copy_n(tensor.c.dims, 4, result.shape);
+    result.shape[2] = s.number(name, result.shape[2]);
+    return s.sized(name, result, true);
+  };
+  const Dims both{2}, start{0};
+  const auto options = [&](Spoiler& s) {
+    qfuse_attention_options result{};
+    result.key_lengths = s.pointer("key_lengths", both.data());
+    result.key_length_count = s.number<std::size_t>("key_lengths", 1);
+    result.query_offsets = s.pointer("query_offsets", start.data());
+    result.query_offset_count = s.number<std::size_t>("query_offsets", 1);
+    return s.options("options", result);
+  };
+  SWEEP(qfuse_attention, in(s), heads(s, "queries", real), heads(s, "keys", real),
+        heads(s, "values", real), heads(s, "output", real_out), options(s));
+  SWEEP(qfuse_append_to_cache, in(s), heads(s, "tokens", real), heads(s, "cache", real_out),
+        s.pointer("positions", start.data()), s.number<std::size_t>("positions", 1));
+}
+
 void BadInput::sweep_tensorflow() {
   const I32 codes({2});
   const auto bound = [](Spoiler& s, const char* name, float good) {
@@ -504,6 +529,7 @@ TEST_F(BadInput, EveryFunctionBlamesTheSpoiledArgumentAndWritesNothing) {
   sweep_convolution();
   sweep_matmul();
   sweep_files();
+  sweep_attention();
   sweep_floats();
   sweep_ops();
   sweep_tensorflow();

@@ -204,7 +204,9 @@ TEST(CMatMul, AppliesEachKindOfActivation) {
       {QFUSE_ACTIVATION_GELU, {-0.158655F, 1.954500F, 8}},
       {QFUSE_ACTIVATION_HARD_SWISH, {-1.F / 3, 5.F / 3, 8}},
       {QFUSE_ACTIVATION_SILU, {-0.268941F, 1.761594F, 7.997317F}},
-      {QFUSE_ACTIVATION_GELU_TANH, {-0.158808F, 1.954598F, 8}}};
+      {QFUSE_ACTIVATION_GELU_TANH, {-0.158808F, 1.954598F, 8}},
+      {QFUSE_ACTIVATION_SIGMOID, {0.268941F, 0.880797F, 0.999665F}},
+      {QFUSE_ACTIVATION_TANH, {-0.761594F, 0.964028F, 1}}};
   for (const auto& [kind, expected] : cases) {
     auto options = sized<qfuse_matmul_options>();
     options.activation = {kind, 1, 3};

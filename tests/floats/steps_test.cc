@@ -47,6 +47,8 @@ double plain_activation(const ActivateOptions& options, double x) {
   if (std::isnan(x)) return x;
   if (f.kind == kClip)
     return std::clamp<double>(x < 0 ? x * options.negative_slope : x, f.low, f.high);
+  if (f.kind == kSigmoid) return 1 / (1 + std::exp(-x));
+  if (f.kind == kTanh) return std::tanh(x);
   if (std::isinf(x)) return std::max(x, 0.);
   if (f.kind == kGelu) return x * std::erfc(-x / std::numbers::sqrt2) / 2;
   if (f.kind == kHardSwish) return x * std::clamp(x + 3, 0., 6.) / 6;
@@ -66,7 +68,8 @@ TEST(Activate, MatchesPlainLoops) {
     ActivateOptions options{
         .activation = trial.random.pick(
             {Activation::none(), Activation::relu(), Activation::clip(-1, 2), Activation::gelu(),
-             Activation::gelu_tanh(), Activation::silu(), Activation::hard_swish()}),
+             Activation::gelu_tanh(), Activation::silu(), Activation::hard_swish(),
+             Activation::sigmoid(), Activation::tanh()}),
         .bias = view_of(bias),
         .gate = view_of(gate)};
     if (options.activation.kind == Activation::Kind::kClip)
@@ -162,8 +165,8 @@ TEST(FloatSteps, GiveTheSameBitsOnEveryMachineIfReproducible) {
         norm(context, x.view, y.view, {});
         hash.add(y);
       }
-      for (const Activation f :
-           {Activation::gelu(), Activation::silu(), Activation::hard_swish()}) {
+      for (const Activation f : {Activation::gelu(), Activation::silu(), Activation::hard_swish(),
+                                 Activation::sigmoid(), Activation::tanh()}) {
         activate(context, x.view, y.view, {f});
         hash.add(y);
       }

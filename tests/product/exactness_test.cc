@@ -214,7 +214,9 @@ TEST_P(EachRoute, ANanStaysOneOrBecomesTheZeroPointAndInfinityIsALimit) {
                                               {Activation::relu(), 0, kInfinity},
                                               {Activation::clip(1, 6), 1, 6},
                                               {Activation::gelu(), 0, kInfinity},
-                                              {Activation::hard_swish(), 0, kInfinity}}) {
+                                              {Activation::hard_swish(), 0, kInfinity},
+                                              {Activation::sigmoid(), 0, 1},
+                                              {Activation::tanh(), -1, 1}}) {
     const std::uint8_t input = 1;
     const std::array<std::int8_t, 3> weights{1, 1, 1};
     const MatMul op(context_, view(weights.data(), {1, 3}), {.activation = activation});

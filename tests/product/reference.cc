@@ -76,6 +76,8 @@ double activate(const Activation& activation, double x) {
   }
   if (activation.kind == Activation::Kind::kHardSwish) return x * std::clamp(x + 3, 0.0, 6.0) / 6;
   if (activation.kind == Activation::Kind::kSilu) return x / (1 + std::exp(-x));
+  if (activation.kind == Activation::Kind::kSigmoid) return 1 / (1 + std::exp(-x));
+  if (activation.kind == Activation::Kind::kTanh) return std::tanh(x);
   if (activation.kind == Activation::Kind::kGeluTanh) {
     return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
   }

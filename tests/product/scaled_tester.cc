@@ -32,7 +32,8 @@ ScaledCase random_sizes_and_fusions(Random& random) {
   if (random.one_in(2)) {
     c.activation =
         random.pick({Activation::relu(), Activation::clip(-1.25F, 0.75F), Activation::gelu(),
-                     Activation::hard_swish(), Activation::silu(), Activation::gelu_tanh()});
+                     Activation::hard_swish(), Activation::silu(), Activation::gelu_tanh(),
+                     Activation::sigmoid(), Activation::tanh()});
   }
   c.output_type = random.pick({kUInt8, kInt8, kFloat32, kFloat32, kFloat32, kBFloat16, kFloat16});
   c.per_channel_output = random.one_in(4);

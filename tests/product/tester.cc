@@ -14,9 +14,9 @@ void choose_fusions(Random& random, Case& c) {
   c.output_type = random.pick({kUInt8, kUInt8, kInt8, kInt32, kFloat32});
   c.bias = random.pick<std::optional<DataType>>({std::nullopt, kFloat32, kInt32});
   if (random.one_in(3)) c.residual = random.pick({kUInt8, kInt8, kFloat32});
-  c.activation =
-      random.pick({Activation::none(), Activation::relu(), Activation::relu6(),
-                   Activation::clip(-1.25F, 0.75F), Activation::gelu(), Activation::hard_swish()});
+  c.activation = random.pick({Activation::none(), Activation::relu(), Activation::relu6(),
+                              Activation::clip(-1.25F, 0.75F), Activation::gelu(),
+                              Activation::hard_swish(), Activation::sigmoid(), Activation::tanh()});
   c.symmetric = random.one_in(4);
   c.seven_bit_weights = random.one_in(3);
   c.weight_reach = random.pick({64, 64, 42, 18, 9});

@@ -3,6 +3,7 @@
 #include "qfuse/attention.h"
 
 #include "primitives/adapters/c_api/boundary.h"
+#include "qfuse/limits.h"
 
 using namespace qfuse;
 using namespace qfuse::c_api;
@@ -16,6 +17,14 @@ std::optional<std::array<std::int64_t, kCount>> to_strides(std::string_view name
   std::array<std::int64_t, kCount> copy;
   std::copy_n(&required(name, strides), kCount, copy.begin());
   return copy;
+}
+
+std::span<const std::int64_t> to_positions(std::string_view name, const std::int64_t* values,
+                                           std::size_t count) {
+  if (count == 0) return {};
+  if (count > limits::kMaxElements)
+    refuse(name, "has {} values, expected one for each batch item", count);
+  return {&required(name, values), count};
 }
 
 HeadsView to_heads(std::string_view name, const qfuse_heads* heads) {
@@ -35,10 +44,11 @@ HeadsView to_heads(std::string_view name, const qfuse_heads* heads) {
 
 AttentionOptions to_attention_options(const qfuse_attention_options* options) {
   const qfuse_attention_options from = read_options("options", options);
-  AttentionOptions to{.soft_cap = from.soft_cap,
-                      .causal = from.causal != 0,
-                      .key_lengths = {from.key_lengths, from.key_length_count},
-                      .query_offsets = {from.query_offsets, from.query_offset_count}};
+  AttentionOptions to{
+      .soft_cap = from.soft_cap,
+      .causal = from.causal != 0,
+      .key_lengths = to_positions("key_lengths", from.key_lengths, from.key_length_count),
+      .query_offsets = to_positions("query_offsets", from.query_offsets, from.query_offset_count)};
   if (from.has_scale != 0) to.scale = from.scale;
   if (from.has_window_before != 0) to.window_before = from.window_before;
   if (from.has_window_after != 0) to.window_after = from.window_after;
@@ -65,6 +75,6 @@ qfuse_status qfuse_append_to_cache(const qfuse_context* context, const qfuse_hea
                                    size_t position_count, qfuse_error* error) {
   return run(__func__, error, [&] {
     append_to_cache(context_of(context), to_heads("tokens", tokens), to_heads("cache", cache),
-                    {positions, position_count});
+                    to_positions("positions", positions, position_count));
   });
 }

@@ -169,8 +169,12 @@ Activation to_activation(const qfuse_activation& activation) {
       return Activation::silu();
     case QFUSE_ACTIVATION_GELU_TANH:
       return Activation::gelu_tanh();
+    case QFUSE_ACTIVATION_SIGMOID:
+      return Activation::sigmoid();
+    case QFUSE_ACTIVATION_TANH:
+      return Activation::tanh();
     default:
-      refuse("activation", "has the kind {}, expected 0 to 7", activation.kind);
+      refuse("activation", "has the kind {}, expected 0 to 9", activation.kind);
   }
 }
 

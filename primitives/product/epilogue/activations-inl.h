@@ -26,7 +26,7 @@ HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
   return kReproducible ? hn::Add(hn::Mul(a, b), c) : hn::MulAdd(a, b, c);
 }
 
-/// For x from -80 to 0: 2^n times the Taylor series of what is left, which is within ln(2) / 2 of
+/// For x from -86 to 0: 2^n times the Taylor series of what is left, which is within ln(2) / 2 of
 /// 0.
 template <bool kReproducible>
 HWY_INLINE Floats exponential(Floats x) {
@@ -61,6 +61,31 @@ HWY_INLINE Floats gelu(Floats x) {
   return multiply_add<kReproducible>(hn::Mul(distance, splat(-0.5F)), tail, hn::Max(x, splat(0)));
 }
 
+template <bool kReproducible>
+HWY_INLINE Floats sigmoid(Floats x) {
+  // Beyond this the exponential is below 1e-37, and counts as 0.
+  const Floats least = splat(-86);
+  const Floats falling = hn::Neg(hn::Abs(x));
+  const Floats small = hn::IfThenElseZero(hn::Gt(falling, least),
+                                          exponential<kReproducible>(hn::Max(falling, least)));
+  return hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), small, splat(1)), hn::Add(small, splat(1)));
+}
+
+template <bool kReproducible>
+HWY_INLINE Floats hyperbolic_tangent(Floats x) {
+  const Floats size = hn::Min(hn::Abs(x), splat(20));
+  const Floats small = exponential<kReproducible>(hn::Mul(size, splat(-2)));
+  const Floats far = hn::Div(hn::Sub(splat(1), small), hn::Add(splat(1), small));
+  // Near 0 that difference would cancel, and the Taylor series is short.
+  const Floats square = hn::Mul(size, size);
+  Floats series = splat(62.F / 2835);
+  for (const float term : {-17.F / 315, 2.F / 15, -1.F / 3, 1.F}) {
+    series = multiply_add<kReproducible>(series, square, splat(term));
+  }
+  return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(size, splat(0.3F)), hn::Mul(size, series), far),
+                           x);
+}
+
 /// SiLU, or GELU's form with tanh, which is x times the sigmoid of a cubic.
 template <bool kReproducible>
 HWY_INLINE Floats times_sigmoid(Floats x, bool of_cubic) {
@@ -70,11 +95,8 @@ HWY_INLINE Floats times_sigmoid(Floats x, bool of_cubic) {
     z = hn::Mul(bounded, multiply_add<kReproducible>(hn::Mul(bounded, bounded),
                                                      splat(0.0713548163F), splat(1.59576912F)));
   }
-  const Floats small = exponential<kReproducible>(hn::Max(hn::Neg(hn::Abs(z)), splat(-80)));
-  const Floats sigmoid =
-      hn::Div(hn::IfThenElse(hn::Lt(z, splat(0)), small, splat(1)), hn::Add(small, splat(1)));
   // Beyond this the sigmoid is below 1e-34, and counts as 0. So infinity never meets 0.
-  return hn::IfThenZeroElse(hn::Le(z, splat(-80)), hn::Mul(x, sigmoid));
+  return hn::IfThenZeroElse(hn::Le(z, splat(-80)), hn::Mul(x, sigmoid<kReproducible>(z)));
 }
 
 template <bool kReproducible>

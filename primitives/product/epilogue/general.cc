@@ -158,6 +158,10 @@ class GeneralSteps {
       apply([](Floats x) QFUSE_INLINE { return gelu<kReproducible>(x); });
     } else if (activation.kind == kHardSwish) {
       apply([](Floats x) QFUSE_INLINE { return hard_swish<kReproducible>(x); });
+    } else if (activation.kind == kSigmoid) {
+      apply([](Floats x) QFUSE_INLINE { return sigmoid<kReproducible>(x); });
+    } else if (activation.kind == kTanh) {
+      apply([](Floats x) QFUSE_INLINE { return hyperbolic_tangent<kReproducible>(x); });
     } else {
       apply([&](Floats x) QFUSE_INLINE {
         return times_sigmoid<kReproducible>(x, activation.kind == kGeluTanh);

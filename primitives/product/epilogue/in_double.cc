@@ -14,6 +14,8 @@ namespace {
 double activate_in_double(const Activation& activation, double x) {
   using enum Activation::Kind;
   if (activation.kind == kClip) return std::clamp<double>(x, activation.low, activation.high);
+  if (activation.kind == kSigmoid) return 1 / (1 + std::exp(-x));
+  if (activation.kind == kTanh) return std::tanh(x);
   if (std::isinf(x)) return std::max(x, 0.);
   if (activation.kind == kGelu) return x * std::erfc(-x / std::numbers::sqrt2) / 2;
   if (activation.kind == kHardSwish) return x * std::clamp(x + 3, 0., 6.) / 6;

@@ -193,6 +193,7 @@ HWY_NOINLINE void multiply_byte_tiles(const RowBlock& block, const Pass& pass, T
           __builtin_prefetch(weights + kPrefetchDistance);
         weights += 4 * kChunk;
       } while ((four += 4) != end);
+      tile.settle();
       if constexpr (kWidth >= kVectors) {
         if (requantizes) {
           constexpr int kAtOnce = kIsWide ? kWidth : 1;

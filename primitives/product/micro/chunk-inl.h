@@ -122,6 +122,15 @@ struct Accumulator {
     first = hn::ReorderWidenMulAccumulate(kSums, a, b, hn::Zero(kSums), second);
   }
 
+  /// Parts a loop's sum from its uses. If those branch, GCC would keep a copy for each in the loop.
+  HWY_INLINE void settle() {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+    Sums sum = first;
+    asm volatile("" : "+v"(sum.raw));
+    first = sum;
+#endif
+  }
+
   [[nodiscard]] HWY_INLINE Sums total() const {
     return hn::Add(hn::RearrangeToOddPlusEven(first, second), others);
   }
@@ -145,6 +154,10 @@ struct Tile {
   template <typename Visit>
   HWY_INLINE void for_each(const Visit& visit) {
     unrolled<kRows * kWidth>([&](int i) QFUSE_INLINE { visit(i / kWidth, i % kWidth, sums[i]); });
+  }
+
+  HWY_INLINE void settle() {
+    unrolled<kRows * kWidth>([&](int i) QFUSE_INLINE { sums[i].settle(); });
   }
 
   [[nodiscard]] HWY_INLINE Sums at(int row, int vector) const {

@@ -60,7 +60,9 @@ struct Pass {
   std::int64_t columns;
 
   /// The packed weights from `first_k` on, and the whole depth of their panels. Without
-  /// MicroKernel::pack, weights that come with the call are in `matrix` instead.
+  /// MicroKernel::pack, weights that come with the call are in `matrix` instead. In the default
+  /// layout, a weight is at `column / 16 * 16 * panel_depth + k / 4 * 64 + column % 16 * 4 + k %
+  /// 4`.
   const std::int8_t* panels;
   std::int64_t panel_depth;
   ByteMatrix matrix;
@@ -74,7 +76,7 @@ struct Pass {
   std::byte* prepared;
   std::int32_t* column_terms;
 
-  /// Where the exact sums go. There is room for whole panels.
+  /// Where the exact sums go, with the pass's first row first. There is room for whole panels.
   std::int32_t* sums;
   std::int64_t sum_stride;
   /// If not null, it writes the output in place of `sums`, from this place on.

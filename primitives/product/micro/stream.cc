@@ -58,6 +58,7 @@ namespace {
 HWY_EXPORT(multiply_in_one_stream);
 
 std::optional<MicroKernel> stream_kernel(const Problem& p, const Cpu& cpu) {
+  // Only weights that come with the call need row terms, which this does not add.
   if (!cpu.runs_dots || p.kind == ProductKind::kOneCallMatMul) return std::nullopt;
   // Each product has two loads, and each panel adds up its sums at the end.
   const double per_vector = 1 + 40 / real(p.depth());

@@ -17,6 +17,8 @@ ACTIVATIONS = [
     lambda b, x: b.Gelu(x),
     lambda b, x: b.Gelu(x, approximate="tanh"),
     lambda b, x: b.Mul(b.Mul(x, 0.5), b.Add(b.Erf(b.Div(x, 2**0.5)), 1.0)),
+    lambda b, x: b.Sigmoid(x),
+    lambda b, x: b.Tanh(x),
     lambda b, x: b.Mul(x, b.Sigmoid(x)),
     lambda b, x: b.Mul(b.HardSigmoid(x, alpha=1 / 6), x),
     lambda b, x: b.LeakyRelu(x, alpha=0.2),

@@ -69,6 +69,8 @@ ACTIVATIONS = {
     "gelu": lambda b, x: b.Gelu(x),
     "tanh gelu": lambda b, x: b.Gelu(x, approximate="tanh"),
     "spelled gelu": lambda b, x: b.Mul(b.Mul(x, 0.5), b.Add(b.Erf(b.Div(x, 2**0.5)), 1.0)),
+    "sigmoid": lambda b, x: b.Sigmoid(x),
+    "tanh": lambda b, x: b.Tanh(x),
     "silu": lambda b, x: b.Mul(x, b.Sigmoid(x)),
     "leaky relu": lambda b, x: b.LeakyRelu(x, alpha=0.2),
 }

@@ -32,7 +32,7 @@ add_library(qfuse_onnxruntime MODULE host.cc
   units/activations.cc units/block_matmul.cc units/convolution.cc
   units/dynamic.cc units/elementwise.cc units/ending.cc
   units/layer_step.cc
-  units/logistic.cc units/matmul.cc units/pooling.cc units/product.cc
+  units/matmul.cc units/pooling.cc units/product.cc
   units/moves.cc units/norms.cc units/operands.cc units/resize.cc units/roles.cc units/rotary.cc
   units/softmax.cc units/tables.cc
   units/real_steps.cc units/rules.cc units/window.cc)

@@ -59,9 +59,8 @@ BlocksBlocking::BlocksBlocking(const Problem& problem, const Cpu& cpu)
   items = divide_up(rows, item_rows) * column_ranges;
   finished_columns = std::min(item_columns, round_up(kFinishedSums / item_rows, column_step));
 
-  // From the second-level cache, side by side is always faster, since the panels share the inputs.
-  constexpr std::int64_t kCachedBytes = 1 << 20;
-  in_streams = panels.bytes() <= kCachedBytes || !cpu.reads_one_stream_fastest;
+  // Within a model even a small layer's weights have left the second-level cache by its next call.
+  in_streams = !cpu.reads_one_stream_fastest;
 
   inputs = scratch.add<std::byte>(item_rows * steps * sizeof(Step<std::int16_t>));
   widened = scratch.add<std::byte>(widened_panel.bytes());

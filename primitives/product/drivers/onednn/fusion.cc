@@ -27,29 +27,31 @@ bool can_fuse_residual(const Problem& p) {
 const char* append_activation(const Problem& p, dnnl::post_ops& post_ops) {
   const Activation activation = p.activation();
   if (activation == Activation::none()) return nullptr;
-  if (activation.kind == Activation::Kind::kGelu) {
-    post_ops.append_eltwise(Algorithm::eltwise_gelu_erf, 0, 0);
-    return "gelu";
+  const auto append = [&](const char* name, Algorithm algorithm, float alpha = 0, float beta = 0) {
+    post_ops.append_eltwise(algorithm, alpha, beta);
+    return name;
+  };
+  switch (activation.kind) {
+    using enum Activation::Kind;
+    case kGelu:
+      return append("gelu", Algorithm::eltwise_gelu_erf);
+    case kHardSwish:
+      return append("hard swish", Algorithm::eltwise_hardswish, 1.F / 6, 0.5F);
+    case kSilu:
+      return append("silu", Algorithm::eltwise_swish, 1);
+    case kGeluTanh:
+      return append("gelu with tanh", Algorithm::eltwise_gelu_tanh);
+    case kSigmoid:
+      return append("sigmoid", Algorithm::eltwise_logistic);
+    case kTanh:
+      return append("tanh", Algorithm::eltwise_tanh);
+    case kClip:
+      break;
   }
-  if (activation.kind == Activation::Kind::kHardSwish) {
-    post_ops.append_eltwise(Algorithm::eltwise_hardswish, 1.F / 6, 0.5F);
-    return "hard swish";
-  }
-  if (activation.kind == Activation::Kind::kSilu) {
-    post_ops.append_eltwise(Algorithm::eltwise_swish, 1, 0);
-    return "silu";
-  }
-  if (activation.kind == Activation::Kind::kGeluTanh) {
-    post_ops.append_eltwise(Algorithm::eltwise_gelu_tanh, 0, 0);
-    return "gelu with tanh";
-  }
-  if (activation != Activation::relu()) {
-    post_ops.append_eltwise(Algorithm::eltwise_clip, activation.low, activation.high);
-    return "clip";
-  }
+  if (activation != Activation::relu())
+    return append("clip", Algorithm::eltwise_clip, activation.low, activation.high);
   if (p.symmetric && p.output_type == DataType::kUInt8) return "relu by saturation";
-  post_ops.append_eltwise(Algorithm::eltwise_relu, 0, 0);
-  return "relu";
+  return append("relu", Algorithm::eltwise_relu);
 }
 
 }  // namespace

@@ -79,6 +79,8 @@ Nodes self_gated(const Match& match, ValueId x, const Node* gate) {
 }  // namespace
 
 std::optional<Activation> smooth_activation_of(const Node& node) {
+  if (node.op == "Sigmoid") return Activation::sigmoid();
+  if (node.op == "Tanh") return Activation::tanh();
   if (node.op == "HardSwish") return Activation::hard_swish();
   if (node.op == "com.microsoft.FastGelu") return Activation::gelu_tanh();
   if (node.op == "com.microsoft.BiasGelu") return Activation::gelu();

@@ -7,7 +7,7 @@
 
 namespace qfuse::ort {
 
-/// Of a node that is a GELU, a SiLU or a hard swish by itself. A second input is a bias.
+/// Of a node that is one of the smooth activations by itself. A second input is a bias.
 std::optional<Activation> smooth_activation_of(const Node& node);
 
 /// The bounds of a Relu, or of a Clip whose bounds are constants in order.

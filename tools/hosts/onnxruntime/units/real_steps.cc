@@ -45,16 +45,16 @@ struct FloatActivation {
 std::pair<ValueId, ValueId> cover_own_activation(Match& match, FloatActivation& step) {
   const Node& node = match.anchor;
   const std::pair alone(node.input(0), node.output());
-  if (const std::optional<Activation> smooth = smooth_activation_of(node)) {
-    step.options.activation = *smooth;
-    step.bias = float_parameter(match, node.input(1));
-    return alone;
-  }
   for (const ValueId x : node.inputs) {
     ValueId result = x;
     if (x == kNoValue || match.graph.value(x).readers.size() < 2) continue;
     step.options.activation = cover_spelled_activation(match, result, &node);
     if (result != x) return {x, result};
+  }
+  if (const std::optional<Activation> smooth = smooth_activation_of(node)) {
+    step.options.activation = *smooth;
+    step.bias = float_parameter(match, node.input(1));
+    return alone;
   }
   const bool leaks = node.op == "LeakyRelu";
   const std::optional<Activation> clip = leaks ? Activation::none() : clip_of(match.graph, node);

@@ -36,7 +36,6 @@ Unit match_group_query_attention(Match& match);
 Unit match_multi_head_attention(Match& match);
 Unit match_projecting_attention(Match& match);
 Unit match_shape_step(Match& match);
-Unit match_logistic(Match& match);
 Unit match_pair(Match& match);
 Unit match_table(Match& match);
 Unit match_concat(Match& match);

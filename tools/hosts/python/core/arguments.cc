@@ -146,11 +146,13 @@ Activation to_activation(nb::handle value) {
   constexpr std::string_view kName = "activation";
   if (value.is_none()) return Activation::none();
   if (nb::isinstance<nb::str>(value)) {
-    constexpr std::array kNamed{Activation::relu(), Activation::relu6(),
-                                Activation::gelu(), Activation::hard_swish(),
-                                Activation::silu(), Activation::gelu_tanh()};
-    return kNamed[to_index(kName, value,
-                           {"relu", "relu6", "gelu", "hard_swish", "silu", "gelu_tanh"})];
+    constexpr std::array kNamed{Activation::relu(),    Activation::relu6(),
+                                Activation::gelu(),    Activation::hard_swish(),
+                                Activation::silu(),    Activation::gelu_tanh(),
+                                Activation::sigmoid(), Activation::tanh()};
+    return kNamed[to_index(
+        kName, value,
+        {"relu", "relu6", "gelu", "hard_swish", "silu", "gelu_tanh", "sigmoid", "tanh"})];
   }
   constexpr std::string_view kExpected = "a name, or the pair of bounds (low, high)";
   const nb::tuple bounds = to_tuple(kName, value, kExpected);

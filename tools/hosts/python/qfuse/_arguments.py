@@ -22,7 +22,9 @@ Result: TypeAlias = npt.NDArray[Any]
 Numbers: TypeAlias = npt.ArrayLike
 DType: TypeAlias = npt.DTypeLike
 Activation: TypeAlias = (
-    Literal["relu", "relu6", "gelu", "gelu_tanh", "silu", "hard_swish"] | tuple[float, float] | None
+    Literal["relu", "relu6", "gelu", "gelu_tanh", "silu", "hard_swish", "sigmoid", "tanh"]
+    | tuple[float, float]
+    | None
 )
 Size: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = Literal["valid", "same"] | int | Sequence[int]
