@@ -68,7 +68,7 @@ std::optional<MicroKernel> byte_kernel(const Problem& p, const Cpu& cpu) {
 std::optional<MicroKernel> pair_kernel(const Problem& p, const Cpu& cpu) {
   MicroKernel micro = in_place_kernel(p, cpu, false);
   if (p.safe_pairs) return micro;
-  const double spares = p.few_unsafe_pairs ? cpu.vector_bytes / 200. : 1;
+  const double spares = p.few_unsafe_pairs ? cpu.vector_bytes / 200. : 1.3;
   micro.cycles_per_product *= 1 + spares;
   micro.cycles_per_weight = 4. / cpu.vector_bytes;
   micro.cached_weights = 12288;

@@ -34,7 +34,8 @@ class StepReader {
   /// Vectors past the last column read some other one.
   HWY_INLINE StepReader(const BlockPanels& panels, const std::byte* packed, std::int64_t column,
                         std::int64_t k)
-      : has_nibbles_(panels.format.bits == 4) {
+      : to_next_columns_(panels.record_at(kFloatColumns, 0)),
+        has_nibbles_(panels.format.bits == 4) {
     const BlockFormat format = panels.format;
     const std::int64_t first_line = (k & (format.size() - 1)) * format.bits / 32;
     unrolled<kCount>([&](int v) QFUSE_INLINE {
@@ -61,7 +62,7 @@ class StepReader {
     const auto next_line = [&]() QFUSE_INLINE {
       unrolled<kCount>([&](int v) QFUSE_INLINE {
         codes[v] = load_line(lines_[v], 0);
-        if (v % kVectors == 0) __builtin_prefetch(lines_[v] + 1024);
+        if (v % kVectors == 0) __builtin_prefetch(lines_[v] + to_next_columns_, 0, 2);
         lines_[v] += line_bytes_[v];
       });
     };
@@ -106,6 +107,8 @@ class StepReader {
   Floats zero_points_[kCount];
   const std::byte* lines_[kCount];
   std::int64_t line_bytes_[kCount];
+  /// The same place in the next panels is fetched ahead, since a panel may be too short for that.
+  std::int64_t to_next_columns_;
   bool has_nibbles_;
 };
 

@@ -41,7 +41,9 @@ double cycles_to_multiply(const Problem& p, const Cpu& cpu) {
   const double per_quad = cpu.has_dot_products() ? cycles_of(cpu, 1, 0) : cycles_of(cpu, 2, 1);
   // With one vector of outputs, each product needs a load, and in a group nearly two.
   const double loads = p.group_out_channels() > lanes ? 0 : p.groups > 1 ? 0.9 : 0.6;
-  const double with_vectors = quads * std::max(per_quad, loads);
+  // A tap that ends within a quad is loaded in pieces.
+  const double ragged = p.group_channels() % 4 != 0 && taps > 1 ? 1.5 * taps / vectors : 0;
+  const double with_vectors = quads * std::max(per_quad, loads) + ragged;
   if (cpu.dot_products != DotProducts::kAmx || p.groups > 1)
     return vectors * with_vectors * passes_of(p, cpu);
   // A tile takes 16 quads of each row in a cycle, and whole layers reach a third of that.
