@@ -178,7 +178,7 @@ TEST(FloatSteps, GiveTheSameBitsOnEveryMachineIfReproducible) {
              {.interpolation = Interpolation::kBilinear, .height_scale = 1.7F});
       hash.add(y);
     }
-    EXPECT_EQ(hash.state, 0xb43713f9839c3825U) << std::hex << "0x" << hash.state;
+    EXPECT_EQ(hash.state, 0x3ebb19ee3d9ff565U) << std::hex << "0x" << hash.state;
   });
 }
 

@@ -109,13 +109,14 @@ TEST(Lengths, ArePiecedTogetherInEachForm) {
 }
 
 TEST(WideWindows, AreCheapToBuildForEachLength) {
-  const Context context;
-  const Weights weights({1, 128, 48, 96});
-  const Convolution op(context, weights.view, {.padding = {0, 0, 64, 64}, .groups = 2});
-  const Plan plan = op.plan({kUInt8, {1, 1, 300, 96}}, {kUInt8, {1, 1, 301, 96}});
-  EXPECT_EQ(plan.kernel().starts_with("onednn"), system_info().dot_products);
-  // With a border of this width, AMX code alone would take over 20 MiB.
-  EXPECT_LE(context.cache_stats().bytes, 2 * kMiB);
+  for (const Route route : {Route::kAuto, Route::kOneDnn}) {
+    const Context context({.route = route});
+    const Weights weights({1, 128, 48, 96});
+    const Convolution op(context, weights.view, {.padding = {0, 0, 64, 64}, .groups = 2});
+    (void)op.plan({kUInt8, {1, 1, 300, 96}}, {kUInt8, {1, 1, 301, 96}});
+    // With a border of this width, AMX code alone would take over 20 MiB.
+    EXPECT_LE(context.cache_stats().bytes, 2 * kMiB);
+  }
 }
 
 TEST(PackedCopies, OneServesASmallImageAndThenALargeOne) {

@@ -18,7 +18,7 @@
 /// For lambdas that hold vectors, and for loops over arrays of vectors: the arrays stay in
 /// registers only if the lambdas are inlined and the loops are gone.
 #define QFUSE_INLINE HWY_ATTR __attribute__((always_inline))
-#define QFUSE_UNROLL _Pragma("GCC unroll 32")
+#define QFUSE_UNROLL _Pragma("GCC unroll 64")
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
@@ -61,6 +61,7 @@ constexpr bool kMayHaveDots = HWY_ARCH_X86_64 && (HWY_TARGET == HWY_AVX2 || HWY_
 /// Calls `work(i)` for each i below `kCount`, without a loop.
 template <int kCount, typename Work>
 HWY_INLINE void unrolled(const Work& work) {
+  static_assert(kCount <= 64, "A longer loop would stay one, and its vectors would go to memory.");
   QFUSE_UNROLL
   for (int i = 0; i < kCount; ++i) work(i);
 }

@@ -112,35 +112,58 @@ class StepReader {
   bool has_nibbles_;
 };
 
-/// Adds a stretch of `kRows` rows times `kWidth` vectors of converted weights to `sums`.
+/// A stretch of the input and of the converted weights, and the sums that it adds to.
+struct FloatStretch {
+  const float* inputs;
+  const float* weights;
+  const float* scales;
+  float* sums;
+  std::int64_t depth;
+  std::int64_t step;
+};
+
 template <bool kReproducible, int kRows, int kWidth>
-HWY_NOINLINE void multiply_float_tiles(const float* inputs, std::int64_t rows, std::int64_t depth,
-                                       std::int64_t step, const float* weights, const float* scales,
-                                       float* sums) {
-  for (; rows > 0; rows -= kRows, inputs += kRows * kFloatStretch, sums += kRows * kFloatColumns) {
-    const float* step_scales = scales;
-    const float* line = weights;
-    for (const float* value = inputs; value != inputs + depth; step_scales += kFloatColumns) {
-      Floats tile[kRows * kWidth];
-      unrolled<kRows * kWidth>([&](int i) QFUSE_INLINE { tile[i] = splat(0); });
-      const float* const end = value + step;
-      do {
-        unrolled<2 * kRows * kWidth>([&](int each) QFUSE_INLINE {
-          const int i = each % (kRows * kWidth);
-          const int k = each / (kRows * kWidth);
-          tile[i] = multiply_add<kReproducible>(
-              splat(value[i / kWidth * kFloatStretch + k]),
-              hn::Load(kFloats, line + k * kFloatColumns + i % kWidth * kLanes), tile[i]);
-        });
-        line += 2 * kFloatColumns;
-      } while ((value += 2) != end);
-      float* const totals = opaque(sums);
-      unrolled<kRows * kWidth>([&](int i) QFUSE_INLINE {
-        float* total = totals + i / kWidth * kFloatColumns + i % kWidth * kLanes;
-        const Floats scale = hn::Load(kFloats, step_scales + i % kWidth * kLanes);
-        hn::Store(multiply_add<kReproducible>(tile[i], scale, hn::Load(kFloats, total)), kFloats,
-                  total);
+HWY_INLINE void multiply_float_tile(const FloatStretch& s, std::int64_t column) {
+  const float* scales = s.scales + column;
+  const float* line = s.weights + column;
+  for (const float* value = s.inputs; value != s.inputs + s.depth; scales += kFloatColumns) {
+    Floats tile[kRows * kWidth];
+    unrolled<kRows * kWidth>([&](int i) QFUSE_INLINE { tile[i] = splat(0); });
+    const float* const end = value + s.step;
+    do {
+      unrolled<2 * kRows * kWidth>([&](int each) QFUSE_INLINE {
+        const int i = each % (kRows * kWidth);
+        const int k = each / (kRows * kWidth);
+        tile[i] = multiply_add<kReproducible>(
+            splat(value[i / kWidth * kFloatStretch + k]),
+            hn::Load(kFloats, line + k * kFloatColumns + i % kWidth * kLanes), tile[i]);
       });
+      line += 2 * kFloatColumns;
+    } while ((value += 2) != end);
+    float* const totals = opaque(s.sums + column);
+    unrolled<kRows * kWidth>([&](int i) QFUSE_INLINE {
+      float* total = totals + i / kWidth * kFloatColumns + i % kWidth * kLanes;
+      const Floats scale = hn::Load(kFloats, scales + i % kWidth * kLanes);
+      hn::Store(multiply_add<kReproducible>(tile[i], scale, hn::Load(kFloats, total)), kFloats,
+                total);
+    });
+  }
+}
+
+/// Rows go outermost, so that only the weights need to stay in the first-level cache.
+template <bool kReproducible, int kRows, int kWidth>
+HWY_NOINLINE void multiply_float_tiles(FloatStretch s, std::int64_t rows, std::int64_t first_column,
+                                       std::int64_t end_column) {
+  static_assert(kFloatStretch == kFloatColumns);
+  for (; rows > 0;
+       rows -= kRows, s.inputs += kRows * kFloatStretch, s.sums += kRows * kFloatColumns) {
+    for (std::int64_t column = first_column; column < end_column; column += kWidth * kLanes) {
+      unrolled<kRows * kWidth / kVectors>([&](int line) QFUSE_INLINE {
+        const std::int64_t next = kRows * (kFloatColumns + column) + line * kChunk;
+        __builtin_prefetch(s.inputs + next);
+        __builtin_prefetch(s.sums + next);
+      });
+      multiply_float_tile<kReproducible, kRows, kWidth>(s, column);
     }
   }
 }
@@ -248,16 +271,18 @@ class FloatTask {
       convert_weights(column, columns, k, depth);
       std::int64_t done = 0;
       const auto take = [&]<int kTallest, int kWidth>() QFUSE_INLINE {
-        for (; done + kWidth * kLanes <= round_up(columns, kLanes); done += kWidth * kLanes) {
-          for_each_halving<kTallest>(rows_, [&]<int kRows>(std::int64_t row) QFUSE_INLINE {
-            // One call takes all the tallest tiles.
-            if (kRows == kTallest && row > 0) return;
-            multiply_float_tiles<kReproducible, kRows, kWidth>(
-                input_at(row, k), kRows == kTallest ? rows_ / kRows * kRows : kRows, depth, b_.step,
-                b_.weights.in(scratch_) + done, b_.scales.in(scratch_) + done,
-                sums + row * kFloatColumns + done);
-          });
-        }
+        const std::int64_t end =
+            done + (round_up(columns, kLanes) - done) / (kWidth * kLanes) * (kWidth * kLanes);
+        if (end == done) return;
+        for_each_halving<kTallest>(rows_, [&]<int kRows>(std::int64_t row) QFUSE_INLINE {
+          // One call takes all the tallest tiles.
+          if (kRows == kTallest && row > 0) return;
+          multiply_float_tiles<kReproducible, kRows, kWidth>(
+              {input_at(row, k), b_.weights.in(scratch_), b_.scales.in(scratch_),
+               sums + row * kFloatColumns, depth, b_.step},
+              kRows == kTallest ? rows_ / kRows * kRows : kRows, done, end);
+        });
+        done = end;
       };
       take.template operator()<6, kIsWide ? 4 : 2>();
       take.template operator()<8, 1>();
