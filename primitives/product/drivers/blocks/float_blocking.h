@@ -25,7 +25,9 @@ struct FloatBlocking : TaskBlocking {
       : TaskBlocking(Effort(p, estimate(p, cpu).shared)),
         panels{p.blocks, p.channels, p.out_channels},
         step(std::min(p.blocks.size(), kStretch)),
-        depth(round_up(p.channels, step)) {
+        depth(round_up(p.channels, step)),
+        reads_in_place(p.real_input_type == DataType::kFloat32 && depth == p.channels &&
+                       p.out_channels <= kColumns) {
     // An item's input stays in the second-level cache.
     const std::int64_t most_rows = std::clamp<std::int64_t>((96 << 10) / depth, 48, 192);
     const Division item = divide(effort, 1, {p.rows(), 6, most_rows, 3},
@@ -34,7 +36,7 @@ struct FloatBlocking : TaskBlocking {
     item_columns = round_up(item.columns, kColumns);
     column_ranges = divide_up(p.out_channels, item_columns);
     items = divide_up(p.rows(), item_rows) * column_ranges;
-    inputs = scratch.add<float>(item_rows * round_up(depth, kStretch));
+    if (!reads_in_place) inputs = scratch.add<float>(item_rows * round_up(depth, kStretch));
     weights = scratch.add<float>(kStretch * kColumns);
     scales = scratch.add<float>(kStretch / step * kColumns);
     sums = scratch.add<float>(item_rows * kColumns);
@@ -44,6 +46,8 @@ struct FloatBlocking : TaskBlocking {
   /// The inputs that share a scale, and the depth in whole steps.
   std::int64_t step;
   std::int64_t depth;
+  /// Few columns read the input once, which does not repay a copy.
+  bool reads_in_place;
   std::int64_t item_rows = 0;
   std::int64_t item_columns = 0;
   std::int64_t column_ranges = 0;

@@ -115,6 +115,7 @@ class StepReader {
 /// A stretch of the input and of the converted weights, and the sums that it adds to.
 struct FloatStretch {
   const float* inputs;
+  std::int64_t input_stride;
   const float* weights;
   const float* scales;
   float* sums;
@@ -135,7 +136,7 @@ HWY_INLINE void multiply_float_tile(const FloatStretch& s, std::int64_t column) 
         const int i = each % (kRows * kWidth);
         const int k = each / (kRows * kWidth);
         tile[i] = multiply_add<kReproducible>(
-            splat(value[i / kWidth * kFloatStretch + k]),
+            splat(value[i / kWidth * s.input_stride + k]),
             hn::Load(kFloats, line + k * kFloatColumns + i % kWidth * kLanes), tile[i]);
       });
       line += 2 * kFloatColumns;
@@ -156,13 +157,17 @@ HWY_NOINLINE void multiply_float_tiles(FloatStretch s, std::int64_t rows, std::i
                                        std::int64_t end_column) {
   static_assert(kFloatStretch == kFloatColumns);
   for (; rows > 0;
-       rows -= kRows, s.inputs += kRows * kFloatStretch, s.sums += kRows * kFloatColumns) {
+       rows -= kRows, s.inputs += kRows * s.input_stride, s.sums += kRows * kFloatColumns) {
     for (std::int64_t column = first_column; column < end_column; column += kWidth * kLanes) {
-      unrolled<kRows * kWidth / kVectors>([&](int line) QFUSE_INLINE {
-        const std::int64_t next = kRows * (kFloatColumns + column) + line * kChunk;
-        __builtin_prefetch(s.inputs + next);
-        __builtin_prefetch(s.sums + next);
-      });
+      // The last tile of a row fetches what is left of the next rows.
+      const std::int64_t end =
+          column + kWidth * kLanes < end_column ? column + kWidth * kLanes : kFloatStretch;
+      for (std::int64_t at = column; at < end; at += kChunk) {
+        unrolled<kRows>([&](int r) QFUSE_INLINE {
+          __builtin_prefetch(s.inputs + (kRows + r) * s.input_stride + at);
+          __builtin_prefetch(s.sums + (kRows + r) * kFloatColumns + at);
+        });
+      }
       multiply_float_tile<kReproducible, kRows, kWidth>(s, column);
     }
   }
@@ -179,7 +184,8 @@ class FloatTask {
     if (const std::int64_t row = item / b_.column_ranges * b_.item_rows; row != first_row_) {
       first_row_ = row;
       rows_ = std::min(b_.item_rows, call_.rows - row);
-      with_real_type(problem_.real_input_type, [&]<typename T>() { copy_rows<T>(); });
+      if (!b_.reads_in_place)
+        with_real_type(problem_.real_input_type, [&]<typename T>() { copy_rows<T>(); });
     }
     const std::int64_t first = item % b_.column_ranges * b_.item_columns;
     const std::int64_t end = std::min(first + b_.item_columns, problem_.out_channels);
@@ -193,7 +199,13 @@ class FloatTask {
   }
 
  private:
-  [[nodiscard]] float* input_at(std::int64_t row, std::int64_t k) const {
+  [[nodiscard]] const float* input_at(std::int64_t row, std::int64_t k) const {
+    if (!b_.reads_in_place) return copy_at(row, k);
+    return reinterpret_cast<const float*>(call_.input) + (first_row_ + row) * call_.input_stride +
+           k;
+  }
+
+  [[nodiscard]] float* copy_at(std::int64_t row, std::int64_t k) const {
     return b_.inputs.in(scratch_) + (k / kFloatStretch * rows_ + row) * kFloatStretch +
            k % kFloatStretch;
   }
@@ -211,7 +223,7 @@ class FloatTask {
           std::fill(std::copy(from, values + depth, last), last + kFloatStretch, T{});
           from = last;
         }
-        float* const to = input_at(row, k);
+        float* const to = copy_at(row, k);
         for (std::int64_t i = 0; i < kFloatStretch; i += kLanes)
           hn::Store(load_reals(kFloats, from + i), kFloats, to + i);
       }
@@ -278,8 +290,9 @@ class FloatTask {
           // One call takes all the tallest tiles.
           if (kRows == kTallest && row > 0) return;
           multiply_float_tiles<kReproducible, kRows, kWidth>(
-              {input_at(row, k), b_.weights.in(scratch_), b_.scales.in(scratch_),
-               sums + row * kFloatColumns, depth, b_.step},
+              {input_at(row, k), b_.reads_in_place ? call_.input_stride : kFloatStretch,
+               b_.weights.in(scratch_), b_.scales.in(scratch_), sums + row * kFloatColumns, depth,
+               b_.step},
               kRows == kTallest ? rows_ / kRows * kRows : kRows, done, end);
         });
         done = end;
