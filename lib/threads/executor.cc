@@ -1,9 +1,12 @@
 #include "lib/threads/executor.h"
 
+#include <sys/resource.h>
+
 #include <array>
 #include <atomic>
 #include <exception>
 #include <thread>
+#include <utility>
 
 #include "lib/support/float_environment.h"
 #include "lib/threads/team.h"
@@ -41,6 +44,14 @@ class Seating {
   int seats_;
   std::array<std::atomic<bool>, kMostSeats> is_taken_{};
 };
+
+// Whether the system has taken this thread off its core since it last asked.
+bool was_preempted() {
+  thread_local long known = 0;
+  rusage usage{};
+  ::getrusage(RUSAGE_THREAD, &usage);
+  return std::exchange(known, usage.ru_nivcsw) != usage.ru_nivcsw;
+}
 
 void run_timed(StageTimer& timer, int tasks, Task task) {
   timer.start_stage();
@@ -106,25 +117,39 @@ void Executor::hold(FunctionRef<void()> work) const {
   const int threads = Team::led_for(*pool_) != nullptr ? 1 : pool_->size();
   if (threads == 1) return work();
   // A thread without a CPU of its own could only keep the others waiting.
-  Team team(*pool_, threads, std::min(threads, usable_cpus()));
+  const Crowding::Clock::time_point start = Crowding::Clock::now();
+  Team team(*pool_, threads, pool_->crowding().seats_of(std::min(threads, usable_cpus()), start));
+  Crowding::Clock::duration led{};
+  std::atomic<bool> has_lost_a_core = false;
   Seating seating(team.seats());
   bool has_run = false;
   std::exception_ptr failure;
   const auto join = [&](int /*any*/) {
     if (!seating.is_caller()) {
-      if (team.gets_a_leader(1)) return team.serve(seating.take(), 1);
+      if (team.gets_a_leader(1)) {
+        team.serve(seating.take(), 1);
+        if (was_preempted()) has_lost_a_core = true;
+        return;
+      }
       // This pool may never give the caller a task, so the round is ended before it begins.
       if (team.try_to_lead(1)) team.lead(0, 1, [] {});
     } else if (team.try_to_lead(1)) {
       has_run = true;
+      const Crowding::Clock::time_point begun = Crowding::Clock::now();
       try {
         team.lead(seating.take(), 1, work);
       } catch (...) {
         failure = std::current_exception();
       }
+      led = Crowding::Clock::now() - begun;
     }
   };
   team.seats() > 1 ? pool_->launch_team(team.seats(), join) : join(0);
+  // The leader also sleeps for a task that is merely long.
+  const Crowding::Clock::time_point end = Crowding::Clock::now();
+  pool_->crowding().note(
+      team.seats(), start, end,
+      end - start - led + (has_lost_a_core ? team.slept() : Crowding::Clock::duration()));
   if (failure) std::rethrow_exception(failure);
   if (!has_run) work();
 }

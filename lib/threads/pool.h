@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "lib/support/function_ref.h"
+#include "lib/threads/crowding.h"
 #include "qfuse/context.h"
 
 namespace qfuse::detail {
@@ -29,6 +30,8 @@ class Pool {
   /// another caller has the threads.
   void launch_team(int tasks, Task task) const;
 
+  [[nodiscard]] Crowding& crowding() const { return crowding_; }
+
   /// The size of the TBB arena that calls from this thread run in, or 1 if they use none.
   [[nodiscard]] int arena_size() const;
   /// Calls `work` in a TBB arena of exactly `threads`, for code that starts its own TBB loops.
@@ -42,6 +45,7 @@ class Pool {
   ParallelFor parallel_for_;
   std::function<int()> pool_size_;
   std::unique_ptr<Arena> arena_;
+  mutable Crowding crowding_;
 };
 
 /// How many threads of this process can run at once, by its CPUs and by its container's quota.

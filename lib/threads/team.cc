@@ -150,9 +150,11 @@ void Team::run(int tasks, int width, Task task) {
     const std::atomic_ref finished(seats_[seat].finished_stage);
     const auto is_finished = [&] { return finished == static_cast<std::uint32_t>(stages_); };
     if (spin_until(is_finished)) continue;
+    const Crowding::Clock::time_point start = Crowding::Clock::now();
     for (std::uint32_t seen = finished; seen != static_cast<std::uint32_t>(stages_);
          seen = finished)
       finished.wait(seen);
+    slept_ += Crowding::Clock::now() - start;
   }
   is_in_stage_ = false;
 }

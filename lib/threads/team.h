@@ -36,6 +36,9 @@ class Team {
   /// Spins for a short while at most.
   [[nodiscard]] bool gets_a_leader(std::uint32_t round) const;
 
+  /// For the leader: how long it has slept, waiting for others' tasks.
+  [[nodiscard]] Crowding::Clock::duration slept() const { return slept_; }
+
   /// For the leader. Calls `task(i)` for each i below `tasks`, on at most `width` threads.
   void run(int tasks, int width, Task task);
 
@@ -62,6 +65,7 @@ class Team {
   int leader_seat_ = 0;
   std::uint64_t stages_ = 0;
   bool is_in_stage_ = false;
+  Crowding::Clock::duration slept_{};
 
   // The leader writes this line, and all others watch it.
   alignas(kCacheLine) std::atomic<std::uint32_t> bell_ = 0;

@@ -8,7 +8,7 @@ target_link_libraries(qfuse_host_support PUBLIC qfuse_product_tester PRIVATE qfu
 
 qfuse_add_test(concurrency_test SOURCES concurrency_test.cc LIBRARIES qfuse_host_support)
 qfuse_add_test(allocation_test SOURCES allocation_test.cc LIBRARIES qfuse_host_support)
-qfuse_add_test(team_test SOURCES team_test.cc LIBRARIES qfuse_host_support)
+qfuse_add_test(team_test SOURCES crowding_test.cc team_test.cc LIBRARIES qfuse_host_support)
 qfuse_add_test(fork_test SOURCES fork_test.cc LIBRARIES qfuse_host_support)
 qfuse_add_test(geometry_test SOURCES geometry_test.cc LIBRARIES qfuse_host_support EACH_ISA)
 qfuse_add_test(host_test SOURCES lifetime_test.cc threading_test.cc trace_test.cc

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <chrono>
 #include <limits>
+#include <thread>
 
 #include "qfuse/qfuse.h"
 #include "tools/bench/scaling/model.h"
@@ -40,15 +41,16 @@ double measure_handover(const Context& context) {
   return median(extra);
 }
 
+void run_held(const Context& context, const Steps& steps) {
+  context.hold_threads([&] {
+    for (const auto& step : steps) step();
+  });
+}
+
 // The second of two runs, so that the first brings the weights back into the caches.
 double time_run(const Context& context, const Steps& steps) {
-  const auto run = [&] {
-    context.hold_threads([&] {
-      for (const auto& step : steps) step();
-    });
-  };
-  run();
-  return seconds_of(run);
+  run_held(context, steps);
+  return seconds_of([&] { run_held(context, steps); });
 }
 
 void report(const Network& network, const std::vector<int>& core_counts, int machine,
@@ -87,6 +89,46 @@ void report(const Network& network, const std::vector<int>& core_counts, int mac
   }
 }
 
+// A stall is rare and long, so each turn is a mean over many time slices.
+double time_over_one_thread(const Network& network, int threads, int busy_neighbours) {
+  constexpr int kTurns = 5;
+  constexpr double kTurnSeconds = 0.25;
+  std::vector<std::jthread> neighbours;
+  neighbours.reserve(busy_neighbours);
+  for (int i = 0; i < busy_neighbours; ++i) {
+    neighbours.emplace_back([](const std::stop_token& stop) {
+      while (!stop.stop_requested()) continue;
+    });
+  }
+  const auto mean_time = [](const Context& context, const Steps& steps) {
+    double seconds = 0;
+    int runs = 0;
+    for (; seconds < kTurnSeconds; ++runs) seconds += seconds_of([&] { run_held(context, steps); });
+    return seconds / runs;
+  };
+  const Context single({.threads = 1});
+  const Context many({.threads = threads});
+  const Steps alone = make_steps(single, network);
+  const Steps together = make_steps(many, network);
+  std::vector<double> ratios(kTurns);
+  for (double& ratio : ratios) ratio = mean_time(many, together) / mean_time(single, alone);
+  return median(ratios);
+}
+
+void report_crowded(const std::string& filter, int machine) {
+  fmt::print(
+      "| Time over one thread's | Four threads for each core | Half of the cores busy | All cores "
+      "busy |\n"
+      "|---|---|---|---|\n");
+  for (const Network& network : networks()) {
+    if (network.name.find(filter) == std::string::npos) continue;
+    fmt::print("| {} | {:.2f} | {:.2f} | {:.2f} |\n", network.name,
+               time_over_one_thread(network, std::min(4 * machine, limits::kMaxThreads), 0),
+               time_over_one_thread(network, machine, machine / 2),
+               time_over_one_thread(network, machine, machine));
+  }
+}
+
 int run(int argc, char** argv) {
   CLI::App app(
       "Shows how networks gain from more cores. Modelled figures ignore memory bandwidth.");
@@ -96,12 +138,18 @@ int run(int argc, char** argv) {
   app.add_option("--cores", core_counts, "Core counts")->delimiter(',')->check(CLI::Range(2, 128));
   app.add_option("--network", filter, "Only those whose name contains this");
   app.add_flag("--layers", by_layer, "Also list each layer's times, on standard error");
+  bool crowded = false;
+  app.add_flag("--crowded", crowded, "Instead, time too many threads and busy neighbours");
   CLI11_PARSE(app, argc, argv);
   const Context all;
   if (all.threads() < 2) {
     fmt::print(stderr,
                "qfuse-scaling: this machine has 1 core, expected 2 to measure a handover\n");
     return 1;
+  }
+  if (crowded) {
+    report_crowded(filter, all.threads());
+    return 0;
   }
   const double handover = measure_handover(all);
   fmt::print(
