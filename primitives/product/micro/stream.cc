@@ -1,5 +1,5 @@
-// The micro-kernel for one row with VNNI. It reads the weights front to back, a panel at a time,
-// which some cores fetch faster than several panels side by side.
+// The micro-kernel for one row. It reads the weights front to back, a panel at a time, which some
+// cores fetch faster than several panels side by side.
 
 #include "lib/cpu/simd.h"
 #include "primitives/product/drivers/gemm/driver.h"
@@ -18,7 +18,8 @@ HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
 namespace {
 
-void multiply_in_one_stream(const RowBlock& block, const Pass& p) {
+template <bool kDots>
+HWY_INLINE void multiply_in_one_stream(const RowBlock& block, const Pass& p) {
   // So many quads go to sums of their own, which hides the instruction's latency.
   constexpr int kQuads = 8 / kVectors;
   for (std::int64_t row = 0; row < p.rows; ++row) {
@@ -29,8 +30,8 @@ void multiply_in_one_stream(const RowBlock& block, const Pass& p) {
       Tile<kQuads> tile;
       const auto add_quad = [&](std::int64_t k, int quad) QFUSE_INLINE {
         unrolled<kVectors>([&](int v) QFUSE_INLINE {
-          add_byte_products<kMayHaveDots>(broadcast_pair(codes + k), load_quads(weights),
-                                          tile.sums[quad * kVectors + v]);
+          add_byte_products<kDots>(broadcast_pair(codes + k), load_quads(weights),
+                                   tile.sums[quad * kVectors + v]);
           weights += 4 * kLanes;
         });
       };
@@ -47,6 +48,11 @@ void multiply_in_one_stream(const RowBlock& block, const Pass& p) {
   }
 }
 
+void stream_dots(const RowBlock& block, const Pass& p) {
+  multiply_in_one_stream<kMayHaveDots>(block, p);
+}
+void stream_pairs(const RowBlock& block, const Pass& p) { multiply_in_one_stream<false>(block, p); }
+
 }  // namespace
 }  // namespace qfuse::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -55,20 +61,23 @@ HWY_AFTER_NAMESPACE();
 namespace qfuse::detail {
 namespace {
 
-HWY_EXPORT(multiply_in_one_stream);
+HWY_EXPORT(stream_dots);
+HWY_EXPORT(stream_pairs);
 
 std::optional<MicroKernel> stream_kernel(const Problem& p, const Cpu& cpu) {
   // Only weights that come with the call need row terms, which this does not add.
-  if (!cpu.runs_dots || p.kind == ProductKind::kOneCallMatMul) return std::nullopt;
+  if (p.kind == ProductKind::kOneCallMatMul) return std::nullopt;
+  if (!cpu.runs_dots && !(cpu.runs_avx2() && p.safe_pairs)) return std::nullopt;
   // Each product has two loads, and each panel adds up its sums at the end.
-  const double per_vector = 1 + 40 / real(p.depth());
+  const double per_vector = (cpu.runs_dots ? 1 : cycles_of(cpu, 2, 1)) + 40 / real(p.depth());
   return MicroKernel{
       .tile_rows = 1,
       .cached_weights = limits::kMaxElements,
-      .has_dot_products = true,
+      .has_dot_products = cpu.runs_dots,
       .cycles_per_product = per_vector / cpu.vector_bytes,
       .cycles_per_weight = cpu.reads_one_stream_fastest ? -kCyclesPerFetchedByte / 4 : 0,
-      .multiply = HWY_DYNAMIC_POINTER(multiply_in_one_stream)};
+      .multiply =
+          cpu.runs_dots ? HWY_DYNAMIC_POINTER(stream_dots) : HWY_DYNAMIC_POINTER(stream_pairs)};
 }
 
 }  // namespace
