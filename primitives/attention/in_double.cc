@@ -28,7 +28,7 @@ double short_expm1(double x) {
   return series;
 }
 
-/// For x up to 0. It is 0 where no float32 value could make the weight count.
+/// For x up to 0.
 double exp_in_double(double x) {
   if (!(x > -200)) return x < 0 ? 0 : x;
   const auto n = static_cast<std::int64_t>(x * std::numbers::log2e - 0.5);
@@ -49,7 +49,7 @@ HWY_INLINE hn::Vec<DoubleTag> doubles_at(const float* from) {
   return hn::PromoteTo(DoubleTag(), hn::LoadU(hn::Rebind<float, DoubleTag>(), from));
 }
 
-double dot_in_double(const double* query, const float* key, std::int64_t count) {
+HWY_INLINE double dot_in_double(const double* query, const float* key, std::int64_t count) {
   const DoubleTag d;
   constexpr int kParts = 8 / kDoubles;
   hn::Vec<DoubleTag> sums[kParts];
@@ -64,6 +64,29 @@ double dot_in_double(const double* query, const float* key, std::int64_t count) 
   double s[8];
   unrolled<kParts>([&](int v) QFUSE_INLINE { hn::StoreU(sums[v], d, s + v * kDoubles); });
   return ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
+}
+
+/// For whole numbers up to 0. It is 0 where no float32 value could make a weight count.
+HWY_INLINE hn::Vec<DoubleTag> power_of_two(hn::Vec<DoubleTag> n) {
+  const DoubleTag d;
+  const hn::RebindToUnsigned<DoubleTag> bits;
+  const auto power = hn::ShiftLeft<52>(hn::BitCast(bits, hn::Add(n, hn::Set(d, 0x1p52 + 1023))));
+  return hn::IfThenElseZero(hn::Gt(n, hn::Set(d, -290)), hn::BitCast(d, power));
+}
+
+/// Replaces scores by `2^(score - top)`. Since `top` is whole, it changes no weight's digits.
+HWY_INLINE void weigh_in_double(double* scores, std::int32_t count, double top) {
+  const DoubleTag d;
+  for (std::int32_t i = 0; i < count; i += kDoubles) {
+    const auto score = hn::Load(d, scores + i);
+    const auto whole = hn::Round(score);
+    const auto x = hn::Mul(hn::Sub(score, whole), hn::Set(d, std::numbers::ln2));
+    auto series = hn::Set(d, 1. / 40320);
+    for (const double term : {1. / 5040, 1. / 720, 1. / 120, 1. / 24, 1. / 6, .5, 1., 1.})
+      series = hn::Add(hn::Mul(series, x), hn::Set(d, term));
+    const auto weight = hn::Mul(series, power_of_two(hn::Sub(whole, hn::Set(d, top))));
+    hn::Store(hn::IfThenZeroElse(hn::Eq(score, hn::Set(d, kHidden)), weight), d, scores + i);
+  }
 }
 
 void run_in_double(const AttentionJob& job, const Token& query, const DoubleScratch& parts,
@@ -84,28 +107,36 @@ void run_in_double(const AttentionJob& job, const Token& query, const DoubleScra
   double top = kHidden;
   double total = 0;
   HWY_ALIGN float bias[kPart + kLanes];
+  // In units of log2.
+  HWY_ALIGN double scores[kPart];
   for (std::int32_t first = window.first; first < window.end; first += kPart) {
     const std::int32_t count = std::min(kPart, window.end - first);
     read_bias(job, query, {first, first + count}, bias);
+    const auto is_faint = [&](std::int32_t i) { return bias[i] - largest_bias <= kFaintBias; };
+    std::fill_n(scores, round_up(count, kDoubles), double{kHidden});
+    double largest = kHidden;
     for (std::int32_t i = 0; i < count; ++i) {
-      const float below = bias[i] - largest_bias;
-      if (below < kAbsorbingBias) continue;
+      if (bias[i] - largest_bias < kAbsorbingBias) continue;
       key.index = first + i;
       double score = job.scale * dot_in_double(wide_query, read_token(job.keys, key, room), depth);
       if (job.soft_cap > 0) score = job.soft_cap * tanh_in_double(score / job.soft_cap);
-      if (below <= kFaintBias && !std::isfinite(score)) continue;
-      score += bias[i];
-      if (score == kHidden) continue;
-      if (score > top) {
-        const double decay = exp_in_double(top - score);
-        for (std::int64_t c = 0; c < value_depth; ++c) sums[c] *= decay;
-        total *= decay;
-        top = score;
-      }
-      const double weight = exp_in_double(score - top);
+      if (is_faint(i) && !std::isfinite(score)) continue;
+      scores[i] = (score + bias[i]) * std::numbers::log2e;
+      largest = std::max(largest, scores[i]);
+    }
+    if (const double whole = std::ceil(largest); whole > top) {
+      const double decay = hn::GetLane(power_of_two(hn::Set(d, top - whole)));
+      for (std::int64_t c = 0; c < value_depth; ++c) sums[c] *= decay;
+      total *= decay;
+      top = whole;
+    }
+    weigh_in_double(scores, count, top);
+    for (std::int32_t i = 0; i < count; ++i) {
+      const double weight = scores[i];
       if (weight == 0) continue;
+      key.index = first + i;
       const float* value = read_token(job.values, key, room);
-      if (below <= kFaintBias && !std::isfinite(largest_magnitude(value, value_depth))) continue;
+      if (is_faint(i) && !std::isfinite(largest_magnitude(value, value_depth))) continue;
       total += weight;
       for (std::int64_t c = 0; c < value_depth; c += kDoubles) {
         const auto term = hn::Mul(hn::Set(d, weight), doubles_at(value + c));

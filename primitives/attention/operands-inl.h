@@ -170,6 +170,7 @@ HWY_INLINE void round_queries(const TileTask& task, QueryTile& tile, int lane,
   put(steps, tile.steps + lane);
   put(splat(kLeastTop), tile.tops + lane);
   put(splat(0), tile.totals + lane);
+  put(splat(0), tile.masses + lane);
   put(hn::IfThenElse(fit, splat(kHidden), splat(-kHidden)), tile.doubts + lane);
   tile.largest_step = std::max(tile.largest_step, largest_lane(steps));
   tile.least_step = std::min(tile.least_step, -largest_lane(hn::Neg(steps)));

@@ -196,25 +196,40 @@ HWY_INLINE Floats largest_scores(const QueryTile& tile, int lane, KeyRange keys,
 
 using ScoreInFloats = void (*)(TileTask&, const QueryTile&, std::int32_t, float, float*);
 
+/// The bits of a float are close to its logarithm, and never above it.
+HWY_INLINE Floats rough_log2(Floats x) {
+  return multiply_add<true>(hn::ConvertTo(kFloats, hn::BitCast(kSums, x)), splat(0x1p-23F),
+                            splat(-127));
+}
+
 /// Computes those scores again whose steps are not fine, and whose keys may get a sixth of a
-/// query's weight.
+/// query's weight, or whose values may make up a sixth of its result.
 HWY_NOINLINE inline void refine_heavy_scores(TileTask& task, const QueryTile& tile, KeyRange keys,
                                              ScoreInFloats score, float* scores) {
-  constexpr float kLog2OfSix = 2.6F;
-  HWY_ALIGN float levels[kTileQueries];
+  const Floats log2_of_six = splat(2.6F);
+  HWY_ALIGN float sizes[kKeyBlock], levels[kTileQueries], mass_levels[kTileQueries];
+  for (std::int32_t key = 0; key < kKeyBlock; key += kLanes)
+    put(rough_log2(floats_at(task.value_steps + key)), sizes + key);
+  const auto mass_of = [&](std::int64_t key, int lane) QFUSE_INLINE {
+    return hn::Add(floats_at(scores + key * kTileQueries + lane), splat(sizes[key]));
+  };
   for (int lane = 0; lane < tile.rows; lane += kLanes) {
-    // The bits of a float are close to its logarithm, and never above it.
-    const Floats bits = hn::ConvertTo(kFloats, hn::BitCast(kSums, floats_at(tile.totals + lane)));
-    const Floats so_far = hn::Add(floats_at(tile.tops + lane),
-                                  multiply_add<true>(bits, splat(0x1p-23F), splat(-127)));
-    put(hn::Sub(hn::Max(so_far, largest_scores(tile, lane, keys, scores)), splat(kLog2OfSix)),
+    const Floats top = floats_at(tile.tops + lane);
+    const Floats so_far = hn::Add(top, rough_log2(floats_at(tile.totals + lane)));
+    put(hn::Sub(hn::Max(so_far, largest_scores(tile, lane, keys, scores)), log2_of_six),
         levels + lane);
+    Floats mass = hn::Add(top, rough_log2(floats_at(tile.masses + lane)));
+    for (std::int64_t key = keys.first; key < keys.end; key += 2)
+      mass = hn::Max(mass, hn::Max(mass_of(key, lane), mass_of(key + 1, lane)));
+    put(hn::Sub(mass, log2_of_six), mass_levels + lane);
   }
   float* refined = task.parts.refined.in(task.scratch);
   const auto is_heavy = [&](std::int64_t key, int lane) QFUSE_INLINE {
     const Floats steps = hn::Mul(splat(task.key_steps[key]), floats_at(tile.steps + lane));
-    return hn::And(hn::Gt(steps, splat(kFineSteps)),
-                   hn::Gt(floats_at(scores + key * kTileQueries + lane), floats_at(levels + lane)));
+    return hn::And(
+        hn::Gt(steps, splat(kFineSteps)),
+        hn::Or(hn::Gt(floats_at(scores + key * kTileQueries + lane), floats_at(levels + lane)),
+               hn::Gt(mass_of(key, lane), floats_at(mass_levels + lane))));
   };
   for (std::int32_t first = keys.first; first < keys.end; first += kTileKeys) {
     auto any = hn::FirstN(kFloats, 0);

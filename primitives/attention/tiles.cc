@@ -54,6 +54,7 @@ HWY_NOINLINE void weigh_block(const TileTask& task, QueryTile& tile, int lane, K
                               hn::Mul(largest, splat(1 / kLargestWord)));
   put(top, tile.tops + lane);
   put(multiply_add<true>(floats_at(tile.totals + lane), decay, total), tile.totals + lane);
+  put(multiply_add<true>(floats_at(tile.masses + lane), decay, sum), tile.masses + lane);
   put(decay, factors.decays + lane);
   put(step, factors.steps + lane);
 

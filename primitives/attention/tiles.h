@@ -31,6 +31,8 @@ struct alignas(kCacheLine) QueryTile {
   Lanes<float> steps, norms, largest_biases;
   /// The largest score so far, and the sum of the weights, which are relative to it.
   Lanes<float> tops, totals;
+  /// The same sum, with each weight times the step of its value.
+  Lanes<float> masses;
   /// The most that a score could be which float32 is too coarse for.
   Lanes<float> doubts;
   Lanes<std::int32_t> firsts, ends;

@@ -32,7 +32,7 @@ void add_norm_block(const NormParameters& parameters, const RowBlock& block, Flo
   }
 }
 
-// For a row whose squares float32 cannot hold.
+// For a row whose squares float32 cannot hold, or whose mean would round away its deviations.
 HWY_NOINLINE void normalize_in_double(const NormParameters& p, const float* from,
                                       std::int64_t length, float* to) {
   double mean = 0;
@@ -76,7 +76,8 @@ void normalize_block(const NormParameters& parameters, const RowBlock& block, Fl
     for (std::int64_t row = 0; row < rows; ++row) {
       const float* const from = input[first + row];
       float* const to = output[first + row];
-      if (HWY_UNLIKELY(!(variances[row] > 1e-30F && variances[row] < 1e38F))) {
+      const float least = std::max(1e-30F, means[row] * means[row] / 256);
+      if (HWY_UNLIKELY(!(variances[row] > least && variances[row] < 1e38F))) {
         normalize_in_double(parameters, from, length, to);
         continue;
       }

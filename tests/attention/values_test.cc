@@ -74,6 +74,18 @@ TEST(Attention, ScoresOfEverySizeStayAccurate) {
   }
 }
 
+TEST(Attention, ALargeValueOfALightKeyStaysAccurate) {
+  Random random(3);
+  for (const float size : {6.F, 8.F, 10.F}) {
+    AttentionTester tester(
+        {.key_heads = 8, .queries = 128, .keys = 128, .options = {.scale = size / 8}}, random);
+    tester.values.for_each([&](const HeadsIndex& i) {
+      if (i[2] % 7 == 0) tester.values.set(i, 1e3 * tester.values.at(i));
+    });
+    tester.expect_right(Context());
+  }
+}
+
 TEST(Attention, EqualOperandsOverflowNoSum) {
   Random random(2);
   for (const int64_t depth : {1, 2, 64, 1000}) {
@@ -210,7 +222,7 @@ TEST(Attention, ReproducibleGivesTheSameBitsEverywhere) {
     for (const AttentionTester& tester : testers) {
       for (const double value : tester.run(context).values()) hash.add(value);
     }
-    EXPECT_EQ(hash.state, 8837874739893346599U);
+    EXPECT_EQ(hash.state, 1355067273240669991U);
   });
 }
 

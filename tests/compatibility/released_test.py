@@ -29,8 +29,9 @@ class Files(ProgramTest):
     def test_a_trace_of_the_second_release_opens_whole_and_can_be_tuned(self):
         trace = RELEASED / "second_trace.jsonl"
         report = strict_json(self.call("profile", "--json", trace).stdout)
-        # Today's keys have no word for the weights' chains.
-        released = re.sub(r" chain=\d+", "", (RELEASED / "second_profile.json").read_text())
+        # A layer is no longer told from another by its weights' chains, or by its batch.
+        released = (RELEASED / "second_profile.json").read_text()
+        released = re.sub(r'("layer": *"[^"]*) (?:chain|B)=\d+', r"\1", released)
         self.assert_contains(report, strict_json(released))
         done = self.call("tune", trace, "--output", self.folder / "tuning", "--json")
         keys = {layer["key"] for layer in strict_json(done.stdout)["layers"]}

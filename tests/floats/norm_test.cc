@@ -123,6 +123,10 @@ TEST(Norm, KeepsItsAccuracyAtTheEndsOfFloat32) {
   std::array<float, 2> close{10'001, 9'999};
   layer_norm(context, view(close.data(), {2}), view(close.data(), {2}), {.epsilon = 0});
   EXPECT_EQ(close, (std::array<float, 2>{1, -1}));
+  // No float32 is near the mean of these.
+  std::array<float, 2> neighbours{0x1p23F, 0x1p23F + 1};
+  layer_norm(context, view(neighbours.data(), {2}), view(neighbours.data(), {2}), {.epsilon = 0});
+  EXPECT_EQ(neighbours, (std::array<float, 2>{-1, 1}));
 }
 
 TEST(Norm, ANanStaysInItsRow) {

@@ -154,7 +154,7 @@ X, W = np.ones((2, 4), np.uint8), np.ones((4, 3), np.int8)
         ("input", lambda: qfuse.clip(X.astype(">i4"))),
         ("weights", lambda: qfuse.MatMul(W, Quantization([1, 2]))),
         ("bias", lambda: qfuse.MatMul(W, bias=np.ones(2, np.float32))),
-        ("activation", lambda: qfuse.MatMul(W, activation="tanh")),
+        ("activation", lambda: qfuse.MatMul(W, activation="mish")),
         ("dtype", lambda: qfuse.MatMul(W)(X, dtype="float64")),
         ("out", lambda: qfuse.MatMul(W)(X, dtype="int32", out=np.ones((2, 3), np.float32))),
         ("output", lambda: qfuse.MatMul(W)(X, out=np.ones((2, 2), np.float32))),

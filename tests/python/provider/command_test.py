@@ -201,6 +201,7 @@ def measured(default, exact=1.0, spread=0.01):
 
 
 LEFT = {"QAttention": 12}
+OTHER_SHAPE = dataclasses.replace(measured(1.2), agreement=[Agreement("y", None, None, 0.0)])
 SLOW_EXACT = {"short": measured(1, exact=2), "long": measured(0.9, exact=2)}
 
 
@@ -209,6 +210,7 @@ SLOW_EXACT = {"short": measured(1, exact=2), "long": measured(0.9, exact=2)}
     [
         ({}, "Worth it.", None),
         ({"nodes_taken": 0}, "Not worth it: qfuse takes no node", None),
+        ({"long": OTHER_SHAPE}, "Faster, but an output could not be compared", None),
         ({"long": measured(0.8)}, "It depends on the input", None),
         ({"short": measured(1.02)}, "It depends on the input", None),
         ({"short": measured(1.02), "long": None}, "Not worth it: there is no clear gain", None),

@@ -125,6 +125,10 @@ class GroupQueryAttention {
       check_shape(input == kPastKeys ? "past_key" : "past_value", io.read(frame, input),
                   spliced(keys.shape, 2, 1, {room}));
     }
+    if (const std::int32_t all = *total.elements<std::int32_t>(); all < 1 && tokens > 0) {
+      throw std::invalid_argument("total_sequence_length is " + std::to_string(all) +
+                                  ", expected at least 1");
+    }
     Lengths lengths;
     lengths.is_prompt = *total.elements<std::int32_t>() == tokens;
     lengths.capacity = std::max<std::int64_t>(*total.elements<std::int32_t>(), room);

@@ -35,8 +35,9 @@ class ScaledHeads {
               handle scales, bool writes = false)
       : view(to_heads(name, array)) {
     if (scales.is_none() != (size_of(view.type) > 1)) {
-      tf_ops::refuse(scales_name, "is {}, but {} is {}: expected scales for 8 bits alone",
-                     scales.is_none() ? "None" : "given", name, to_string(view.type));
+      tf_ops::refuse(scales_name, "is {}, expected {}, since {} is {}",
+                     scales.is_none() ? "None" : "given", scales.is_none() ? "an array" : "None",
+                     name, to_string(view.type));
     }
     if (scales.is_none()) return;
     const HeadsView given =
@@ -114,6 +115,9 @@ nb::object run_attention(handle context, handle queries, handle keys, handle val
   }
   if (lengths.size() == 1) lengths.assign(q.view.shape[0], std::int64_t{lengths[0]});
   const std::vector<std::int64_t> offsets = to_positions("query_offsets", query_offsets);
+  if (offsets.empty() && !query_offsets.is_none() && q.view.shape[0] > 0) {
+    tf_ops::refuse("query_offsets", "is empty, expected a value for each batch item");
+  }
   AttentionOptions options{.soft_cap = to_real("soft_cap", soft_cap),
                            .causal = to_flag("causal", causal),
                            .key_lengths = lengths,

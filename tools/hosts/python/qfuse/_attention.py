@@ -10,9 +10,12 @@ from qfuse._context import Context
 
 
 def _as_bytes(mask: Array) -> Array:
-    """Booleans of NumPy or PyTorch as uint8, in the same memory."""
-    if "bool" in str(getattr(mask, "dtype", "")):
+    """Booleans of NumPy or PyTorch as uint8, in the same memory. Tokenizers give int64."""
+    dtype = str(getattr(mask, "dtype", ""))
+    if "bool" in dtype:
         return np.asarray(mask).view(np.uint8)
+    if dtype.endswith(("int32", "int64")):
+        return (np.asarray(mask) != 0).view(np.uint8)
     return mask
 
 
@@ -52,8 +55,8 @@ def attention(
         key_lengths: How many keys count, for all batch items or for each.
         query_offsets: The first query's position, likewise. By default the last query stands at
             the last key.
-        mask: bool or uint8, where 0 hides a key. It broadcasts to `[batch, heads, queries, keys]`,
-            but has all the keys.
+        mask: bool, uint8, int32 or int64, where 0 hides a key. It broadcasts to
+            `[batch, heads, queries, keys]`, but has all the keys.
         bias: Floats that are added to the scores, shaped like `mask`.
         query_scales: For 8-bit queries, float32 or float16 `[batch, heads, queries, n]`, where n is
             1 or the number of blocks of 32 in the depth. An axis of size 1 broadcasts.

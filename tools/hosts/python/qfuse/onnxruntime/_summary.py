@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import textwrap
 from collections.abc import Collection
 from typing import Any
@@ -36,6 +37,9 @@ def _verdict(result: Assessment) -> str:
     if min(gains) >= CLEAR_GAIN:
         if saturation.on_this_cpu and saturation.nodes_left and saturation.error != 0:
             return "Faster, but not exact: see the warning."
+        outputs = [output for each in result.measurements for output in each.agreement]
+        if not result.is_random and any(output.difference is None for output in outputs):
+            return "Faster, but an output could not be compared with the default's: check it."
         return "Worth it."
     if max(gains) >= CLEAR_GAIN:
         return (
@@ -103,7 +107,7 @@ def _op_lines(measurement: Measurement) -> list[str]:
         rows.append((without, ours, f"{len(others)} more"))
     return [
         "Time by op type, in ms",
-        f"  {'default':>9}  {'qfuse':>9}  op type, and why it is left to ONNX Runtime",
+        f"  {'default':>9}  {'qfuse':>9}  op type, and why any of its nodes is left",
         *(f"  {without:9.2f}  {ours:9.2f}  {text}" for without, ours, text in rows),
     ]
 
@@ -115,14 +119,21 @@ def _agreement_lines(measurement: Measurement, result: Assessment) -> list[str]:
     lines = ["Difference of qfuse's outputs from the default's"]
     if result.is_random:
         return [*lines, "  Unknown: the model gives other outputs on each run, also without qfuse."]
-    worst_first = sorted(measurement.agreement, key=lambda each: -(each.difference or 0))
-    for each in worst_first[:SHOWN_OUTPUTS]:
+    first, others = measurement.agreement[:1], measurement.agreement[1:]
+    others.sort(key=lambda each: -math.inf if each.difference is None else -each.difference)
+    for each in (first + others)[:SHOWN_OUTPUTS]:
+        if each.difference is None:
+            why = "its shape differs, or it holds something other than finite numbers"
+            lines.append(f"  {printable(each.output)}: not comparable, since {why}")
+            continue
         lines.append(f"  {printable(each.output)}: {percent(each.difference)}")
         if result.exact_failure is None:
             lines[-1] += (
                 f"; from the exact configuration's, qfuse {percent(each.error)} "
                 f"and the default {percent(each.default_error)}"
             )
+    if (hidden := len(measurement.agreement) - SHOWN_OUTPUTS) > 0:
+        lines.append(f"  {hidden} more, which differ no more than the last one")
     return lines
 
 
