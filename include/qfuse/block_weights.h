@@ -4,22 +4,33 @@
 #include <optional>
 #include <span>
 
+#include "qfuse/export.h"
 #include "qfuse/tensor.h"
 
 namespace qfuse {
 
 /// A matmul's weights with a scale for each block of the depth, in the layout of a model file.
 ///
-/// A weight stands for `scale * (code - zero point)`. Each column's blocks follow each other. If
-/// the depth is no multiple of the block's size, the rest of the last block is ignored.
+/// A weight stands for `scale * (code - zero point)`, or for what GGUF's type defines. Each
+/// column's blocks follow each other. If the depth is no multiple of the block's size, the rest of
+/// the last block is ignored.
 struct BlockWeights {
   enum class Format : std::uint8_t {
     /// ONNX Runtime's: `[columns, blocks, block_size * bits / 8]`, unsigned, low nibble first.
     kMatMulNBits,
-    /// GGUF's blocks of 32: a float16 scale, and 16 bytes that hold the codes j and j + 16.
-    kQ4_0,  // NOLINT(readability-identifier-naming): GGUF's name
-    /// GGUF's blocks of 32: a float16 scale, and 32 int8 codes.
-    kQ8_0,  // NOLINT(readability-identifier-naming): GGUF's name
+    // NOLINTBEGIN(readability-identifier-naming): the rest are GGUF's types, by their own names
+    kQ4_0,    ///< 32 weights in 18 bytes.
+    kQ8_0,    ///< 32 weights in 34 bytes.
+    kQ4_K,    ///< 256 weights in 144 bytes.
+    kQ6_K,    ///< 256 weights in 210 bytes.
+    kQ5_K,    ///< 256 weights in 176 bytes.
+    kQ5_0,    ///< 32 weights in 22 bytes.
+    kQ4_1,    ///< 32 weights in 20 bytes.
+    kQ5_1,    ///< 32 weights in 24 bytes.
+    kIQ4_NL,  ///< 32 weights in 18 bytes.
+    kIQ4_XS,  ///< 256 weights in 136 bytes.
+    kMXFP4,   ///< 32 weights in 17 bytes.
+    // NOLINTEND(readability-identifier-naming)
   };
 
   Format format = Format::kMatMulNBits;
@@ -40,5 +51,8 @@ struct BlockWeights {
   /// default is the middle code, 8 or 128.
   std::optional<ConstTensorView> zero_points{};
 };
+
+/// The size that `weights.data` must have. It reads no data, scale or zero point.
+[[nodiscard]] QFUSE_API std::int64_t data_bytes(const BlockWeights& weights);
 
 }  // namespace qfuse

@@ -73,8 +73,8 @@ ConvolutionState::ConvolutionState(const Context& context, const Names& names,
   const std::int64_t cell = std::int64_t{upsampling_.rows} * upsampling_.columns;
   const bool fits_cell = op->kind == kSavedPart && cell > 0 && out_channels_ % cell == 0;
   if (op->number("taps", 1, limits::kMaxChannels) != window_.size.height * window_.size.width ||
-      out_channels_ % groups_.value_or(1) != 0 || op->flag("gated") ||
-      op->number("block_bits", 0, 8) != 0 || (upsampling_ && !fits_cell)) {
+      out_channels_ % groups_.value_or(1) != 0 || op->flag("gated") || saved_blocks(*op) ||
+      (upsampling_ && !fits_cell)) {
     op->fail_as_damaged("columns");
   }
 }

@@ -18,8 +18,7 @@ MatMulOptions saved_matmul_options(const SavedOp& op) {
                         .name = op.name,
                         .varying_rows = op.flag("varying_rows")};
   // Input per block, or unquantized, needs weights in blocks.
-  const Granularity finest =
-      op.number("block_bits", 0, 8) != 0 ? Granularity::kUnquantized : Granularity::kPerRow;
+  const Granularity finest = saved_blocks(op) ? Granularity::kUnquantized : Granularity::kPerRow;
   if (const std::int64_t granularity = op.number("input_granularity", -1, static_cast<int>(finest));
       granularity >= 0) {
     options.input_granularity = static_cast<Granularity>(granularity);

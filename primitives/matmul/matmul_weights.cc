@@ -155,9 +155,10 @@ PlainWeights copy_gated_weights(const BlockWeights& gate, const BlockWeights& we
          weights.columns, gate.depth, gate.columns);
   }
   if (partners.panels().format != gates.panels().format) {
-    unsupported("weights",
-                "differs from the gate in its bits, its block size, or the types of its scales and "
-                "zero points");
+    unsupported(
+        "weights",
+        "differs from the gate in its format, its bits, its block size, or the types of its "
+        "scales and zero points");
   }
   const BlockPanels layout{gates.panels().format, gate.depth, 2 * gate.columns};
   PlainWeights plain(layout);

@@ -117,7 +117,7 @@ std::shared_ptr<const Kernel> build_kernel(ContextState& context, const Problem&
     unsupported(
         "route",
         "allows only oneDNN, whose kernel for blocks needs release 3.13, AVX-512 VNNI, real input "
-        "with a symmetric range, and whole zero points");
+        "with a symmetric range, whole zero points, and MatMulNBits, Q4_0 or Q8_0");
   }
   unsupported("route",
               "allows only oneDNN, which has no kernel for this call; its limits are 2^29 elements "

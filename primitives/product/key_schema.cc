@@ -14,6 +14,7 @@
 #include "lib/store/key_fields.h"
 #include "lib/support/integers.h"
 #include "primitives/product/call.h"
+#include "primitives/product/weights/gguf_types.h"
 #include "qfuse/info.h"
 #include "qfuse/key.h"
 #include "qfuse/limits.h"
@@ -23,6 +24,12 @@ namespace {
 
 // Each list of names is in the order of its enum.
 constexpr std::array<std::string_view, 3> kProductOps{"convolution", "matmul", "one_call_matmul"};
+
+constexpr auto kBlockTypes = [] {
+  std::array<const char*, kGgufTypes.size() + 1> names{""};
+  for (const GgufType& type : kGgufTypes) names.at(static_cast<int>(type.format)) = type.name;
+  return names;
+}();
 
 // Earlier releases chose kernels by this fact too.
 bool is_retired(std::string_view word) { return word.starts_with("chain="); }
@@ -47,8 +54,11 @@ struct Spelling : Problem {
     has_residual = residual != 0;
     if (has_residual) residual_type = static_cast<DataType>(residual - 1);
     for (const auto& [stride, dense] : dense_strides()) *stride = *stride == 0 ? dense : *stride;
-    if (blocks)
+    if (const GgufType* type = gguf_type_of(blocks.type)) {
+      blocks = type->packed();
+    } else if (blocks) {
       blocks.log2_size = static_cast<std::uint8_t>(std::countr_zero<std::uint64_t>(block));
+    }
     return *this;
   }
 
@@ -100,12 +110,13 @@ void list_words(Spelling& p, const Word& word) {
   if (p.kind == ProductKind::kMatMul) {
     word(kWeights, "weight_bits", Numbers{std::array{&p.blocks.bits}, 0});
   }
-  if (p.blocks) {
+  if (p.blocks) word(kWeights, "block_type", OneOf{p.blocks.type, kBlockTypes});
+  if (p.blocks && p.blocks.is_linear()) {
     constexpr std::array kNumbers{"none", "uint8", "float32", "bfloat16", "float16"};
     word(kWeights, "block", Numbers{std::array{&p.block}});
     word(kWeights, "block_scales", OneOf{p.blocks.scales, kNumbers});
     word(kWeights, "block_zero_points", OneOf{p.blocks.zero_points, kNumbers});
-  } else {
+  } else if (!p.blocks) {
     word(kWeights, "weight_zero_points", flag(p.weight_zero_points, "any"));
   }
   if (p.kind == ProductKind::kMatMul) word(kWeights, "gated", flag(p.gated, "yes"));
@@ -154,6 +165,8 @@ void place_output(Problem& p) {
 }
 
 bool has_valid_blocks(const Spelling& p) {
+  if (const GgufType* type = gguf_type_of(p.blocks.type))
+    return p.blocks.bits == type->bits && !type->packed().is_linear();
   return !p.blocks ||
          ((p.blocks.bits == 4 || p.blocks.bits == 8) && p.block >= 16 && p.block <= 256 &&
           std::has_single_bit<std::uint64_t>(p.block) && p.blocks.scales != BlockNumber::kByte);

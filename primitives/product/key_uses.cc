@@ -55,6 +55,10 @@ void describe_matmul(const Problem& p, ProductCall& call) {
                  .symmetric = p.symmetric,
                  .input_granularity = p.granularity,
                  .varying_rows = p.varying_rows};
+  if (!p.blocks.is_linear()) {
+    call.blocks = {.format = p.blocks.type, .depth = p.channels, .columns = p.output_columns()};
+    return;
+  }
   const bool has_zero_points = p.blocks.zero_points != BlockNumber::kNone;
   // Blocks without scales are weights per channel, for input per block.
   if (p.blocks.scales == BlockNumber::kNone) {

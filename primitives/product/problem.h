@@ -48,6 +48,7 @@ struct ProductShape {
   /// See EpilogueParameters::gated. The output has half of `out_channels`.
   bool gated = false;
   BlockFormat blocks{};
+  std::array<std::uint8_t, 5> unused_by_shape{};
 };
 
 /// How the tensors lie in memory, and what the epilogue does.

@@ -101,6 +101,7 @@ bool WeightFile::has_block_weights(std::string_view name) const {
   return guarded(kWeightFileOp, [&] {
     // Weights per channel are kept in blocks too, for input per block. Those have no scales.
     const auto& numbers = detail::find_op(*archive_, name, OpKind::kMatMul).numbers;
+    if (numbers.contains("block_type")) return true;
     const auto scales = numbers.find("block_scales");
     return scales != numbers.end() &&
            scales->second != static_cast<int>(detail::BlockNumber::kNone);

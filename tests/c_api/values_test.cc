@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "tests/c_api/fixtures.h"
+#include "tests/product/gguf_reference.h"
 
 namespace qfuse::test {
 namespace {
@@ -252,6 +253,33 @@ TEST(CMatMul, GatesBlocksOfRealOrQuantizedInput) {
             &gated.handle);
   EXPECT_OK(qfuse_matmul_run, gated, input, output, nullptr);
   EXPECT_EQ(output.values, (Reals{0, (127 * kTotal + 1000) * (127 * kTotal)}));
+}
+
+TEST(CMatMul, TakesEachTypeOfGguf) {
+  const OwnedContext context;
+  using enum BlockWeights::Format;
+  for (const auto& [constant, format] : {std::pair(QFUSE_BLOCKS_Q4_0, kQ4_0),
+                                         {QFUSE_BLOCKS_Q8_0, kQ8_0},
+                                         {QFUSE_BLOCKS_Q4_K, kQ4_K},
+                                         {QFUSE_BLOCKS_Q6_K, kQ6_K},
+                                         {QFUSE_BLOCKS_Q5_K, kQ5_K},
+                                         {QFUSE_BLOCKS_Q5_0, kQ5_0},
+                                         {QFUSE_BLOCKS_Q4_1, kQ4_1},
+                                         {QFUSE_BLOCKS_Q5_1, kQ5_1},
+                                         {QFUSE_BLOCKS_IQ4_NL, kIQ4_NL},
+                                         {QFUSE_BLOCKS_IQ4_XS, kIQ4_XS},
+                                         {QFUSE_BLOCKS_MXFP4, kMXFP4}}) {
+    const Bytes block(layout_of(format).bytes, 0x3D);
+    const qfuse_block_weights weights{
+        sizeof(weights), 1, 1, block.data(), block.size(), constant, 0, 0, 0, nullptr, nullptr};
+    OwnedMatMul op;
+    EXPECT_OK(qfuse_matmul_create_from_blocks, context, &weights, nullptr, &op.handle);
+    const I8 input({1, 1}, {1});
+    F32 output({1, 1});
+    EXPECT_OK(qfuse_matmul_run, op, input, output, nullptr);
+    const Scaled weight = gguf_weight(format, block, 0);
+    EXPECT_EQ(output.values[0], weight.steps * weight.scale + weight.offset) << constant;
+  }
 }
 
 TEST(COps, QuantizeAlongAnAxisAndBack) {

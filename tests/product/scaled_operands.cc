@@ -166,7 +166,8 @@ ScaledWeights::ScaledWeights(Random& random, const WeightForm& form,
   const double scale = 0.01 / std::sqrt(static_cast<double>(depth));
   if (form.format) {
     blocks.format = *form.format;
-    make_blocks(random, form, scale);
+    blocks.format == Format::kMatMulNBits ? make_blocks(random, form, scale)
+                                          : make_gguf_blocks(random, scale);
     return;
   }
   lines.emplace(random, batch, columns, depth, !form.transposed, 0, form.type);
@@ -175,36 +176,51 @@ ScaledWeights::ScaledWeights(Random& random, const WeightForm& form,
   values = lines->values();
 }
 
-void ScaledWeights::make_blocks(Random& random, const WeightForm& form, double scale) {
-  const bool is_gguf = blocks.format != Format::kMatMulNBits;
-  const int bits = !is_gguf ? form.bits : blocks.format == Format::kQ4_0 ? 4 : 8;
-  const int size = is_gguf ? 32 : form.block_size;
-  const int64_t count = blocks_in(blocks.depth, size);
-  const int64_t block_bytes = size * bits / 8 + (is_gguf ? 2 : 0);
-  const GuardedTensor& data =
-      memory_.emplace_back(kUInt8, Shape{blocks.columns * count * block_bytes});
+const GuardedTensor& ScaledWeights::make_data(Random& random, int64_t bytes) {
+  const GuardedTensor& data = memory_.emplace_back(kUInt8, Shape{bytes});
   data.fill(random);
-  blocks.data = {static_cast<const std::uint8_t*>(data.view.data),
-                 static_cast<std::size_t>(data.size())};
-  const GuardedTensor& scales =
-      memory_.emplace_back(is_gguf ? kFloat16 : form.scale_type, Shape{blocks.columns, count});
+  blocks.data = {static_cast<const std::uint8_t*>(data.view.data), static_cast<std::size_t>(bytes)};
+  return data;
+}
+
+void ScaledWeights::make_gguf_blocks(Random& random, double scale) {
+  const GgufLayout& layout = layout_of(blocks.format);
+  const int64_t count = blocks_in(blocks.depth, layout.size);
+  const GuardedTensor& data = make_data(random, blocks.columns * count * layout.bytes);
+  const GuardedTensor halves(kFloat16, {blocks.columns * count * layout.halves});
+  halves.fill(random, -1.25 * layout.stretch * scale, 1.875 * layout.stretch * scale);
+  for (int64_t i = 0; i < blocks.columns * count; ++i) {
+    if (layout.halves == 0) {
+      data.set(i * layout.bytes, std::ilogb(layout.stretch * scale) + random.real(125, 129));
+      continue;
+    }
+    std::memcpy(static_cast<char*>(data.view.data) + i * layout.bytes + layout.first_half,
+                static_cast<char*>(halves.view.data) + 2 * layout.halves * i, 2 * layout.halves);
+  }
+  for (int64_t column = 0; column < blocks.columns; ++column) {
+    for (int64_t k = 0; k < blocks.depth; ++k) {
+      const int64_t block = column * count + k / layout.size;
+      values.push_back(gguf_weight(blocks.format, blocks.data.subspan(block * layout.bytes),
+                                   static_cast<int>(k % layout.size)));
+    }
+  }
+}
+
+void ScaledWeights::make_blocks(Random& random, const WeightForm& form, double scale) {
+  const int bits = blocks.bits = form.bits;
+  const int size = blocks.block_size = form.block_size;
+  const int64_t count = blocks_in(blocks.depth, size);
+  const int64_t block_bytes = size * bits / 8;
+  const GuardedTensor& data = make_data(random, blocks.columns * count * block_bytes);
+  const GuardedTensor& scales = memory_.emplace_back(form.scale_type, Shape{blocks.columns, count});
   scales.fill(random, bits == 4 ? -20 * scale : -scale, bits == 4 ? 30 * scale : 2 * scale);
+  blocks.scales = scales.view;
   const GuardedTensor* points = nullptr;
-  if (is_gguf) {
-    for (int64_t i = 0; i < scales.size(); ++i) {
-      std::memcpy(static_cast<char*>(data.view.data) + i * block_bytes,
-                  static_cast<char*>(scales.view.data) + 2 * i, 2);
-    }
-  } else {
-    blocks.bits = bits;
-    blocks.block_size = size;
-    blocks.scales = scales.view;
-    if (const std::optional<DataType> type = form.zero_point_type) {
-      points = &memory_.emplace_back(
-          *type, Shape{blocks.columns, type == kUInt8 ? blocks_in(count * bits, 8) : count});
-      type == kUInt8 ? points->fill(random) : points->fill(random, 0, (1 << bits) - 1);
-      blocks.zero_points = points->view;
-    }
+  if (const std::optional<DataType> type = form.zero_point_type) {
+    points = &memory_.emplace_back(
+        *type, Shape{blocks.columns, type == kUInt8 ? blocks_in(count * bits, 8) : count});
+    type == kUInt8 ? points->fill(random) : points->fill(random, 0, (1 << bits) - 1);
+    blocks.zero_points = points->view;
   }
 
   const auto code_in = [&](const GuardedTensor& bytes, int64_t first, int64_t i) {
@@ -215,9 +231,7 @@ void ScaledWeights::make_blocks(Random& random, const WeightForm& form, double s
   for (int64_t column = 0; column < blocks.columns; ++column) {
     for (int64_t k = 0; k < blocks.depth; ++k) {
       const int64_t block = column * count + k / size;
-      const int64_t i = blocks.format == Format::kQ4_0 ? k % 16 * 2 + k % 32 / 16 : k % size;
-      double code = code_in(data, block * block_bytes + (is_gguf ? 2 : 0), i);
-      if (blocks.format == Format::kQ8_0) code += code < 128 ? 128 : -128;
+      const double code = code_in(data, block * block_bytes, k % size);
       double zero = 1 << (bits - 1);
       if (points != nullptr) {
         zero = points->view.type == kUInt8

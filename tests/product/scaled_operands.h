@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "qfuse/qfuse.h"
+#include "tests/product/gguf_reference.h"
 #include "tests/product/reference.h"
 #include "tests/support/guarded_tensor.h"
 #include "tests/support/random.h"
@@ -13,12 +14,6 @@
 // The operands of a matmul in each of their forms, and what each element stands for.
 
 namespace qfuse::test {
-
-/// An element stands for `steps * scale`.
-struct Scaled {
-  double steps = 0;
-  double scale = 0;
-};
 
 /// Which elements share a scale. "In batch" gives each matrix values of its own.
 enum class Sharing : std::uint8_t { kTensor, kMatrix, kLastBatchAxis, kLine, kLineInBatch, kBlock };
@@ -103,6 +98,8 @@ struct ScaledWeights {
 
  private:
   void make_blocks(Random& random, const WeightForm& form, double scale);
+  void make_gguf_blocks(Random& random, double scale);
+  const GuardedTensor& make_data(Random& random, std::int64_t bytes);
 
   std::deque<GuardedTensor> memory_;
 };

@@ -68,7 +68,7 @@ TEST(PerRow, IsRightOnEveryKernel) {
 
 TEST(Unquantized, IsRightToTheRoundingOfFloat32) {
   const ScaledCase head{.depth = 100, .columns = 70, .input = {.is_unquantized = true}};
-  EXPECT_EQ(check_on_every_kernel(random_unquantized, 200, head),
+  EXPECT_EQ(check_on_every_kernel(random_unquantized, 300, head),
             std::set<std::string>{"float-blocks"});
 }
 
@@ -126,6 +126,15 @@ TEST(Blocks, AreRightOnEveryKernel) {
   const std::set<std::string> have_run = check_on_every_kernel(random_blocks, 400, usual);
   EXPECT_TRUE(have_run.contains("blocks"));
   EXPECT_EQ(have_run.contains("onednn-blocks"), onednn_has_blocks());
+}
+
+TEST(Blocks, OfGgufAreRightOnEveryKernel) {
+  const ScaledCase usual{.rows = 40,
+                         .depth = 512,
+                         .columns = 64,
+                         .input = {.sharing = Sharing::kBlock},
+                         .weights = {.format = Format::kQ4_K}};
+  EXPECT_TRUE(check_on_every_kernel(random_gguf, 500, usual).contains("gguf-blocks"));
 }
 
 TEST(Blocks, EachFormatRunsOnOneDnnWhereItHasAKernel) {

@@ -86,8 +86,17 @@ ScaledCase random_blocks(Random& random) {
   return c;
 }
 
+ScaledCase random_gguf(Random& random) {
+  ScaledCase c = random_sizes_and_fusions(random);
+  if (!random.one_in(3)) c.input.sharing = kBlock;
+  if (random.one_in(3)) c.depth = 256 * random.integer(1, 3);
+  if (random.one_in(4)) c.batch.clear(), c.rows = 1, c.columns = random.integer(30, 150);
+  c.weights = {.format = kGgufLayouts.at(random.integer(0, kGgufLayouts.size() - 1)).format};
+  return c;
+}
+
 ScaledCase random_unquantized(Random& random) {
-  ScaledCase c = random_blocks(random);
+  ScaledCase c = random.one_in(3) ? random_gguf(random) : random_blocks(random);
   c.input = {.type = any_float(random), .is_unquantized = true};
   return c;
 }
@@ -211,13 +220,16 @@ ScaledTester::Estimate ScaledTester::product(const ScaledWeights& of,
     double sum = !in_blocks && bias && bias->view.type == kInt32 ? bias->at(column) : 0;
     // Half of a block may round only where its zero point is not whole, or the bias is large.
     double rounded = std::abs(sum);
+    double inputs = 0;
     for (int64_t k = first; k < std::min(first + run, spec.depth); ++k) {
+      inputs += x[k].steps;
       sum += x[k].steps * w[k].steps;
       if (has_real_zero_points) rounded += std::abs(x[k].steps) * (1 << spec.weights.bits);
     }
     const double scale = x[first].scale * w[first].scale / unit;
-    all.value += sum * scale;
-    all.terms += (std::abs(sum) + rounded) * std::abs(scale);
+    const double offset = inputs * x[first].scale * w[first].offset;
+    all.value += sum * scale + offset;
+    all.terms += (std::abs(sum) + rounded) * std::abs(scale) + std::abs(offset);
   }
   if (bias && bias->view.type == kFloat32)
     all = {all.value + bias->at(column), all.terms + std::abs(bias->at(column))};

@@ -37,6 +37,8 @@ struct ScaledCase {
 ScaledCase random_per_row(Random& random);
 ScaledCase random_blocks(Random& random);
 ScaledCase random_per_matrix(Random& random);
+/// Weights in any of GGUF's types.
+ScaledCase random_gguf(Random& random);
 /// Real input that stays as it is, times any constant weights.
 ScaledCase random_unquantized(Random& random);
 

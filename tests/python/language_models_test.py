@@ -94,7 +94,7 @@ def test_a_key_cache_with_a_scale_for_each_head():
             "weights.data",
             lambda _: qfuse.MatMul(qfuse.BlockWeights(np.ones(9, "f2"), 32, 1, "q4_0")),
         ),
-        ("weights.format", lambda _: qfuse.MatMul(qfuse.BlockWeights(bytes(18), 32, 1, "q4_k"))),
+        ("weights.format", lambda _: qfuse.MatMul(qfuse.BlockWeights(bytes(18), 32, 1, "q3_k"))),
         ("weights.scales", lambda _: qfuse.MatMul(qfuse.BlockWeights(bytes(16), 32, 1))),
         ("quantization", lambda blocks: qfuse.MatMul(blocks, qfuse.Quantization(2))),
         ("gate", lambda blocks: qfuse.MatMul(blocks, gate=np.ones((DEPTH, COLUMNS), np.int8))),

@@ -98,6 +98,19 @@ TEST(Keys, LeadBackToTheCallThatHadThem) {
   }
 }
 
+TEST(Keys, OfGgufsTypesLeadBackToTheirType) {
+  const Context context({.threads = 1});
+  for (const std::string type : {"4 block_type=q4_k", "6 block_type=q6_k", "4 block_type=mxfp4"}) {
+    const std::string key =
+        "matmul M=3 K=300 N=20 src=float32 dst=float32 src_scales=per_block weight_bits=" + type +
+        " route=auto threads=1";
+    const std::optional<Layer> layer = parse_layer(key);
+    if (!layer) FAIL() << key;
+    Workload(*layer).prepare(context).run();
+    EXPECT_EQ(context.cache_entries().at(0).key, key);
+  }
+}
+
 TEST(Workload, TellsResultsThatDisagree) {
   const std::optional<Layer> layer =
       parse_layer("matmul M=2 K=8 N=2 src=uint8 dst=uint8 route=auto threads=1");

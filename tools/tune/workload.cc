@@ -118,9 +118,14 @@ Workload::Workload(const Layer& layer)
 }
 
 void Workload::make_blocks(BlockWeights& blocks, std::minstd_rand& random) {
-  const std::int64_t count = (blocks.depth + blocks.block_size - 1) / blocks.block_size;
-  weights_.resize(blocks.columns * count * blocks.block_size * blocks.bits / 8);
+  weights_.resize(data_bytes(blocks));
   blocks.data = {reinterpret_cast<const std::uint8_t*>(weights_.data()), weights_.size()};
+  if (blocks.format != BlockWeights::Format::kMatMulNBits) {
+    // Wherever the type keeps its scales, these bytes make them small and normal.
+    for (std::int8_t& byte : weights_) byte = static_cast<std::int8_t>(0x20 + random() % 8);
+    return;
+  }
+  const std::int64_t count = (blocks.depth + blocks.block_size - 1) / blocks.block_size;
   const auto make = [&](ConstTensorView& tensor, std::vector<std::byte>& memory, int exponent) {
     tensor.shape = {blocks.columns,
                     tensor.type == DataType::kUInt8 ? (count * blocks.bits + 7) / 8 : count};

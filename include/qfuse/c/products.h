@@ -134,7 +134,20 @@ typedef struct qfuse_matmul_options {
 } qfuse_matmul_options;
 
 typedef int32_t qfuse_block_format;
-enum { QFUSE_BLOCKS_MATMUL_NBITS = 0, QFUSE_BLOCKS_Q4_0 = 1, QFUSE_BLOCKS_Q8_0 = 2 };
+enum {
+  QFUSE_BLOCKS_MATMUL_NBITS = 0,
+  QFUSE_BLOCKS_Q4_0 = 1,
+  QFUSE_BLOCKS_Q8_0 = 2,
+  QFUSE_BLOCKS_Q4_K = 3,
+  QFUSE_BLOCKS_Q6_K = 4,
+  QFUSE_BLOCKS_Q5_K = 5,
+  QFUSE_BLOCKS_Q5_0 = 6,
+  QFUSE_BLOCKS_Q4_1 = 7,
+  QFUSE_BLOCKS_Q5_1 = 8,
+  QFUSE_BLOCKS_IQ4_NL = 9,
+  QFUSE_BLOCKS_IQ4_XS = 10,
+  QFUSE_BLOCKS_MXFP4 = 11
+};
 
 typedef struct qfuse_block_weights {
   size_t struct_size;

@@ -69,7 +69,7 @@ MatMulOptions to_options(const qfuse_matmul_options* options) {
 BlockWeights to_blocks(std::string_view name, const qfuse_block_weights* weights) {
   const qfuse_block_weights from = read_struct(name, weights);
   const auto field = [&](const char* member) { return fmt::format("{}.{}", name, member); };
-  BlockWeights result{.format = to_enum(field("format"), from.format, BlockWeights::Format::kQ8_0),
+  BlockWeights result{.format = to_enum(field("format"), from.format, BlockWeights::Format::kMXFP4),
                       .depth = from.depth,
                       .columns = from.columns,
                       .data = {static_cast<const std::uint8_t*>(from.data), from.bytes},

@@ -7,8 +7,10 @@
 
 #include "lib/cache/packed_weights.h"
 #include "lib/support/fail.h"
+#include "lib/support/guarded.h"
 #include "lib/support/hash.h"
 #include "lib/tensor/checks.h"
+#include "primitives/product/weights/code_lines.h"
 #include "primitives/product/weights/plain.h"
 #include "qfuse/limits.h"
 
@@ -36,13 +38,17 @@ T read(const void* from, std::int64_t offset) {
 }
 
 // A real value's upper 16 bits hold its exponent, which is all ones for a NaN and an infinity.
+bool is_finite(BlockNumber number, const void* data, std::int64_t offset) {
+  if (number == BlockNumber::kExponent) return read<std::uint8_t>(data, offset) != 0xFF;
+  const int exponent = number == BlockNumber::kFloat16 ? 0x7C00 : 0x7F80;
+  return (read<std::uint16_t>(data, offset + bytes_of(number) - 2) & exponent) != exponent;
+}
+
 void check_finite(std::string_view name, const char* what, BlockNumber number, const void* data,
                   std::int64_t step, const BlockPanels& panels) {
-  const int exponent = number == BlockNumber::kFloat16 ? 0x7C00 : 0x7F80;
   const std::int64_t blocks = panels.blocks();
   for (std::int64_t i = 0; i < panels.columns * blocks; ++i) {
-    if ((read<std::uint16_t>(data, i * step + bytes_of(number) - 2) & exponent) != exponent)
-      continue;
+    if (is_finite(number, data, i * step)) continue;
     fail(name, "has a NaN or an infinity as the {} of block {} of column {}, expected a finite one",
          what, i % blocks, i / blocks);
   }
@@ -69,13 +75,12 @@ std::string field(std::string_view name, std::string_view member) {
 }
 
 BlockFormat check_format(std::string_view name, const BlockWeights& weights) {
-  if (weights.format == Format::kQ4_0 || weights.format == Format::kQ8_0) {
+  if (const GgufType* type = gguf_type_of(weights.format)) {
     if (weights.scales.data != nullptr || weights.zero_points) {
       fail(field(name, weights.zero_points ? "zero_points" : "scales"),
            "is given, expected none since GGUF's blocks hold their own scales and no zero point");
     }
-    return {static_cast<std::uint8_t>(weights.format == Format::kQ4_0 ? 4 : 8), 5,
-            BlockNumber::kFloat16};
+    return type->packed();
   }
   if (weights.format != Format::kMatMulNBits) {
     fail(field(name, "format"), "is {}, expected a value of BlockWeights::Format",
@@ -118,17 +123,68 @@ std::uint32_t spread(std::uint32_t nibbles) {
   return (nibbles | nibbles << 4) & kLowHalves;
 }
 
-// GGUF has the scale before the codes.
-std::int64_t given_block_bytes(Format format, const BlockPanels& panels) {
-  return format == Format::kMatMulNBits ? 4 * panels.lines() : panels.record_bytes();
+std::int64_t given_block_bytes(const GgufType* type, const BlockPanels& panels) {
+  return type != nullptr ? type->bytes : 4 * panels.lines();
+}
+
+void copy_number(BlockNumber number, const void* numbers, std::int64_t index, std::byte* to) {
+  const auto* from = static_cast<const std::byte*>(numbers) + index * bytes_of(number);
+  // With a constant size, each is one move.
+  if (number == BlockNumber::kExponent) {
+    *to = *from;
+  } else {
+    number == BlockNumber::kFloat32 ? std::memcpy(to, from, 4) : std::memcpy(to, from, 2);
+  }
+}
+
+template <int kBits>
+void write_32_codes(const std::uint8_t* codes, std::byte* line, std::int64_t line_step) {
+  std::array<std::uint32_t, kBits> lines{};
+#pragma GCC unroll 24
+  for (int i = 0; i < kQuadsOf32 * kMostPieces; ++i) {
+    const int quad = i / kMostPieces;
+    const CodePiece piece = kCodePieces<kBits>[quad][i % kMostPieces];
+    const auto four = read<std::uint32_t>(codes, 4 * std::int64_t{quad});
+    lines[piece.line] |= (four & piece.mask * 0x01010101) << piece.shift;
+  }
+  for (const std::uint32_t four : lines) {
+    std::memcpy(line, &four, sizeof(four));
+    line += line_step;
+  }
+}
+
+// The row and the place are copies, since a store of bytes could otherwise change them.
+template <int kBits>
+void copy_gguf_column(const GgufType& row, const std::uint8_t* given, std::int64_t blocks,
+                      BlockPanels::Place place, std::byte* data) {
+  const GgufType type = row;
+  const BlockPanels layout{type.packed()};
+  const std::int64_t lanes = place.line_step / 4;
+  const std::int64_t factors = layout.factors_of_32();
+  DecodedBlock block;
+  for (; blocks > 0; --blocks, given += type.bytes, data += lanes * layout.header_bytes()) {
+    copy_number(type.scale, given + type.scale_at(), 0, data + place.scale);
+    if (type.has_minimum)
+      copy_number(type.scale, given + type.scale_at(), 1, data + place.zero_point);
+    type.decode(given + type.fields_at(), block);
+    for (std::int64_t step = 0; step < type.size / 32;
+         ++step, data += lanes * layout.bytes_of_32()) {
+      for (std::int64_t i = 0; i < factors; ++i)
+        data[place.first_factor + i * lanes] =
+            static_cast<std::byte>(block.factors[step * factors + i]);
+      write_32_codes<kBits>(&block.codes[32 * step], data + place.first_line, place.line_step);
+    }
+  }
 }
 
 }  // namespace
 
 BlockSource::BlockSource(std::string_view name, const BlockWeights& weights)
-    : weights_(weights), panels_{check_format(name, weights), weights.depth, weights.columns} {
+    : weights_(weights),
+      gguf_(gguf_type_of(weights.format)),
+      panels_{check_format(name, weights), weights.depth, weights.columns} {
   check_sizes(name, panels_);
-  const std::int64_t block_bytes = given_block_bytes(weights.format, panels_);
+  const std::int64_t block_bytes = given_block_bytes(gguf_, panels_);
   const std::int64_t bytes = weights.columns * panels_.blocks() * block_bytes;
   const std::string data = field(name, "data");
   if (std::ssize(weights.data) != bytes) {
@@ -136,8 +192,13 @@ BlockSource::BlockSource(std::string_view name, const BlockWeights& weights)
          weights.data.size(), bytes, weights.columns, panels_.blocks(), block_bytes);
   }
   if (weights.data.data() == nullptr) fail(data, "is null, expected {} bytes", bytes);
-  if (weights.format != Format::kMatMulNBits) {
-    check_finite(data, "scale", BlockNumber::kFloat16, weights.data.data(), block_bytes, panels_);
+  if (gguf_ != nullptr) {
+    const std::uint8_t* scales = weights.data.data() + gguf_->scale_at();
+    check_finite(data, "scale", gguf_->scale, scales, block_bytes, panels_);
+    if (gguf_->has_minimum) {
+      check_finite(data, "minimum", gguf_->scale, scales + bytes_of(gguf_->scale), block_bytes,
+                   panels_);
+    }
     return;
   }
   check_per_block({field(name, "scales"), weights.scales}, "scale", kRealTypes, panels_);
@@ -157,12 +218,21 @@ std::uint64_t BlockSource::hash(std::uint64_t seed) const {
 
 void BlockSource::copy_to(const BlockPanels& layout, std::int64_t first, std::int64_t step,
                           std::byte* data) const {
+  const int bits = layout.format.bits;
+  const auto copy_gguf = bits == 4   ? copy_gguf_column<4>
+                         : bits == 5 ? copy_gguf_column<5>
+                         : bits == 6 ? copy_gguf_column<6>
+                                     : copy_gguf_column<8>;
+  const std::int64_t blocks = panels_.blocks();
   for (std::int64_t column = 0; column < panels_.columns; ++column) {
-    BlockPanels::Place place = layout.place_of(first + column * step, 0);
-    const std::int64_t record_bytes = place.line_step / 4 * layout.record_bytes();
-    for (std::int64_t block = 0, end = panels_.blocks(); block < end; ++block) {
-      copy_block(column, block, place, data + block * record_bytes);
+    const BlockPanels::Place place = layout.place_of(first + column * step, 0);
+    if (gguf_ != nullptr) {
+      copy_gguf(*gguf_, &weights_.data[column * blocks * gguf_->bytes], blocks, place, data);
+      continue;
     }
+    const std::int64_t record_bytes = place.line_step / 4 * layout.record_bytes();
+    for (std::int64_t block = 0; block < blocks; ++block)
+      copy_block(column, block, place, data + block * record_bytes);
   }
 }
 
@@ -170,13 +240,7 @@ void BlockSource::copy_block(std::int64_t column, std::int64_t block,
                              const BlockPanels::Place& place, std::byte* data) const {
   const BlockFormat format = panels_.format;
   const std::int64_t index = column * panels_.blocks() + block;
-  const std::uint8_t* given =
-      weights_.data.data() + index * given_block_bytes(weights_.format, panels_);
-  const auto copy_number = [&](BlockNumber number, const void* from, std::int64_t at,
-                               std::byte* to) {
-    const auto* bytes = static_cast<const std::byte*>(from) + at * bytes_of(number);
-    number == BlockNumber::kFloat32 ? std::memcpy(to, bytes, 4) : std::memcpy(to, bytes, 2);
-  };
+  const std::uint8_t* given = weights_.data.data() + index * 4 * panels_.lines();
   const auto write_lines = [&](const auto& line_of) {
     for (std::int64_t line = 0, end = panels_.lines(); line < end; ++line) {
       const std::uint32_t codes = line_of(line);
@@ -185,15 +249,6 @@ void BlockSource::copy_block(std::int64_t column, std::int64_t block,
   };
   const auto word = [&](std::int64_t i) { return read<std::uint32_t>(given, 4 * i); };
 
-  if (weights_.format != Format::kMatMulNBits) {
-    copy_number(BlockNumber::kFloat16, given, 0, data + place.scale);
-    given += sizeof(Float16);
-    if (format.bits == 8) return write_lines([&](std::int64_t i) { return word(i) ^ 0x80808080; });
-    return write_lines([&](std::int64_t i) {
-      const auto half = [&](std::int64_t at) { return word(at) >> (i / 2 * 4) & kLowHalves; };
-      return half(i % 2 * 2) | half(i % 2 * 2 + 1) << 4;
-    });
-  }
   copy_number(format.scales, weights_.scales.data, index, data + place.scale);
   if (const auto& points = weights_.zero_points; points && points->type == DataType::kUInt8) {
     const std::int64_t bit =
@@ -233,3 +288,13 @@ Buffer to_blocks(const BlockPanels& layout, const std::int8_t* plain,
 }
 
 }  // namespace qfuse::detail
+
+std::int64_t qfuse::data_bytes(const BlockWeights& weights) {
+  using namespace detail;
+  return guarded("data_bytes", [&] {
+    const BlockPanels panels{check_format("weights", weights), weights.depth, weights.columns};
+    check_sizes("weights", panels);
+    return panels.columns * panels.blocks() *
+           given_block_bytes(gguf_type_of(weights.format), panels);
+  });
+}

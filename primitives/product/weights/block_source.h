@@ -6,6 +6,7 @@
 
 #include "lib/support/buffer.h"
 #include "primitives/product/weights/block_panels.h"
+#include "primitives/product/weights/gguf_types.h"
 #include "qfuse/block_weights.h"
 
 namespace qfuse::detail {
@@ -31,6 +32,8 @@ class BlockSource {
                   std::byte* data) const;
 
   const BlockWeights& weights_;
+  /// Null for kMatMulNBits.
+  const GgufType* gguf_;
   BlockPanels panels_;
 };
 

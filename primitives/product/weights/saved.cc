@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "lib/cache/packed_weights.h"
+#include "primitives/product/weights/gguf_types.h"
 #include "qfuse/limits.h"
 
 namespace qfuse::detail {
@@ -17,15 +18,16 @@ float saved_real(const SavedOp& op, std::string_view field) {
       static_cast<std::uint32_t>(op.number(field, 0, std::numeric_limits<std::uint32_t>::max())));
 }
 
-BlockFormat saved_blocks(const SavedOp& op) {
-  const auto bits = static_cast<std::uint8_t>(op.number("block_bits", 0, 8));
-  if (bits == 0) return {};
-  constexpr auto kLast = static_cast<int>(BlockNumber::kFloat16);
-  const BlockFormat format{bits, static_cast<std::uint8_t>(op.number("block_log2_size", 4, 8)),
-                           static_cast<BlockNumber>(op.number("block_scales", 0, kLast)),
-                           static_cast<BlockNumber>(op.number("block_zero_points", 0, kLast))};
-  if (bits % 4 != 0 || format.scales == BlockNumber::kByte) op.fail_as_damaged("block_bits");
-  return format;
+// A format that is not linear has no "block_bits", so that a release without it refuses the op.
+void save_blocks(const BlockFormat& format, OpToSave& op) {
+  if (!format.is_linear()) {
+    op.numbers.insert({"block_type", static_cast<int>(format.type)});
+    return;
+  }
+  op.numbers.insert({{"block_bits", format.bits},
+                     {"block_log2_size", format.log2_size},
+                     {"block_scales", static_cast<int>(format.scales)},
+                     {"block_zero_points", static_cast<int>(format.zero_points)}});
 }
 
 WeightStudy saved_study(const SavedOp& op, std::int64_t columns) {
@@ -65,21 +67,35 @@ void save_terms(const WeightForm& form, const ChannelTerms& terms, OpToSave& op)
                      {"channels", form.channels},
                      {"columns", form.columns},
                      {"gated", form.gated},
-                     {"block_bits", form.blocks.bits},
-                     {"block_log2_size", form.blocks.log2_size},
-                     {"block_scales", static_cast<int>(form.blocks.scales)},
-                     {"block_zero_points", static_cast<int>(form.blocks.zero_points)},
                      {"scale", bits_of(terms.scale)},
                      {"largest_sum", facts.largest_sum},
                      {"largest_total", facts.largest_total},
                      {"largest_magnitudes", facts.largest_magnitudes},
                      {"safe_pairs", facts.safe_pairs},
                      {"few_unsafe_pairs", facts.few_unsafe_pairs}});
+  save_blocks(form.blocks, op);
   op.arrays.insert({{"scales", std::as_bytes(terms.scales)},
                     {"real_bias", std::as_bytes(terms.real_bias)},
                     {"code_bias", std::as_bytes(terms.code_bias)},
                     {"zero_points", std::as_bytes(terms.zero_points)},
                     {"column_sums", std::as_bytes(terms.column_sums)}});
+}
+
+BlockFormat saved_blocks(const SavedOp& op) {
+  if (op.numbers.contains("block_type")) {
+    const GgufType* type =
+        gguf_type_of(static_cast<BlockWeights::Format>(op.number("block_type", 0, 255)));
+    if (type == nullptr) op.fail_as_damaged("block_type");
+    return type->packed();
+  }
+  const auto bits = static_cast<std::uint8_t>(op.number("block_bits", 0, 8));
+  if (bits == 0) return {};
+  constexpr auto kLast = static_cast<int>(BlockNumber::kFloat16);
+  const BlockFormat format{bits, static_cast<std::uint8_t>(op.number("block_log2_size", 4, 8)),
+                           static_cast<BlockNumber>(op.number("block_scales", 0, kLast)),
+                           static_cast<BlockNumber>(op.number("block_zero_points", 0, kLast))};
+  if (bits % 4 != 0 || format.scales == BlockNumber::kByte) op.fail_as_damaged("block_bits");
+  return format;
 }
 
 PlainWeights saved_weights(const std::shared_ptr<const SavedOp>& op) {

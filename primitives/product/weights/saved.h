@@ -35,6 +35,8 @@ void save_terms(const WeightForm& form, const ChannelTerms& terms, OpToSave& op)
 /// The weights, scales and bias of an op that is made from a file alone.
 PlainWeights saved_weights(const std::shared_ptr<const SavedOp>& op);
 
+BlockFormat saved_blocks(const SavedOp& op);
+
 /// If `op` has these weights packed: sets `weights.saved` and `weights.blocks`, and returns what
 /// studying them gave.
 std::optional<WeightStudy> take_packed(const std::shared_ptr<const SavedOp>& op,

@@ -26,6 +26,13 @@ BlockFormat widened_format(BlockFormat format) {
           has_zero_points ? BlockNumber::kFloat32 : BlockNumber::kNone};
 }
 
+std::int64_t step_depth_of(const Problem& p) { return std::min(p.blocks.size(), kInputBlockSize); }
+
+// A shorter step takes as much room as a whole one.
+std::int64_t gathered_depth(const Problem& p) {
+  return divide_up(p.channels, step_depth_of(p)) * kInputBlockSize;
+}
+
 }  // namespace
 
 Estimate BlocksBlocking::estimate(const Problem& p, const Cpu& cpu) {
@@ -39,16 +46,12 @@ Estimate BlocksBlocking::estimate(const Problem& p, const Cpu& cpu) {
           (real(p.rows()) * per_row + real(p.channels) * kCyclesPerFetchedByte)};
 }
 
-BlocksBlocking::BlocksBlocking(const Problem& problem, const Cpu& cpu)
-    : TaskBlocking(Effort(problem, estimate(problem, cpu).shared)),
+BlockItems::BlockItems(const Problem& problem, const Cpu& cpu, const Estimate& estimate, Room room)
+    : TaskBlocking(Effort(problem, estimate.shared)),
       panels{problem.blocks, problem.channels, problem.out_channels},
-      widened_panel{widened_format(problem.blocks), std::min(problem.channels, kPassDepth), kChunk},
-      step_depth(std::min(problem.blocks.size(), kInputBlockSize)),
-      steps(divide_up(problem.channels, step_depth)),
-      pass_blocks(balanced(panels.blocks(), widened_panel.blocks(), 1)) {
+      dots(cpu.runs_dots) {
   const std::int64_t rows = problem.rows();
-  const std::int64_t most_rows =
-      std::clamp(kItemInputs / (steps * kInputBlockSize), kLeastItemRows, kMostItemRows);
+  const std::int64_t most_rows = std::clamp(room.rows, kLeastItemRows, kMostItemRows);
   // A few rows read four panels at once.
   const std::int64_t column_step = rows <= kWholeTileRows ? 2 * kColumnStep : kColumnStep;
   const Division item = divide(effort, 1, {rows, kWholeTileRows, most_rows, 6},
@@ -57,14 +60,21 @@ BlocksBlocking::BlocksBlocking(const Problem& problem, const Cpu& cpu)
   item_columns = round_up(item.columns, column_step);
   column_ranges = divide_up(panels.columns, item_columns);
   items = divide_up(rows, item_rows) * column_ranges;
-  finished_columns = std::min(item_columns, round_up(kFinishedSums / item_rows, column_step));
+  finished_columns = std::min(item_columns, round_up(room.sums / item_rows, column_step));
+  sums = scratch.add<float>(item_rows * finished_columns);
 
   // Within a model even a small layer's weights have left the second-level cache by its next call.
   in_streams = !cpu.reads_one_stream_fastest;
-
-  inputs = scratch.add<std::byte>(item_rows * steps * sizeof(Step<std::int16_t>));
-  widened = scratch.add<std::byte>(widened_panel.bytes());
-  sums = scratch.add<float>(item_rows * finished_columns);
 }
+
+BlocksBlocking::BlocksBlocking(const Problem& problem, const Cpu& cpu)
+    : BlockItems(problem, cpu, estimate(problem, cpu),
+                 {kItemInputs / gathered_depth(problem), kFinishedSums}),
+      widened_panel{widened_format(problem.blocks), std::min(problem.channels, kPassDepth), kChunk},
+      step_depth(step_depth_of(problem)),
+      steps(divide_up(problem.channels, step_depth)),
+      pass_blocks(balanced(panels.blocks(), widened_panel.blocks(), 1)),
+      inputs(scratch.add<std::byte>(item_rows * steps * sizeof(Step<std::int16_t>))),
+      widened(scratch.add<std::byte>(widened_panel.bytes())) {}
 
 }  // namespace qfuse::detail

@@ -21,31 +21,50 @@ struct Step {
   float total;
 };
 
-/// How the kernel for weights in blocks cuts a problem into items, each some rows by some panels.
-struct BlocksBlocking : TaskBlocking {
-  BlocksBlocking(const Problem& problem, const Cpu& cpu);
-  static Estimate estimate(const Problem& problem, const Cpu& cpu);
+/// Most cores read main memory faster in several places at once than in one.
+inline constexpr std::int64_t kMostStreams = 4;
+inline constexpr std::int64_t kStreamLead = 1024;
+
+/// How the integer kernels for weights in blocks cut a problem into items, each some rows by some
+/// panels.
+struct BlockItems : TaskBlocking {
+  /// What a kernel can keep in the caches.
+  struct Room {
+    std::int64_t rows;
+    std::int64_t sums;
+  };
+
+  BlockItems(const Problem& problem, const Cpu& cpu, const Estimate& estimate, Room room);
 
   BlockPanels panels;
-  /// The same weights as a panel of whole bytes and float32, which many rows share.
-  BlockPanels widened_panel;
-  std::int64_t step_depth;
-  std::int64_t steps;
-
+  /// Whether the CPU has VNNI.
+  bool dots;
   std::int64_t item_rows = 0;
   std::int64_t item_columns = 0;
   std::int64_t column_ranges = 0;
-  /// The weights that all rows multiply before the next ones are read.
-  std::int64_t pass_blocks = 0;
   /// The columns whose sums are finished at once.
   std::int64_t finished_columns = 0;
   /// Whether a few rows read several stretches of panels side by side.
   bool in_streams = true;
 
-  // In the scratch memory of one task.
+  /// In the scratch memory of one task.
+  ScratchPart<float> sums;
+};
+
+/// Of the kernel for linear formats.
+struct BlocksBlocking : BlockItems {
+  BlocksBlocking(const Problem& problem, const Cpu& cpu);
+  static Estimate estimate(const Problem& problem, const Cpu& cpu);
+
+  /// The same weights as a panel of whole bytes and float32, which many rows share.
+  BlockPanels widened_panel;
+  std::int64_t step_depth;
+  std::int64_t steps;
+  /// The weights that all rows multiply before the next ones are read.
+  std::int64_t pass_blocks;
+
   ScratchPart<std::byte> inputs;
   ScratchPart<std::byte> widened;
-  ScratchPart<float> sums;
 };
 
 }  // namespace qfuse::detail

@@ -7,6 +7,7 @@
 #include "lib/cpu/cpu.h"
 #include "lib/cpu/simd.h"
 #include "primitives/product/drivers/blocks/blocking.h"
+#include "primitives/product/drivers/blocks/item.h"
 #include "primitives/product/drivers/blocks/plain_layout.h"
 #include "primitives/product/drivers/task_kernel.h"
 #include "primitives/product/kernel_table.h"
@@ -23,49 +24,31 @@ HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
 namespace {
 
-template <bool kDots>
-class BlocksTask {
+class BlocksTask : public BlockItemTask<BlocksTask, BlocksBlocking> {
  public:
-  BlocksTask(const Problem& problem, const BlocksBlocking& blocking, const KernelCall& call,
-             std::byte* scratch)
-      : problem_(problem), b_(blocking), call_(call), scratch_(scratch) {}
+  using BlockItemTask::BlockItemTask;
 
-  void run_item(std::int64_t item) {
-    const std::int64_t first_row = item / b_.column_ranges * b_.item_rows;
-    if (first_row != first_row_) gather(first_row);
-    const std::int64_t first = item % b_.column_ranges * b_.item_columns;
-    const std::int64_t end = std::min(first + b_.item_columns, problem_.out_channels);
-    float* sums = b_.sums.in(scratch_);
-    for (std::int64_t column = first; column < end; column += b_.finished_columns) {
-      const std::int64_t columns = std::min(b_.finished_columns, end - column);
-      const std::int64_t stretch =
-          rows_ <= kTileRows && b_.in_streams ? columns / kChunk / kMostStreams * kChunk : 0;
-      for (std::int64_t i = 0; i < stretch; i += kChunk)
-        multiply_panels(column + i, stretch, sums + i);
-      for (std::int64_t i = kMostStreams * stretch; i < columns; i += kChunk)
-        multiply_panels(column + i, 0, sums + i);
-      finish_generally(call_.epilogue,
-                       {nullptr, b_.finished_columns, first_row, rows_, column, columns, sums});
-    }
-  }
-
- private:
-  static constexpr StepMethod kInBytes = kDots ? StepMethod::kDots : StepMethod::kShortSums;
-
-  void gather(std::int64_t first_row) {
-    first_row_ = first_row;
-    rows_ = std::min(b_.item_rows, call_.rows - first_row);
-    in_bytes_ =
-        (kDots || problem_.blocks.bits == 4) && are_centred(*call_.input_coding, first_row, rows_);
+  void gather() {
+    in_bytes_ = (b_.dots || problem_.blocks.bits == 4) &&
+                are_centred(*call_.input_coding, first_row_, rows_);
     in_bytes_ ? gather_tiles<std::int8_t>() : gather_tiles<std::int16_t>();
   }
 
+  void multiply(std::int64_t column, std::int64_t columns, float* sums) const {
+    const std::int64_t stretch = rows_ <= kTileRows ? stream_columns(columns) : 0;
+    for (std::int64_t i = 0; i < stretch; i += kChunk)
+      multiply_panels(column + i, stretch, sums + i);
+    for (std::int64_t i = kMostStreams * stretch; i < columns; i += kChunk)
+      multiply_panels(column + i, 0, sums + i);
+  }
+
+ private:
   template <typename T>
   void gather_tiles() const {
     auto* steps = reinterpret_cast<Step<T>*>(b_.inputs.in(scratch_));
     for_each_halving<kTileRows>(rows_, [&]<int kRows>(std::int64_t first) QFUSE_INLINE {
       for (std::int64_t row = 0; row < kRows; ++row) {
-        gather_steps(b_, call_, first_row_ + first + row, in_bytes_ && !kDots,
+        gather_steps(b_, call_, first_row_ + first + row, in_bytes_ && !b_.dots,
                      steps + first * b_.steps + row, kRows);
       }
     });
@@ -107,28 +90,18 @@ class BlocksTask {
         p.upcoming_bytes = std::min<std::int64_t>(
             divide_up(bytes, p.steps * divide_up(rows_, kTileRows)), kCacheLine);
       }
-      in_bytes_ ? multiply_records<kInBytes>(p) : multiply_records<StepMethod::kWords>(p);
+      with_method(in_bytes_, b_.dots,
+                  [&]<StepMethod kMethod>() QFUSE_INLINE { multiply_records<kMethod>(p); });
     }
   }
 
-  const Problem& problem_;
-  const BlocksBlocking& b_;
-  const KernelCall& call_;
-  std::byte* scratch_;
   const std::int64_t blocks_ = b_.panels.blocks();
   const std::int64_t record_bytes_ = b_.panels.record_bytes();
   const std::int64_t steps_per_block_ = b_.panels.format.size() / b_.step_depth;
-
-  // The rows that are gathered.
-  std::int64_t first_row_ = -1;
-  std::int64_t rows_ = 0;
   bool in_bytes_ = false;
 };
 
-TaskRunner<BlocksBlocking> blocks_runner(bool dots) {
-  if (dots) return run_task<BlocksTask<kMayHaveDots>>;
-  return run_task<BlocksTask<false>>;
-}
+TaskRunner<BlocksBlocking> blocks_runner() { return run_task<BlocksTask>; }
 
 }  // namespace
 }  // namespace qfuse::detail::HWY_NAMESPACE
@@ -141,11 +114,9 @@ namespace {
 HWY_EXPORT(blocks_runner);
 
 std::shared_ptr<Kernel> make_blocks(const ContextState& context, const Problem& p) {
-  const Cpu cpu = context.cpu();
-  const bool dots = cpu.runs_dots;
-  const BlocksBlocking blocking(p, cpu);
-  return make_task_kernel(p, blocking, HWY_DYNAMIC_DISPATCH(blocks_runner)(dots),
-                          highway_implementation("blocks", dots),
+  const BlocksBlocking blocking(p, context.cpu());
+  return make_task_kernel(p, blocking, HWY_DYNAMIC_DISPATCH(blocks_runner)(),
+                          highway_implementation("blocks", blocking.dots),
                           std::make_shared<PlainBlockLayout>(blocking.panels));
 }
 
@@ -155,7 +126,8 @@ constinit const KernelRow kBlocks{
     .name = "blocks",
     .backend = KernelRow::Backend::kHighway,
     .layout = "block-panels",
-    .able = [](const Problem& p, const Cpu& /*cpu*/) { return !p.keeps_floats(); },
+    .able = [](const Problem& p,
+               const Cpu& /*cpu*/) { return !p.keeps_floats() && p.blocks.is_linear(); },
     .estimate = BlocksBlocking::estimate,
     .make = make_blocks,
     .reads_blocks = true};

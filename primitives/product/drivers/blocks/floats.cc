@@ -18,6 +18,7 @@
 
 #include <hwy/highway.h>
 
+#include "primitives/product/drivers/blocks/gguf_floats-inl.h"
 #include "primitives/product/drivers/blocks/operands-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -191,8 +192,8 @@ class FloatTask {
     const std::int64_t end = std::min(first + b_.item_columns, problem_.out_channels);
     for (std::int64_t column = first; column < end; column += kFloatColumns) {
       const std::int64_t columns = std::min(kFloatColumns, end - column);
-      rows_ <= FloatBlocking::kFewRows ? multiply_each_row(column, columns)
-                                       : multiply_all_rows(column, columns);
+      const bool are_few = rows_ <= FloatBlocking::kFewRows && b_.panels.format.is_linear();
+      are_few ? multiply_each_row(column, columns) : multiply_all_rows(column, columns);
       finish_generally(call_.epilogue, {nullptr, kFloatColumns, first_row_, rows_, column, columns,
                                         b_.sums.in(scratch_)});
     }
@@ -261,6 +262,16 @@ class FloatTask {
   HWY_NOINLINE void convert_weights(std::int64_t column, std::int64_t columns, std::int64_t first_k,
                                     std::int64_t depth) const {
     const BlockPanels panels = b_.panels;
+    if (!panels.format.is_linear()) {
+      // A minimum is no zero point, so these weights are scaled at once.
+      const PanelWidener widener(panels, call_.weights.packed);
+      for (std::int64_t first = 0; first < columns; first += kChunk) {
+        dequantize_panel(widener, column + first, first_k, depth, b_.weights.in(scratch_) + first,
+                         kFloatColumns);
+      }
+      std::fill_n(b_.scales.in(scratch_), depth / b_.step * kFloatColumns, 1.F);
+      return;
+    }
     for (std::int64_t first = 0; first < columns; first += kChunk) {
       float* scales = b_.scales.in(scratch_) + first;
       for (std::int64_t k = 0; k < depth; k += b_.step, scales += kFloatColumns) {

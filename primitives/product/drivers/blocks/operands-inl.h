@@ -21,6 +21,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
 
+constexpr std::int64_t kLineBytes = 4 * kChunk;
+
 /// Vector `v` of a record's scales or zero points.
 HWY_INLINE Floats load_numbers(BlockNumber number, const std::byte* from, int v) {
   const int lane = v * kLanes;
@@ -92,56 +94,85 @@ inline bool are_centred(const RowCoding& coding, std::int64_t first, std::int64_
   return all;
 }
 
+/// The codes of one row of a call's input, a step at a time.
+class RowCodes {
+ public:
+  static constexpr std::int64_t kPart = 16;
+  using Tag = hn::Full128<std::uint8_t>;
+
+  HWY_INLINE RowCodes(const KernelCall& call, std::int64_t row, std::int64_t depth)
+      : coding_(*call.input_coding),
+        first_index_(coding_.index_of(row)),
+        codes_(call.input + row * call.input_stride),
+        flip_(call.input_flip),
+        depth_(depth) {}
+
+  /// Moves to the `count` codes from `k` on. Those beyond the depth stand for 0.
+  HWY_INLINE void seek(std::int64_t k, std::int64_t count, std::uint8_t (&spare)[kInputBlockSize]) {
+    const std::int64_t index = first_index_ + (coding_.blocks > 1 ? k / kInputBlockSize : 0);
+    zero_point = coding_.zero_point_at(index);
+    scale = coding_.scale_at(index);
+    step_ = codes_ + k;
+    if (HWY_UNLIKELY(k + count > depth_)) {
+      std::memset(spare, zero_point ^ flip_, sizeof(spare));
+      step_ = static_cast<const std::uint8_t*>(std::memcpy(spare, step_, depth_ - k));
+    }
+  }
+
+  /// Writes kPart of a step's `values` from `i` on, as Step has them. Returns their unsigned codes.
+  template <typename T>
+  HWY_INLINE hn::Vec<Tag> copy_part(std::int64_t i, T* values) const {
+    const Tag bytes;
+    const auto part = hn::Xor(hn::LoadU(bytes, step_ + i), hn::Set(bytes, flip_));
+    if constexpr (sizeof(T) == 1) {
+      hn::StoreU(hn::Xor(part, hn::Set(bytes, 0x80)), bytes,
+                 reinterpret_cast<std::uint8_t*>(values) + i);
+    } else {
+      static constexpr std::uint8_t kOrder[kPart] = {0, 2,  1, 3,  4,  6,  5,  7,
+                                                     8, 10, 9, 11, 12, 14, 13, 15};
+      const hn::Full128<std::int16_t> words;
+      const hn::Half<Tag> half;
+      const auto ordered = hn::TableLookupBytes(part, hn::LoadU(bytes, kOrder));
+      const auto point = hn::Set(words, static_cast<std::int16_t>(zero_point));
+      hn::StoreU(hn::Sub(hn::PromoteTo(words, hn::LowerHalf(half, ordered)), point), words,
+                 values + i);
+      hn::StoreU(hn::Sub(hn::PromoteTo(words, hn::UpperHalf(half, ordered)), point), words,
+                 values + i + kPart / 2);
+    }
+    return part;
+  }
+
+  std::int32_t zero_point = 0;
+  float scale = 0;
+
+ private:
+  RowCoding coding_;
+  std::int64_t first_index_;
+  const std::uint8_t* codes_;
+  std::uint8_t flip_;
+  std::int64_t depth_;
+  const std::uint8_t* step_ = nullptr;
+};
+
 /// Writes the steps of one row, `spacing` apart. With `in_halves`, a sum is two 16-bit lanes.
 template <typename T>
 HWY_NOINLINE void gather_steps(const BlocksBlocking& b, const KernelCall& call, std::int64_t row,
                                bool in_halves, Step<T>* step, std::int64_t spacing) {
-  constexpr std::int64_t kPart = 16;
-  const hn::Full128<std::uint8_t> bytes;
-  const hn::Full128<std::uint64_t> totals;
-  const RowCoding coding = *call.input_coding;
-  const std::int64_t first_index = coding.index_of(row);
-  const std::uint8_t* codes = call.input + row * call.input_stride;
-  const std::uint8_t flip = call.input_flip;
   const std::int64_t depth = b.panels.depth;
   const std::int64_t step_depth = b.step_depth;
   const std::int32_t middle = b.panels.format.middle_code();
+  RowCodes codes(call, row, depth);
+  std::uint8_t spare[kInputBlockSize];
   for (std::int64_t k = 0; k < depth; k += step_depth, step += spacing) {
-    const std::int64_t index = first_index + (coding.blocks > 1 ? k / kInputBlockSize : 0);
-    const std::int32_t zero_point = coding.zero_point_at(index);
-    const std::uint8_t* from = codes + k;
-    std::uint8_t last[kInputBlockSize];
-    if (HWY_UNLIKELY(k + step_depth > depth)) {
-      std::memset(last, zero_point ^ flip, sizeof(last));
-      from = static_cast<const std::uint8_t*>(std::memcpy(last, from, depth - k));
-    }
-    auto sums = hn::Zero(totals);
-    const auto gather = [&](std::int64_t i) QFUSE_INLINE {
-      const auto part = hn::Xor(hn::LoadU(bytes, from + i), hn::Set(bytes, flip));
-      sums = hn::Add(sums, hn::SumsOf8(part));
-      if constexpr (sizeof(T) == 1) {
-        hn::StoreU(hn::Xor(part, hn::Set(bytes, 0x80)), bytes,
-                   reinterpret_cast<std::uint8_t*>(step->values) + i);
-      } else {
-        static constexpr std::uint8_t kOrder[kPart] = {0, 2,  1, 3,  4,  6,  5,  7,
-                                                       8, 10, 9, 11, 12, 14, 13, 15};
-        const hn::Full128<std::int16_t> words;
-        const hn::Half<decltype(bytes)> half;
-        const auto ordered = hn::TableLookupBytes(part, hn::LoadU(bytes, kOrder));
-        const auto point = hn::Set(words, static_cast<std::int16_t>(zero_point));
-        hn::StoreU(hn::Sub(hn::PromoteTo(words, hn::LowerHalf(half, ordered)), point), words,
-                   step->values + i);
-        hn::StoreU(hn::Sub(hn::PromoteTo(words, hn::UpperHalf(half, ordered)), point), words,
-                   step->values + i + kPart / 2);
-      }
-    };
-    gather(0);
-    if (step_depth > kPart) gather(kPart);
-    const auto total = static_cast<std::int32_t>(hn::GetLane(hn::SumOfLanes(totals, sums)) -
-                                                 step_depth * zero_point);
+    codes.seek(k, step_depth, spare);
+    auto sums = hn::SumsOf8(codes.copy_part(0, step->values));
+    if (step_depth > RowCodes::kPart)
+      sums = hn::Add(sums, hn::SumsOf8(codes.copy_part(RowCodes::kPart, step->values)));
+    const auto total = static_cast<std::int32_t>(hn::ReduceSum(hn::Full128<std::uint64_t>(), sums) -
+                                                 step_depth * codes.zero_point);
     const std::int32_t start = -middle * total;
     step->start = in_halves ? static_cast<std::int32_t>((start / 2 & 0xFFFFU) * 0x10001U) : start;
-    step->scale = coding.scale_at(index);
+    step->scale = codes.scale;
     step->total = static_cast<float>(total);
   }
 }

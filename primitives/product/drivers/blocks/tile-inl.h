@@ -1,7 +1,7 @@
 // The inner loop of the kernel for weights in blocks, for each Highway target.
 //
-// Columns lie across the lanes, so nothing is added horizontally. Each step gives an exact integer
-// sum, which is then scaled and added in float32. All methods and tiles round alike.
+// Each step gives an exact integer sum, which is then scaled and added in float32. All methods and
+// tiles round alike.
 
 #if defined(QFUSE_BLOCKS_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef QFUSE_BLOCKS_TILE_INL_H
@@ -13,26 +13,16 @@
 #include <hwy/highway.h>
 
 #include <cstdint>
-#include <type_traits>
 #include <utility>
 
 #include "primitives/product/drivers/blocks/operands-inl.h"
+#include "primitives/product/drivers/blocks/sums-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
 
-enum class StepMethod : std::uint8_t {
-  kShortSums,  ///< 4-bit weights by int8. Sixteen such products fit 16 bits.
-  kDots,       ///< Any weights by int8, with VNNI.
-  kWords,      ///< Any weights by any input, in 16 bits.
-};
-
 template <StepMethod kMethod>
-using StepFor = Step<std::conditional_t<kMethod == StepMethod::kWords, std::int16_t, std::int8_t>>;
-
-/// Most cores read main memory faster in several places at once than in one.
-constexpr std::int64_t kMostStreams = 4;
-constexpr std::int64_t kStreamLead = 1024;
+using StepFor = Step<InputFor<kMethod>>;
 
 /// Some rows times some records of whole panels. More rows than a tile's take one panel.
 struct RecordProduct {
@@ -58,90 +48,26 @@ struct RecordProduct {
   std::int64_t upcoming_bytes;
 };
 
-/// The exact sums of one step.
-template <StepMethod kMethod, bool kNibbles, int kRows>
-class StepSums {
- public:
-  static constexpr std::int64_t kLineBytes = 4 * kChunk;
-  /// Of 16 weights in each column.
-  static constexpr int kLines = kNibbles ? 2 : 4;
+/// Of 16 weights in each column.
+template <bool kNibbles>
+constexpr int kLinesOf16 = kNibbles ? 2 : 4;
 
-  explicit HWY_INLINE StepSums(const StepFor<kMethod>* inputs) : inputs_(inputs) {
-    tile_.for_each([&](int row, int /*vector*/, Accumulator& sum) QFUSE_INLINE {
-      const Sums start = hn::Set(kSums, inputs[row].start);
-      if constexpr (kMethod == StepMethod::kShortSums) {
-        sum.first = start;
-      } else {
-        sum.start_with(start);
-      }
-    });
-  }
-
-  /// Adds the 16 products from `depth` on.
-  HWY_INLINE void add(const std::byte* lines, int depth) {
-    unrolled<kLines>([&](int line) QFUSE_INLINE {
-      Pairs codes[kVectors];
-      unrolled<kVectors>([&](int v)
-                             QFUSE_INLINE { codes[v] = load_line(lines + line * kLineBytes, v); });
-      if constexpr (kNibbles) {
-        add_four(depth + 8 * line, [&](int v) QFUSE_INLINE { return low_halves(codes[v]); });
-        add_four(depth + 8 * line + 4, [&](int v) QFUSE_INLINE { return high_halves(codes[v]); });
-      } else {
-        add_four(depth + 4 * line, [&](int v) QFUSE_INLINE { return codes[v]; });
-      }
-    });
-  }
-
-  [[nodiscard]] HWY_INLINE Floats at(int row, int v) const {
-    if constexpr (kMethod == StepMethod::kShortSums) {
-      Accumulator wide;
-      wide.start_with_products(hn::BitCast(kPairs, tile_.sums[row * kVectors + v].first),
-                               hn::Set(kPairs, 1));
-      return hn::ConvertTo(kFloats, wide.total());
+/// Adds the 16 products from `depth` on.
+template <bool kNibbles, typename Exact, typename Input>
+HWY_INLINE void add_lines(Exact& sums, const Input* inputs, const std::byte* lines, int depth) {
+  unrolled<kLinesOf16<kNibbles>>([&](int line) QFUSE_INLINE {
+    Pairs codes[kVectors];
+    unrolled<kVectors>([&](int v)
+                           QFUSE_INLINE { codes[v] = load_line(lines + line * kLineBytes, v); });
+    if constexpr (kNibbles) {
+      const int first = depth + 8 * line;
+      sums.add_four(inputs, first, [&](int v) QFUSE_INLINE { return low_halves(codes[v]); });
+      sums.add_four(inputs, first + 4, [&](int v) QFUSE_INLINE { return high_halves(codes[v]); });
     } else {
-      return hn::ConvertTo(kFloats, tile_.at(row, v));
+      sums.add_four(inputs, depth + 4 * line, [&](int v) QFUSE_INLINE { return codes[v]; });
     }
-  }
-
- private:
-  template <typename Weights>
-  HWY_INLINE void add_four(int depth, const Weights& weights_of) {
-    Pairs weights[kVectors];
-    unrolled<kVectors>([&](int v) QFUSE_INLINE { weights[v] = held(weights_of(v)); });
-    const auto for_each = [&](int first, const auto& add_to) QFUSE_INLINE {
-      unrolled<kRows>([&](int row) QFUSE_INLINE {
-        Pairs values = broadcast_pair(inputs_[row].values + first);
-        if (kRows > 1) values = held(values);
-        unrolled<kVectors>([&](int v)
-                               QFUSE_INLINE { add_to(tile_.sums[row * kVectors + v], values, v); });
-      });
-    };
-    if constexpr (kMethod == StepMethod::kShortSums) {
-      for_each(depth, [&](Accumulator& sum, Pairs values, int v) QFUSE_INLINE {
-        sum.first = hn::BitCast(kSums, held(hn::Add(hn::BitCast(kPairs, sum.first),
-                                                    multiply_bytes(weights[v], values))));
-      });
-    } else if constexpr (kMethod == StepMethod::kDots) {
-      for_each(depth, [&](Accumulator& sum, Pairs values, int v)
-                          QFUSE_INLINE { sum.add_dot<kMayHaveDots>(weights[v], values); });
-    } else {
-      const hn::RebindToUnsigned<PairTag> bits;
-      Pairs part[kVectors];
-      const auto add_part = [&](Accumulator& sum, Pairs values, int v)
-                                QFUSE_INLINE { sum.add_products(part[v], values); };
-      unrolled<kVectors>(
-          [&](int v) QFUSE_INLINE { part[v] = hn::And(weights[v], hn::Set(kPairs, 0xFF)); });
-      for_each(depth, add_part);
-      unrolled<kVectors>([&](int v) QFUSE_INLINE {
-        part[v] = hn::BitCast(kPairs, hn::ShiftRight<8>(hn::BitCast(bits, weights[v])));
-      });
-      for_each(depth + 2, add_part);
-    }
-  }
-
-  const StepFor<kMethod>* inputs_;
-  Tile<kRows> tile_;
-};
+  });
+}
 
 /// Scales a step's sums, and adds them to `totals`.
 template <bool kReproducible, bool kHasZeroPoints, int kRows, typename Exact, typename Input>
@@ -155,7 +81,7 @@ HWY_INLINE void add_scaled(const RecordProduct& p, const std::byte* record, cons
       shifts = hn::Sub(splat(p.middle_code), load_numbers(p.format.zero_points, points, v));
     }
     unrolled<kRows>([&](int row) QFUSE_INLINE {
-      Floats sum = sums.at(row, v);
+      Floats sum = hn::ConvertTo(kFloats, sums.at(row, v));
       // For whole zero points this is exact, since it is below 2^24.
       if constexpr (kHasZeroPoints)
         sum = multiply_add<kReproducible>(shifts, splat(inputs[row].total), sum);
@@ -168,8 +94,7 @@ HWY_INLINE void add_scaled(const RecordProduct& p, const std::byte* record, cons
 /// With `kStreams` it takes turns among the panels, and fetches ahead in each.
 template <StepMethod kMethod, bool kNibbles, int kRows, bool kStreams>
 HWY_NOINLINE void multiply_record_tile(const RecordProduct& product, std::int64_t first_row) {
-  using Exact = StepSums<kMethod, kNibbles, kRows>;
-  constexpr std::int64_t kBytesOf16 = Exact::kLines * Exact::kLineBytes;
+  constexpr std::int64_t kBytesOf16 = kLinesOf16<kNibbles> * kLineBytes;
   constexpr int kTotals = kRows * kVectors;
   const RecordProduct p = product;
   const std::int64_t panels = kStreams ? p.panels : 1;
@@ -207,7 +132,7 @@ HWY_NOINLINE void multiply_record_tile(const RecordProduct& product, std::int64_
       const std::byte* lines = next_lines + offset;
       if constexpr (kStreams) {
         // The CPU fetches the lines in between by itself.
-        unrolled<Exact::kLines>(
+        unrolled<kLinesOf16<kNibbles>>(
             [&](int i) { __builtin_prefetch(lines + kStreamLead + 2 * i * kCacheLine); });
       } else {
         __builtin_prefetch(upcoming += p.upcoming_bytes, 0, 2);
@@ -215,9 +140,9 @@ HWY_NOINLINE void multiply_record_tile(const RecordProduct& product, std::int64_
       // GCC loads a step's inputs once for all panels, but only one row's fit in registers.
       const auto* step = inputs;
       if constexpr (kRows > 1 || kMethod == StepMethod::kWords) asm volatile("" : "+r"(step));
-      Exact sums(step);
-      sums.add(lines, 0);
-      if (HWY_LIKELY(has_whole_steps)) sums.add(lines + kBytesOf16, 16);
+      StepSums<kMethod, kRows> sums([&](int row) { return step[row].start; });
+      add_lines<kNibbles>(sums, step, lines, 0);
+      if (HWY_LIKELY(has_whole_steps)) add_lines<kNibbles>(sums, step, lines + kBytesOf16, 16);
       if (HWY_LIKELY(is_usual)) {
         add_scaled<false, false, kRows>(p, record + offset, sums, step, totals[panel]);
       } else if (!p.reproducible) {

@@ -150,7 +150,7 @@ bool able(const Problem& p, const Cpu& cpu) {
   // With AVX-VNNI, signed input gets its reference kernel.
   const bool has_kernel = cpu.dot_products >= DotProducts::kAvx512Vnni;
   // Its order of rounding is its own, and its generated code holds offsets in 32 bits.
-  return has_kernel && is_symmetric && !p.reproducible &&
+  return has_kernel && is_symmetric && !p.reproducible && p.blocks.is_linear() &&
          p.blocks.zero_points <= BlockNumber::kByte && p.channels * p.out_channels < 1 << 29;
 }
 

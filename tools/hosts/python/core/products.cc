@@ -73,8 +73,10 @@ class BorrowedBlocks {
         scales_(name + ".scales", given.attr("scales")),
         zero_points_(name + ".zero_points", given.attr("zero_points")) {
     if (size_of(data_.view.type) != 1) refuse_type(name + ".data", given.attr("data"), "bytes");
-    weights = {.format = static_cast<BlockWeights::Format>(to_index(
-                   name + ".format", given.attr("format"), {"matmul_nbits", "q4_0", "q8_0"})),
+    weights = {.format = static_cast<BlockWeights::Format>(
+                   to_index(name + ".format", given.attr("format"),
+                            {"matmul_nbits", "q4_0", "q8_0", "q4_k", "q6_k", "q5_k", "q5_0", "q4_1",
+                             "q5_1", "iq4_nl", "iq4_xs", "mxfp4"})),
                .depth = to_integer(name + ".depth", given.attr("depth")),
                .columns = to_integer(name + ".columns", given.attr("columns")),
                .data = {static_cast<const std::uint8_t*>(data_.view.data),

@@ -29,6 +29,20 @@ Activation: TypeAlias = (
 Size: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = Literal["valid", "same"] | int | Sequence[int]
 Granularity: TypeAlias = Literal["tensor", "row", "block", "unquantized"]
+BlockFormat: TypeAlias = Literal[
+    "matmul_nbits",
+    "q4_0",
+    "q8_0",
+    "q4_k",
+    "q6_k",
+    "q5_k",
+    "q5_0",
+    "q4_1",
+    "q5_1",
+    "iq4_nl",
+    "iq4_xs",
+    "mxfp4",
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +63,7 @@ class BlockWeights:
     data: Array | bytes | memoryview
     depth: int
     columns: int
-    format: Literal["matmul_nbits", "q4_0", "q8_0"] = "matmul_nbits"
+    format: BlockFormat = "matmul_nbits"
     _: KW_ONLY
     bits: int = 4
     block_size: int = 32
