@@ -19,6 +19,7 @@
 #include "qfuse/c/floats.h"
 #include "qfuse/c/options.h"
 #include "qfuse/c/products.h"
+#include "qfuse/c/quantize_weights.h"
 #include "qfuse/c/tensor.h"
 #include "qfuse/c/tf.h"
 #include "qfuse/c/weight_file.h"

@@ -23,6 +23,7 @@
 #include "qfuse/plan.h"
 #include "qfuse/pooling.h"
 #include "qfuse/quantize.h"
+#include "qfuse/quantize_weights.h"
 #include "qfuse/range.h"
 #include "qfuse/resize.h"
 #include "qfuse/rotary.h"

@@ -95,6 +95,7 @@ class BadInput : public testing::Test {
   void sweep_attention();
   void sweep_floats();
   void sweep_ops();
+  void sweep_quantizers();
   void sweep_tensorflow();
 
   static constexpr int kUnwritten = 77;
@@ -341,6 +342,31 @@ void BadInput::sweep_floats() {
   SWEEP(qfuse_transpose, in(s), s.tensor("input", real), s.tensor("output", real_out), order(s));
 }
 
+void BadInput::sweep_quantizers() {
+  const F32 floats({2, 2});
+  // The sweep watches the memory of these outputs.
+  const auto within = [](const auto& memory, qfuse_tensor tensor) {
+    tensor.data = memory.c.data;
+    return tensor;
+  };
+  const I8 bytes_form({2, 2});
+  const U8 nibbles_form({2, 16}), points_form({2, 1});
+  const F32 scales_form({2, 1});
+  const qfuse_tensor codes = within(image_out, bytes_form.c);
+  SWEEP(qfuse_quantize_weights, in(s), s.tensor("weights", floats), s.tensor("codes", &codes),
+        s.pointer("scales", real_out.values.data()), s.number<std::size_t>("scales", 2));
+  const qfuse_tensor nibbles = within(sums_out, nibbles_form.c);
+  const qfuse_tensor scales = within(real_out, scales_form.c);
+  const auto options = [&](Spoiler& s) {
+    const qfuse_tensor points = s.contents("zero_points", within(image_out, points_form.c));
+    return s.options("options",
+                     qfuse_weight_block_options{0, s.optional("zero_points", s.keep(points)),
+                                                s.number("block_size", 0), 0});
+  };
+  SWEEP(qfuse_quantize_weight_blocks, in(s), s.tensor("weights", floats),
+        s.tensor("codes", &nibbles), s.tensor("scales", &scales), options(s));
+}
+
 void BadInput::sweep_ops() {
   qfuse_quantization found{};
   const auto range_options = [](Spoiler& s) { return s.options("options", qfuse_range_options{}); };
@@ -532,6 +558,7 @@ TEST_F(BadInput, EveryFunctionBlamesTheSpoiledArgumentAndWritesNothing) {
   sweep_attention();
   sweep_floats();
   sweep_ops();
+  sweep_quantizers();
   sweep_tensorflow();
   EXPECT_EQ(swept, functions_that_return_a_status());
 }

@@ -37,6 +37,30 @@ class CFloats : public testing::Test {
   const OwnedContext context{with_totals()};
 };
 
+TEST_F(CFloats, QuantizingWeights) {
+  const F32 weights({1, 3}, {-254, 50, 4});
+  I8 codes({1, 3});
+  float scale = 0;
+  run("quantize_weights", [&](qfuse_error* error) {
+    return qfuse_quantize_weights(context, weights, codes, &scale, 1, error);
+  });
+  EXPECT_EQ(codes.values, (std::vector<std::int8_t>{-127, 25, 2}));
+  EXPECT_EQ(scale, 2);
+
+  // Only the scale 2 with the zero point 3 fits these.
+  const F32 steps({1, 4}, {-6, 24, 2, 4});
+  U8 nibbles({1, 8}), point({1, 1});
+  F32 scales({1, 1});
+  const qfuse_weight_block_options options{sizeof(options), point, 16, 0};
+  run("quantize_weight_blocks", [&](qfuse_error* error) {
+    return qfuse_quantize_weight_blocks(context, steps, nibbles, scales, &options, error);
+  });
+  EXPECT_EQ(nibbles.values,
+            (std::vector<std::uint8_t>{0xF0, 0x54, 0x33, 0x33, 0x33, 0x33, 0x33, 0x33}));
+  EXPECT_EQ(point.values[0], 3);
+  EXPECT_FLOAT_EQ(scales.values[0], 2);
+}
+
 TEST_F(CFloats, Norms) {
   const F32 input({1, 2}, {1, 2}), residual({1, 2}, {1, 3}), input_bias({2}, {0, 1});
   const F32 weight({2}, {4, 2}), bias({2}, {0.5F, 1});

@@ -9,7 +9,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(qfuse_python NB_SUPPRESS_WARNINGS NOMINSIZE core/attention.cc
   core/arguments.cc core/array.cc core/context.cc core/elementwise.cc core/interpreter.cc
   core/module.cc core/openmp.cc core/products.cc core/tf.cc core/weight_file.cc
-  core/floats.cc)
+  core/floats.cc core/quantize_weights.cc)
 set_target_properties(qfuse_python PROPERTIES OUTPUT_NAME _core)
 qfuse_compile_together(qfuse_python)
 target_link_libraries(qfuse_python PRIVATE qfuse_tf_ops qfuse_warnings)

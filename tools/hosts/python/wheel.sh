@@ -24,7 +24,7 @@ test_in_environment() {
   "$deps/torch/bin/python" -m venv --system-site-packages "$environment"
   pip_install "$environment/bin/python" "$wheel_dir"/*.whl --requirement "$2/requirements.txt" "${@:3}"
   (cd "$scratch" && "$environment/bin/python" -B -m pytest -q -rs -p no:cacheprovider \
-    --ignore "$2/frameworks" "$2")
+    --ignore "$2/frameworks" --ignore "$2/pytorch" "$2")
 }
 
 test_wheel() {
@@ -38,4 +38,6 @@ test_wheel() {
   test_in_environment hosts "$root/tests/python" "$@"
   # Their pins need not agree with TensorFlow's.
   test_in_environment frameworks "$root/tests/python/frameworks"
+  # optimum holds transformers back.
+  test_in_environment pytorch "$root/tests/python/pytorch"
 }

@@ -204,7 +204,8 @@ Array::Strides Array::borrow(std::string_view name, nb::handle array, bool write
       return strides;
     }
   }
-  const nb::object lent = writes ? helper("export_without_copy")(array) : nb::borrow(array);
+  const bool is_ready = !writes || PyCapsule_CheckExact(array.ptr());
+  const nb::object lent = is_ready ? nb::borrow(array) : helper("export_without_copy")(array);
   if (writes && is_flagged_as_copy(lent)) refuse_copy(name);
   if (nb::ndarray<> writable; writes && nb::try_cast(lent, writable, false)) {
     tensor_ = nb::ndarray<nb::ro>(writable);

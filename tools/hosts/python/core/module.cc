@@ -16,4 +16,5 @@ NB_MODULE(_core, module) {
   bind_attention(module);
   bind_tf(module);
   bind_floats(module);
+  bind_quantize_weights(module);
 }

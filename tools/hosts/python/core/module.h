@@ -20,6 +20,7 @@ void bind_attention(nb::module_& module);
 void bind_weight_file(nb::module_& module);
 void bind_tf(nb::module_& module);
 void bind_floats(nb::module_& module);
+void bind_quantize_weights(nb::module_& module);
 
 /// A copy of the handle. None stands for the default context.
 Context to_context(nb::handle value);

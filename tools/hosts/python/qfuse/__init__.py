@@ -5,7 +5,8 @@
 
 An op returns a new NumPy array, or writes to `out` and returns that. Calls release the GIL.
 `qfuse.tf` has TensorFlow's quantized ops, and `qfuse.tensorflow` runs them inside TensorFlow.
-`qfuse.onnxruntime` speeds up quantized models in ONNX Runtime.
+`qfuse.onnxruntime` speeds up quantized models in ONNX Runtime, and `qfuse.torch` quantizes a model
+of PyTorch.
 """
 
 import qfuse.onnxruntime as onnxruntime
@@ -66,6 +67,7 @@ from qfuse._quantization import (
     requantize,
     value_range,
 )
+from qfuse._quantize_weights import quantize_weight_blocks, quantize_weights
 from qfuse._weight_file import WeightFile
 
 __version__ = _core.version()
@@ -113,6 +115,8 @@ __all__ = [
     "quantization_for",
     "quantize",
     "quantize_dynamic",
+    "quantize_weight_blocks",
+    "quantize_weights",
     "relu_x",
     "requantize",
     "resize",

@@ -1,0 +1,1 @@
+target_sources(qfuse PRIVATE block_search.cc quantize_weights.cc)
