@@ -11,7 +11,7 @@ qfuse_add_test(product_test
                        extremes_test.cc highway_route_test.cc key_test.cc own_kernels_test.cc
                        refusal_test.cc
                LIBRARIES qfuse_product_tester)
-qfuse_add_test(scaled_test SOURCES gguf_test.cc scaled_test.cc scaled_refusal_test.cc
+qfuse_add_test(scaled_test SOURCES amx_test.cc gguf_test.cc scaled_test.cc scaled_refusal_test.cc
                LIBRARIES qfuse_product_tester EACH_ISA)
 
 add_executable(table_test table_test.cc $<TARGET_OBJECTS:qfuse>)

@@ -51,8 +51,6 @@ run_on_model() {
 
 has_natively() { grep -qsw "${cpu_models[$1]%% *}" /proc/cpuinfo; }
 
-usage_error() { say "$*" && exit 2; }
-
 emulate() {
   (($#)) || usage_error "emulate needs a MODEL: all, or some of $all_models"
   local file model models full= one_in=40 guest_seconds=2400 script paths=() tests status=0 running=()

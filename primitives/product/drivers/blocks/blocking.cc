@@ -12,8 +12,6 @@ constexpr std::int64_t kPassDepth = 768;
 constexpr std::int64_t kItemInputs = 196608;
 constexpr std::int64_t kFinishedSums = 1024;
 
-// Items are whole tiles on every target.
-constexpr std::int64_t kWholeTileRows = 8;
 // Fewer rows than this do not repay widening the weights once more.
 constexpr std::int64_t kLeastItemRows = 32;
 constexpr std::int64_t kMostItemRows = 128;
@@ -54,7 +52,7 @@ BlockItems::BlockItems(const Problem& problem, const Cpu& cpu, const Estimate& e
   const std::int64_t most_rows = std::clamp(room.rows, kLeastItemRows, kMostItemRows);
   // A few rows read four panels at once.
   const std::int64_t column_step = rows <= kWholeTileRows ? 2 * kColumnStep : kColumnStep;
-  const Division item = divide(effort, 1, {rows, kWholeTileRows, most_rows, 6},
+  const Division item = divide(effort, 1, {rows, room.tile_rows, most_rows, 6},
                                {panels.columns, column_step, panels.columns, 12});
   item_rows = item.rows;
   item_columns = round_up(item.columns, column_step);

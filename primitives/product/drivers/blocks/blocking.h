@@ -25,6 +25,9 @@ struct Step {
 inline constexpr std::int64_t kMostStreams = 4;
 inline constexpr std::int64_t kStreamLead = 1024;
 
+/// So many rows are whole tiles of vectors on every target.
+inline constexpr std::int64_t kWholeTileRows = 8;
+
 /// How the integer kernels for weights in blocks cut a problem into items, each some rows by some
 /// panels.
 struct BlockItems : TaskBlocking {
@@ -32,6 +35,7 @@ struct BlockItems : TaskBlocking {
   struct Room {
     std::int64_t rows;
     std::int64_t sums;
+    std::int64_t tile_rows = kWholeTileRows;
   };
 
   BlockItems(const Problem& problem, const Cpu& cpu, const Estimate& estimate, Room room);

@@ -17,6 +17,7 @@
 
 #include <hwy/highway.h>
 
+#include "primitives/product/drivers/blocks/gguf_amx-inl.h"
 #include "primitives/product/drivers/blocks/gguf_tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -66,6 +67,8 @@ HWY_NOINLINE void gather_gguf_steps(const GgufBlocking& b, const KernelCall& cal
 /// The loops for one type and one method.
 struct GgufLoops {
   void (*widened)(const WidenedProduct&) = nullptr;
+  /// For int8 input with AVX-512.
+  void (*on_amx)(const WidenedProduct&) = nullptr;
   /// For one panel, and for kMostStreams of them. Only the usual methods of fast targets have them.
   void (*packed)(const PackedProduct&) = nullptr;
   void (*streams)(const PackedProduct&) = nullptr;
@@ -78,6 +81,10 @@ GgufLoops gguf_loops() {
   GgufLoops loops;
   if constexpr (!kInHalves || has_short_sums(kRow)) {
     loops.widened = multiply_widened<kMethod, StepForm(kRow, kInHalves)>;
+#if HWY_TARGET == HWY_AVX3
+    if constexpr (kMethod == StepMethod::kDots)
+      loops.on_amx = multiply_widened_on_amx<StepForm(kRow, false)>;
+#endif
     if constexpr (kMayHaveDots && (kMethod != StepMethod::kWords || !has_short_sums(kRow))) {
       loops.packed = multiply_packed<kType, kMethod, 1>;
       loops.streams = multiply_packed<kType, kMethod, kMostStreams>;
@@ -98,12 +105,16 @@ class GgufTask : public BlockItemTask<GgufTask, GgufBlocking> {
       loops_ = with_gguf_type(
           b_.type, []<std::size_t kType>() QFUSE_INLINE { return gguf_loops<kType, kMethod>(); });
       auto* steps = reinterpret_cast<GgufStepFor<kMethod>*>(b_.inputs.in(scratch_));
-      for_each_halving<kTileRows>(rows_, [&]<int kRows>(std::int64_t first) QFUSE_INLINE {
+      const auto gather_tile = [&]<int kRows>(std::int64_t first) QFUSE_INLINE {
         for (std::int64_t row = 0; row < kRows; ++row) {
           gather_gguf_steps(b_, call_, first_row_ + first + row, kMethod == StepMethod::kShortSums,
                             steps + first * b_.steps + row, kRows);
         }
-      });
+      };
+      std::int64_t first = 0;
+      for (; is_on_amx() && first + kAmxRows <= rows_; first += kAmxRows)
+        gather_tile.template operator()<kAmxRows>(first);
+      for_each_halving<kTileRows>(rows_, gather_tile, first);
     });
   }
 
@@ -111,10 +122,20 @@ class GgufTask : public BlockItemTask<GgufTask, GgufBlocking> {
     const bool is_packed = rows_ == 1 && loops_.packed != nullptr && !problem_.reproducible;
     const std::int64_t done = is_packed ? columns / kGgufTileColumns * kGgufTileColumns : 0;
     if (done > 0) multiply_one_row(column, done, sums);
-    if (done < columns) multiply_all_rows(column + done, column + columns, sums + done);
+#if HWY_TARGET == HWY_AVX3
+    if (is_on_amx()) {
+      const amx::BorrowedTiles tiles(tile_shapes(StepForm(kGgufTypes[b_.type], false).parts));
+      return multiply_all_rows(loops_.on_amx, column, column + columns, sums);
+    }
+#endif
+    if (done < columns) multiply_all_rows(loops_.widened, column + done, column + columns, sums + done);
   }
 
  private:
+  [[nodiscard]] bool is_on_amx() const {
+    return b_.on_amx && loops_.on_amx != nullptr && rows_ >= kAmxRows;
+  }
+
   // Sixteen products of -128 and -16, or eight of -128 and -32, are one too many for 16 bits.
   [[nodiscard]] bool has_lowest_value() const {
     for (std::int64_t row = first_row_; row < first_row_ + rows_; ++row) {
@@ -141,7 +162,7 @@ class GgufTask : public BlockItemTask<GgufTask, GgufBlocking> {
       loops_.packed(panels_at(i));
   }
 
-  void multiply_all_rows(std::int64_t first, std::int64_t end, float* sums) const {
+  void multiply_all_rows(void (*loop)(const WidenedProduct&), std::int64_t first, std::int64_t end, float* sums) const {
     const PanelWidener widener(b_.panels, call_.weights.packed);
     std::byte* const widened = b_.widened.in(scratch_);
     WidenedProduct p{};
@@ -164,7 +185,7 @@ class GgufTask : public BlockItemTask<GgufTask, GgufBlocking> {
       }
       p.sums = sums + (pass.column - first);
       p.upcoming = record_at(next.column < b_.panels.columns ? next.column : first, next.step);
-      loops_.widened(p);
+      loop(p);
       pass = next;
     }
   }
@@ -198,16 +219,33 @@ namespace qfuse::detail {
 namespace {
 
 HWY_EXPORT(gguf_runner);
+HWY_EXPORT(amx_wins_race);
 
+template <bool kOnAmx>
 std::shared_ptr<Kernel> make_gguf(const ContextState& context, const Problem& p) {
-  const GgufBlocking blocking(p, context.cpu());
+  // Both kernels give the same bits, so a race on this CPU may overrule the estimate.
+  if (kOnAmx && context.kernel == 0) {
+    static const bool is_faster = HWY_DYNAMIC_DISPATCH(amx_wins_race)();
+    if (!is_faster) return nullptr;
+  }
+  const GgufBlocking blocking(p, context.cpu(), kOnAmx);
   return make_task_kernel(p, blocking, HWY_DYNAMIC_DISPATCH(gguf_runner)(),
-                          highway_implementation("gguf-blocks", blocking.dots),
+                          kOnAmx ? highway_implementation("gguf-amx")
+                                 : highway_implementation("gguf-blocks", blocking.dots),
                           std::make_shared<PlainBlockLayout>(blocking.panels));
+}
+
+template <bool kOnAmx>
+Estimate estimate_gguf(const Problem& p, const Cpu& cpu) {
+  return GgufBlocking::estimate(p, cpu, kOnAmx);
 }
 
 bool runs_gguf(const Problem& p, const Cpu& /*cpu*/) {
   return !p.keeps_floats() && gguf_type_of(p.blocks) != nullptr;
+}
+
+bool runs_gguf_on_amx(const Problem& p, const Cpu& cpu) {
+  return cpu.dot_products == DotProducts::kAmx && cpu.is_wide() && runs_gguf(p, cpu);
 }
 
 }  // namespace
@@ -216,8 +254,16 @@ constinit const KernelRow kGgufBlocks{.name = "gguf-blocks",
                                       .backend = KernelRow::Backend::kHighway,
                                       .layout = "block-panels",
                                       .able = runs_gguf,
-                                      .estimate = GgufBlocking::estimate,
-                                      .make = make_gguf,
+                                      .estimate = estimate_gguf<false>,
+                                      .make = make_gguf<false>,
+                                      .reads_blocks = true};
+
+constinit const KernelRow kGgufAmx{.name = "gguf-amx",
+                                      .backend = KernelRow::Backend::kHighway,
+                                      .layout = "block-panels",
+                                      .able = runs_gguf_on_amx,
+                                      .estimate = estimate_gguf<true>,
+                                      .make = make_gguf<true>,
                                       .reads_blocks = true};
 
 }  // namespace qfuse::detail

@@ -19,7 +19,7 @@ constexpr std::int64_t kWidenedStepBytes = kChunk * 4 * 10 * 2;
 
 }  // namespace
 
-Estimate GgufBlocking::estimate(const Problem& p, const Cpu& cpu) {
+Estimate GgufBlocking::estimate(const Problem& p, const Cpu& cpu, bool uses_amx) {
   const GgufType& type = *gguf_type_of(p.blocks);
   // For the eight quads of a step, which ends in four instructions on floats.
   const double step = cpu.runs_dots          ? cycles_of(cpu, 10, 2)
@@ -29,16 +29,21 @@ Estimate GgufBlocking::estimate(const Problem& p, const Cpu& cpu) {
   // loads.
   const double saving = p.rows() == 1 ? 0.9 : cpu.is_wide() ? 0.97 : 1;
   const double vectors = real(p.channels) / (8 * cpu.vector_bytes);
-  const double per_row = vectors * step * saving + cycles_per_output(p, cpu, 11);
+  // Tiles leave the vector units those four instructions, and take about as long themselves.
+  const double on_tiles = uses_amx ? real(p.rows() / kAmxRows * kAmxRows) / real(p.rows()) : 0;
+  const double mean_step = on_tiles * cycles_of(cpu, 3, 2) + (1 - on_tiles) * step * saving;
+  const double per_row = vectors * mean_step + cycles_per_output(p, cpu, 11);
   const double widening = p.rows() > 1 ? vectors * cycles_of(cpu, 0, 24) : 0;
   return {real(p.out_channels) *
           (real(p.rows()) * per_row + widening + real(p.channels) * kCyclesPerFetchedByte)};
 }
 
-GgufBlocking::GgufBlocking(const Problem& problem, const Cpu& cpu)
-    : BlockItems(problem, cpu, estimate(problem, cpu),
+GgufBlocking::GgufBlocking(const Problem& problem, const Cpu& cpu, bool uses_amx)
+    : BlockItems(problem, cpu, estimate(problem, cpu, uses_amx),
                  {kGatheredSteps / divide_up(problem.channels, kInputBlockSize),
-                  std::clamp<std::int64_t>(problem.rows(), 8, 128) * kSectionColumns}),
+                  std::clamp<std::int64_t>(problem.rows(), 8, 128) * kSectionColumns,
+                  uses_amx ? kAmxRows : kWholeTileRows}),
+      on_amx(uses_amx),
       type(gguf_type_of(problem.blocks) - kGgufTypes.data()),
       steps(divide_up(problem.channels, kInputBlockSize)),
       pass_steps(balanced(steps, kGgufPassSteps, panels.format.size() / kInputBlockSize)),

@@ -40,10 +40,14 @@ struct StepForm {
 /// Whether int8 values times a type's weights can be added in 16 bits.
 constexpr bool has_short_sums(const GgufType& type) { return type.zero_point < 128; }
 
-struct GgufBlocking : BlockItems {
-  GgufBlocking(const Problem& problem, const Cpu& cpu);
-  static Estimate estimate(const Problem& problem, const Cpu& cpu);
+/// Of a tile of AMX.
+inline constexpr int kAmxRows = 16;
 
+struct GgufBlocking : BlockItems {
+  GgufBlocking(const Problem& problem, const Cpu& cpu, bool uses_amx);
+  static Estimate estimate(const Problem& problem, const Cpu& cpu, bool uses_amx);
+
+  bool on_amx;
   /// Its position in kGgufTypes.
   std::size_t type;
   std::int64_t steps;

@@ -1,6 +1,6 @@
 // The inner loops of the kernel for GGUF's types, for each Highway target.
 //
-// One row reads the packed weights, and more rows share widened ones. Both go through add_step(),
+// One row reads the packed weights, and more rows share widened ones. Both go through scale_sums(),
 // so they round alike, and as the kernel for linear formats does.
 
 #if defined(QFUSE_BLOCKS_GGUF_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
@@ -28,6 +28,31 @@ constexpr int kGgufWidth = kIsWide ? 2 : kVectors;
 constexpr std::int64_t kGgufTileColumns = std::int64_t{kGgufWidth} * kLanes;
 using TileWeights = WidenedStep<kGgufWidth>;
 
+/// Adds the exact sums of one part of a step to `totals`, in real units.
+template <StepForm kForm, int kRows, int kWidth, typename Input, typename Weights, typename SumAt>
+HWY_INLINE void scale_sums(const Input* inputs, const Weights& weights, int part,
+                           const SumAt& sum_at, bool reproducible, Floats* totals) {
+  const auto scale = [&]<bool kReproducible>() QFUSE_INLINE {
+    unrolled<kRows * kWidth>([&](int i) QFUSE_INLINE {
+      const auto& input = inputs[i / kWidth];
+      const int v = i % kWidth;
+      Sums sum = sum_at(i / kWidth, v);
+      if constexpr (kForm.recentres) sum = hn::Add(sum, hn::Set(kSums, input.starts[1]));
+      Floats total = multiply_add<kReproducible>(
+          hn::ConvertTo(kFloats, sum), hn::Mul(weights.scale(part, v), splat(input.scale)),
+          totals[i]);
+      if constexpr (kForm.has_minima)
+        total = multiply_add<kReproducible>(weights.minimum(v), splat(input.real_total), total);
+      totals[i] = total;
+    });
+  };
+  if (HWY_NATIVE_FMA && HWY_LIKELY(!reproducible)) {
+    scale.template operator()<false>();
+  } else {
+    scale.template operator()<true>();
+  }
+}
+
 /// Adds one step of `kRows` rows times `kWidth` vectors to `totals`.
 template <StepMethod kMethod, StepForm kForm, int kRows, int kWidth, typename Weights>
 HWY_INLINE void add_step(const GgufStepFor<kMethod>* inputs, const Weights& weights,
@@ -41,25 +66,8 @@ HWY_INLINE void add_step(const GgufStepFor<kMethod>* inputs, const Weights& weig
       const int quad = part * kQuads + i;
       sums.add_four(inputs, 4 * quad, [&](int v) QFUSE_INLINE { return weights.quad(quad, v); });
     });
-    const auto scale = [&]<bool kReproducible>() QFUSE_INLINE {
-      unrolled<kRows * kWidth>([&](int i) QFUSE_INLINE {
-        const auto& input = inputs[i / kWidth];
-        const int v = i % kWidth;
-        Sums sum = sums.at(i / kWidth, v);
-        if constexpr (kForm.recentres) sum = hn::Add(sum, hn::Set(kSums, input.starts[1]));
-        Floats total = multiply_add<kReproducible>(
-            hn::ConvertTo(kFloats, sum), hn::Mul(weights.scale(part, v), splat(input.scale)),
-            totals[i]);
-        if constexpr (kForm.has_minima)
-          total = multiply_add<kReproducible>(weights.minimum(v), splat(input.real_total), total);
-        totals[i] = total;
-      });
-    };
-    if (HWY_NATIVE_FMA && HWY_LIKELY(!reproducible)) {
-      scale.template operator()<false>();
-    } else {
-      scale.template operator()<true>();
-    }
+    const auto sum_at = [&](int row, int v) QFUSE_INLINE { return sums.at(row, v); };
+    scale_sums<kForm, kRows, kWidth>(inputs, weights, part, sum_at, reproducible, totals);
   });
 }
 
@@ -105,16 +113,31 @@ HWY_NOINLINE void multiply_widened_tile(const WidenedProduct& p, std::int64_t fi
                                    QFUSE_INLINE { hn::Store(totals[i], kFloats, sum_at(i)); });
 }
 
-template <StepMethod kMethod, StepForm kForm>
-HWY_NOINLINE void multiply_widened(const WidenedProduct& p) {
-  const std::int64_t bytes_per_row = divide_up(p.upcoming_bytes, p.rows);
-  std::int64_t fetched = 0;
-  for_each_halving<kTileRows>(p.rows, [&]<int kRows>(std::int64_t row) QFUSE_INLINE {
-    for (; fetched < (row + kRows) * bytes_per_row; fetched += kCacheLine) {
+/// Spreads the fetching of the next pass over the rows of this one.
+class UpcomingWeights {
+ public:
+  explicit HWY_INLINE UpcomingWeights(const WidenedProduct& p)
+      : p_(p), bytes_per_row_(divide_up(p.upcoming_bytes, p.rows)) {}
+
+  HWY_INLINE void fetch_for_rows(std::int64_t rows) {
+    for (; fetched_ < rows * bytes_per_row_; fetched_ += kCacheLine) {
       unrolled<kGgufWidth / kVectors>([&](int panel) {
-        __builtin_prefetch(p.upcoming + panel * p.panel_bytes + fetched, 0, 2);
+        __builtin_prefetch(p_.upcoming + panel * p_.panel_bytes + fetched_, 0, 2);
       });
     }
+  }
+
+ private:
+  const WidenedProduct& p_;
+  std::int64_t bytes_per_row_;
+  std::int64_t fetched_ = 0;
+};
+
+template <StepMethod kMethod, StepForm kForm>
+HWY_NOINLINE void multiply_widened(const WidenedProduct& p) {
+  UpcomingWeights upcoming(p);
+  for_each_halving<kTileRows>(p.rows, [&]<int kRows>(std::int64_t row) QFUSE_INLINE {
+    upcoming.fetch_for_rows(row + kRows);
     multiply_widened_tile<kMethod, kForm, kRows>(p, row);
   });
 }
