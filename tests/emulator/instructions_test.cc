@@ -136,6 +136,13 @@ TEST(Amx, KeepsItsTilesWhileAnotherThreadUsesItsOwn) {
             plain_product(a, b, false, true));
 }
 
+TEST(Amx, TellsTheShapesOfItsTiles) {
+  if (!has_amx()) GTEST_SKIP();
+  alignas(64) Row config{};
+  multiply_tiles({}, {}, false, false, [&] { asm volatile("sttilecfg %0" : "=m"(config)); });
+  EXPECT_EQ((std::array<int, 3>{config[0], config[18], config[50]}), (std::array{1, 40, 10}));
+}
+
 TEST(Avx512, InsertsTheByteAtAShortDisplacement) {
   if (!cpu_has(0, Register::kEbx, 30, "AVX512_CORE")) GTEST_SKIP();
   const Row bytes = random_tile(5)[0];

@@ -1,4 +1,4 @@
-// Repairs five faults of Bochs in its memory, as a preloaded library. The offsets are those of
+// Repairs six faults of Bochs in its memory, as a preloaded library. The offsets are those of
 // Debian's bochs 3.0+dfsg-1 for amd64. tests/emulator/instructions_test.cc checks each repair.
 
 #include <dlfcn.h>
@@ -219,6 +219,14 @@ static void search_whole_page_for_stale_code(void) {
   *goes_on = jump_always;
 }
 
+// 6. STTILECFG is decoded only with VEX.W set, though its encoding has that bit clear.
+static void decode_sttilecfg_without_vex_w(void) {
+  uint64_t* rule = (uint64_t*)((uint8_t*)find("BxOpcodesTable") - (0x468500 - 0x395ef0));
+  if (*rule != 0x08ca0482000f8e00) abort();
+  make_writable((uint8_t*)rule);
+  *rule &= ~(UINT64_C(1) << 33);
+}
+
 __attribute__((constructor)) static void repair(void) {
   bochs.next_instruction = find(INSTRUCTION("3NOP"));
   bochs.check_tiles = find(INSTRUCTION("11check_tiles") "jjj");
@@ -243,4 +251,5 @@ __attribute__((constructor)) static void repair(void) {
 
   list_vpinsrb_operand_as_byte();
   search_whole_page_for_stale_code();
+  decode_sttilecfg_without_vex_w();
 }
