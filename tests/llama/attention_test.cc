@@ -17,8 +17,9 @@ struct Attention : Graph {
   Attention(ggml_type cache, std::int64_t new_tokens, float cap)
       : tokens(new_tokens), soft_cap(cap) {
     const auto heads = [&](ggml_type type, std::int64_t count, std::int64_t length) {
-      return ggml_permute(
-          nodes(), ggml_new_tensor_4d(nodes(), type, kWidth, count, length, kSequences), 0, 2, 1, 3);
+      return ggml_permute(nodes(),
+                          ggml_new_tensor_4d(nodes(), type, kWidth, count, length, kSequences), 0,
+                          2, 1, 3);
     };
     node = ggml_flash_attn_ext(
         nodes(), heads(GGML_TYPE_F32, kHeads, tokens), heads(cache, kKeyHeads, kCells),

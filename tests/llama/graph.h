@@ -57,7 +57,8 @@ class Graph {
   /// The nodes start as NaN.
   void allocate() {
     if (ggml_get_first_tensor(weights()) != nullptr)
-      buffers_.emplace_back(ggml_backend_alloc_ctx_tensors_from_buft(weights(), plugin_buffer_type()));
+      buffers_.emplace_back(
+          ggml_backend_alloc_ctx_tensors_from_buft(weights(), plugin_buffer_type()));
     buffers_.emplace_back(ggml_backend_alloc_ctx_tensors(nodes(), backend_.get()));
     ggml_backend_buffer_clear(buffers_.back().get(), 0xFF);
   }
@@ -78,7 +79,8 @@ class Graph {
   std::vector<float> fill(ggml_tensor* tensor) { return set(tensor, random_values(tensor)); }
 
   std::vector<float> compute(ggml_tensor* node, int threads) {
-    cpu_function<ggml_backend_set_n_threads_t>("ggml_backend_set_n_threads")(backend_.get(), threads);
+    cpu_function<ggml_backend_set_n_threads_t>("ggml_backend_set_n_threads")(backend_.get(),
+                                                                             threads);
     ggml_cgraph* graph = ggml_new_graph_custom(nodes(), 16, false);
     ggml_build_forward_expand(graph, node);
     const std::uintmax_t before = trace_bytes();

@@ -34,7 +34,8 @@ testing::AssertionResult is_product(const std::vector<float>& output,
     for (std::int64_t k = 0; k < kDepth; ++k)
       sum += double{weights[i % kColumns * kDepth + k]} * input[row_of(i / kColumns) * kDepth + k];
     if (!(std::abs(output[i] - sum) < 1e-3))
-      return testing::AssertionFailure() << "element " << i << " is " << output[i] << ", not " << sum;
+      return testing::AssertionFailure()
+             << "element " << i << " is " << output[i] << ", not " << sum;
   }
   return testing::AssertionSuccess();
 }
@@ -63,10 +64,9 @@ void expect_right_products(ggml_type type, std::int64_t rows) {
 }
 
 TEST(Products, AreRightForEachType) {
-  for (const ggml_type type :
-       {GGML_TYPE_Q4_0, GGML_TYPE_Q8_0, GGML_TYPE_Q4_K, GGML_TYPE_Q6_K, GGML_TYPE_Q5_K,
-        GGML_TYPE_Q5_0, GGML_TYPE_Q4_1, GGML_TYPE_Q5_1, GGML_TYPE_IQ4_NL, GGML_TYPE_IQ4_XS,
-        GGML_TYPE_MXFP4}) {
+  for (const ggml_type type : {GGML_TYPE_Q4_0, GGML_TYPE_Q8_0, GGML_TYPE_Q4_K, GGML_TYPE_Q6_K,
+                               GGML_TYPE_Q5_K, GGML_TYPE_Q5_0, GGML_TYPE_Q4_1, GGML_TYPE_Q5_1,
+                               GGML_TYPE_IQ4_NL, GGML_TYPE_IQ4_XS, GGML_TYPE_MXFP4}) {
     for (const std::int64_t rows : {1, 5, 70}) expect_right_products(type, rows);
   }
 }

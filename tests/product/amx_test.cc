@@ -42,7 +42,8 @@ TEST(Amx, GivesTheBitsOfVnniOrIsRefused) {
       for (const char* kernel : {"gguf-amx", ""}) {
         const GuardedTensor output = run_on(kernel);
         EXPECT_TRUE(tester.is_right(output)) << type.name;
-        EXPECT_EQ(std::memcmp(output.view.data, expected.view.data, output.size() * sizeof(float)), 0)
+        EXPECT_EQ(std::memcmp(output.view.data, expected.view.data, output.size() * sizeof(float)),
+                  0)
             << type.name << " on " << kernel;
       }
     }

@@ -203,7 +203,8 @@ TEST(Table, KeepsItsNames) {
                            "narrow-folds",      "narrow-runs",          "depthwise-direct",
                            "depthwise-nibbles", "winograd-vnni",        "blocks",
                            "onednn-blocks",     "onednn-deconvolution", "gemm-pairs",
-                           "gemm-stream",       "float-blocks",         "gguf-blocks", "gguf-amx"}) {
+                           "gemm-stream",       "float-blocks",         "gguf-blocks",
+                           "gguf-amx"}) {
     EXPECT_TRUE(names.contains(name)) << name;
   }
 }

@@ -86,7 +86,10 @@ def speed_row(
     return [
         *(model.name, work, str(threads), " ".join(contenders[0][1][len(WORK[work]) :])),
         *(f"{median(turn[side][0] for turn in turns):.1f}" for side in (0, 1)),
-        *(f"{median(turn[1][figure] / turn[0][figure] for turn in turns):.2f}" for figure in (0, 1)),
+        *(
+            f"{median(turn[1][figure] / turn[0][figure] for turn in turns):.2f}"
+            for figure in (0, 1)
+        ),
     ]
 
 

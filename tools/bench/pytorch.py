@@ -17,7 +17,9 @@ MODELS = ["bert", "smollm2", "minilm"]
 
 def speed_table(options: argparse.Namespace) -> Table:
     times = (f"{way}, ms" for way in ("Float", "quantize_dynamic", "8 bits", "4 bits"))
-    table = Table("Speed", ["Work", "Threads", "Engine", *times, "Lead of 8 bits", "Lead of 4 bits"])
+    table = Table(
+        "Speed", ["Work", "Threads", "Engine", *times, "Lead of 8 bits", "Lead of 4 bits"]
+    )
     for name in options.models:
         table.rows += speed.model_rows(name, options.engines, options.threads, options.seconds)
     return table

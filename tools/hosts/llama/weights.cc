@@ -67,20 +67,21 @@ class Matrix final : public ggml::cpu::tensor_traits {
  private:
   void multiply(const ggml_tensor& input, const ggml_tensor& output) const {
     const auto is_dense = [&](int axis) {
-      return input.ne[axis] == 1 || input.nb[axis] == input.nb[1] * input.ne[1] *
-                                                          (axis == 3 ? input.ne[2] : 1);
+      return input.ne[axis] == 1 ||
+             input.nb[axis] == input.nb[1] * input.ne[1] * (axis == 3 ? input.ne[2] : 1);
     };
     const std::int64_t matrices = is_dense(2) && is_dense(3) ? 1 : input.ne[2] * input.ne[3];
     const std::int64_t rows = input.ne[1] * input.ne[2] * input.ne[3] / matrices;
     const auto stride = static_cast<std::int64_t>(rows == 1 ? 0 : input.nb[1] / sizeof(float));
     for (std::int64_t i = 0; i < matrices; ++i) {
       const std::size_t offset = i % input.ne[2] * input.nb[2] + i / input.ne[2] * input.nb[3];
-      op.run({static_cast<const char*>(input.data) + offset,
-              DataType::kFloat32,
-              {rows, input.ne[0]},
-              {},
-              stride == input.ne[0] ? 0 : stride},
-             view(static_cast<float*>(output.data) + i * rows * output.ne[0], {rows, output.ne[0]}));
+      op.run(
+          {static_cast<const char*>(input.data) + offset,
+           DataType::kFloat32,
+           {rows, input.ne[0]},
+           {},
+           stride == input.ne[0] ? 0 : stride},
+          view(static_cast<float*>(output.data) + i * rows * output.ne[0], {rows, output.ne[0]}));
     }
   }
 
@@ -227,7 +228,9 @@ ggml_backend_buffer_type weight_buffer_type(const Ggml& ggml, ggml_backend_dev_t
   ggml_backend_buffer_type type{};
   type.device = cpu;
   type.iface.get_name = buffer_name;
-  type.iface.get_alignment = [](ggml_backend_buffer_type_t /*type*/) { return Pages::page_bytes(); };
+  type.iface.get_alignment = [](ggml_backend_buffer_type_t /*type*/) {
+    return Pages::page_bytes();
+  };
   type.iface.get_alloc_size = [](ggml_backend_buffer_type_t /*type*/, const ggml_tensor* tensor) {
     return Pages::room_for(host->nbytes(tensor));
   };

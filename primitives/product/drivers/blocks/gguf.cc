@@ -128,7 +128,8 @@ class GgufTask : public BlockItemTask<GgufTask, GgufBlocking> {
       return multiply_all_rows(loops_.on_amx, column, column + columns, sums);
     }
 #endif
-    if (done < columns) multiply_all_rows(loops_.widened, column + done, column + columns, sums + done);
+    if (done < columns)
+      multiply_all_rows(loops_.widened, column + done, column + columns, sums + done);
   }
 
  private:
@@ -162,7 +163,8 @@ class GgufTask : public BlockItemTask<GgufTask, GgufBlocking> {
       loops_.packed(panels_at(i));
   }
 
-  void multiply_all_rows(void (*loop)(const WidenedProduct&), std::int64_t first, std::int64_t end, float* sums) const {
+  void multiply_all_rows(void (*loop)(const WidenedProduct&), std::int64_t first, std::int64_t end,
+                         float* sums) const {
     const PanelWidener widener(b_.panels, call_.weights.packed);
     std::byte* const widened = b_.widened.in(scratch_);
     WidenedProduct p{};
@@ -259,12 +261,12 @@ constinit const KernelRow kGgufBlocks{.name = "gguf-blocks",
                                       .reads_blocks = true};
 
 constinit const KernelRow kGgufAmx{.name = "gguf-amx",
-                                      .backend = KernelRow::Backend::kHighway,
-                                      .layout = "block-panels",
-                                      .able = runs_gguf_on_amx,
-                                      .estimate = estimate_gguf<true>,
-                                      .make = make_gguf<true>,
-                                      .reads_blocks = true};
+                                   .backend = KernelRow::Backend::kHighway,
+                                   .layout = "block-panels",
+                                   .able = runs_gguf_on_amx,
+                                   .estimate = estimate_gguf<true>,
+                                   .make = make_gguf<true>,
+                                   .reads_blocks = true};
 
 }  // namespace qfuse::detail
 #endif

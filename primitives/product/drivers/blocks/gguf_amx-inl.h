@@ -117,7 +117,8 @@ HWY_NOINLINE void multiply_widened_on_amx(const WidenedProduct& p) {
 inline bool amx_wins_race() {
   constexpr std::int64_t kRows = 64, kSteps = 16;
   constexpr int kRounds = 24;
-  constexpr std::size_t kStepBytes = std::max(kRows * sizeof(ByteStep), std::size_t{TileWeights::kSize});
+  constexpr std::size_t kStepBytes =
+      std::max(kRows * sizeof(ByteStep), std::size_t{TileWeights::kSize});
   const auto zeros = hwy::AllocateAligned<std::byte>(kSteps * kStepBytes);
   const auto sums = hwy::AllocateAligned<float>(kRows * kGgufTileColumns);
   if (!zeros || !sums) return false;
