@@ -1,4 +1,4 @@
-"""The targets for kernels that do less work than the peers', for real layers, and for awkward shapes."""
+"""The targets for kernels that do less work than the peers', real layers and awkward shapes."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence

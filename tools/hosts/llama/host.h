@@ -24,9 +24,11 @@ struct Ggml {
   explicit Ggml(void* handle) : library(handle) {}
 
   void* library;
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a member's name
 #define QFUSE_GGML_FUNCTION(name) \
   decltype(&ggml_##name) name =   \
       reinterpret_cast<decltype(&ggml_##name)>(find_function(library, "ggml_" #name))
+  // NOLINTEND(bugprone-macro-parentheses)
   QFUSE_GGML_FUNCTION(version);
   QFUSE_GGML_FUNCTION(commit);
   QFUSE_GGML_FUNCTION(abort);

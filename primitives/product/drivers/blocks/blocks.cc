@@ -120,17 +120,19 @@ std::shared_ptr<Kernel> make_blocks(const ContextState& context, const Problem& 
                           std::make_shared<PlainBlockLayout>(blocking.panels));
 }
 
+bool runs_blocks(const Problem& p, const Cpu& /*cpu*/) {
+  return !p.keeps_floats() && p.blocks.is_linear();
+}
+
 }  // namespace
 
-constinit const KernelRow kBlocks{
-    .name = "blocks",
-    .backend = KernelRow::Backend::kHighway,
-    .layout = "block-panels",
-    .able = [](const Problem& p,
-               const Cpu& /*cpu*/) { return !p.keeps_floats() && p.blocks.is_linear(); },
-    .estimate = BlocksBlocking::estimate,
-    .make = make_blocks,
-    .reads_blocks = true};
+constinit const KernelRow kBlocks{.name = "blocks",
+                                  .backend = KernelRow::Backend::kHighway,
+                                  .layout = "block-panels",
+                                  .able = runs_blocks,
+                                  .estimate = BlocksBlocking::estimate,
+                                  .make = make_blocks,
+                                  .reads_blocks = true};
 
 }  // namespace qfuse::detail
 #endif

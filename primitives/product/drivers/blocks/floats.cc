@@ -346,16 +346,17 @@ std::shared_ptr<Kernel> make_floats(const ContextState& context, const Problem& 
                           std::make_shared<PlainBlockLayout>(blocking.panels));
 }
 
+bool runs_float_blocks(const Problem& p, const Cpu& /*cpu*/) { return p.keeps_floats(); }
+
 }  // namespace
 
-constinit const KernelRow kFloatBlocks{
-    .name = "float-blocks",
-    .backend = KernelRow::Backend::kHighway,
-    .layout = "block-panels",
-    .able = [](const Problem& p, const Cpu& /*cpu*/) { return p.keeps_floats(); },
-    .estimate = FloatBlocking::estimate,
-    .make = make_floats,
-    .reads_blocks = true};
+constinit const KernelRow kFloatBlocks{.name = "float-blocks",
+                                       .backend = KernelRow::Backend::kHighway,
+                                       .layout = "block-panels",
+                                       .able = runs_float_blocks,
+                                       .estimate = FloatBlocking::estimate,
+                                       .make = make_floats,
+                                       .reads_blocks = true};
 
 }  // namespace qfuse::detail
 #endif

@@ -18,7 +18,7 @@ class FusedRMSNorm(nn.Module):
 
     def __init__(self, original: nn.Module) -> None:
         super().__init__()
-        vars(self).update(vars(original))
+        self.__dict__.update(original.__dict__)
         self._original_type = type(original)
 
     def forward(self, hidden_states: Tensor) -> Tensor:
