@@ -1,5 +1,6 @@
 // Attention as llama.cpp lays it out, against plain loops.
 
+#include <ggml-backend-impl.h>
 #include <gtest/gtest.h>
 
 #include <cmath>
@@ -91,6 +92,44 @@ TEST(Attention, IsRightForEachCache) {
     }
   }
 }
+
+// Older releases have no such node. The second sequence's cells lie scattered, or side by side.
+#if GGML_BACKEND_API_VERSION >= 3
+TEST(Attention, FollowsListsOfCellsInASharedCache) {
+  for (const ggml_type cache : {GGML_TYPE_F16, GGML_TYPE_Q8_0}) {
+    for (const auto& [tokens, step] : {std::pair{1, 1}, {1, 3}, {20, 3}}) {
+      Attention attention(cache, tokens, 0);
+      ggml_context* nodes = attention.nodes();
+      ggml_tensor* lists = ggml_new_tensor_2d(nodes, GGML_TYPE_I32, kCells, kSequences);
+      const auto shared = [&] {
+        return ggml_new_tensor_3d(nodes, cache, kWidth, kKeyHeads, 3 * kCells);
+      };
+      ggml_tensor *keys = shared(), *values = shared();
+      ggml_tensor* node = ggml_flash_attn_ext_rows(
+          nodes, attention.node->src[0], ggml_permute(nodes, keys, 0, 2, 1, 3),
+          ggml_permute(nodes, values, 0, 2, 1, 3), attention.node->src[3], lists, kScale, 0, 0);
+      attention.fill_all();
+
+      std::vector<std::int32_t> cells(kSequences * kCells, -1);
+      for (std::int32_t i = 0; i < 130; ++i) {
+        cells[i] = 7 + i;
+        cells[kCells + i] = step > 1 && i % 5 == 3 ? -1 : 200 + step * i;
+      }
+      ggml_backend_tensor_set(lists, cells.data(), 0, ggml_nbytes(lists));
+      for (const auto& [to, source] : {std::pair{keys, 1}, {values, 2}}) {
+        attention.fill(to);
+        const auto* from = static_cast<const char*>(attention.node->src[source]->data);
+        for (std::size_t i = 0; i < cells.size(); ++i) {
+          if (cells[i] >= 0)
+            ggml_backend_tensor_set(to, from + i * to->nb[2], cells[i] * to->nb[2], to->nb[2]);
+        }
+      }
+      EXPECT_LT(attention.worst_error(attention.compute(node, 3)), 1e-3) << tokens << " " << step;
+      EXPECT_TRUE(attention.ran_on_qfuse);
+    }
+  }
+}
+#endif
 
 // ggml rounds the queries to the cache's type, and adds in float16.
 TEST(Attention, WithSinksOrAnotherCacheStaysWithGgml) {

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <cstdio>
+#include <cstring>
+#include <memory>
 #include <mutex>
 #include <span>
+#include <type_traits>
 
 #include "qfuse/attention.h"
 #include "tools/hosts/llama/threads.h"
@@ -13,7 +16,7 @@ namespace qfuse::llama {
 namespace {
 
 // The positions in a node's `src`, and in its `op_params`.
-constexpr int kQueries = 0, kKeys = 1, kValues = 2, kMask = 3;
+constexpr int kQueries = 0, kKeys = 1, kValues = 2, kMask = 3, kSinks = 4, kCells = 5;
 constexpr int kScale = 0, kAlibi = 1, kSoftCap = 2;
 // Two hints follow those, which change no result. A later one might.
 constexpr int kKnownParameters = 5;
@@ -53,12 +56,26 @@ ConstHeadsView heads_of(const ggml_tensor& tensor, std::int64_t batch) {
   return view;
 }
 
-void attend(const ggml_tensor& node) {
-  const std::int64_t batch = node.ne[3];
+/// `count` sequences from `first` on.
+template <typename View>
+View sequences_of(View view, std::int64_t first, std::int64_t count) {
+  using Byte = std::conditional_t<std::is_same_v<View, HeadsView>, char, const char>;
+  view.shape[0] = count;
+  if (view.strides)
+    view.data = static_cast<Byte*>(view.data) + first * (*view.strides)[0] * size_of(view.type);
+  return view;
+}
+
+/// The keys and values hold just these sequences.
+void attend(const ggml_tensor& node, const ggml_tensor& keys, const ggml_tensor& values,
+            std::int64_t first, std::int64_t count) {
+  const ggml_tensor& queries = *node.src[kQueries];
   AttentionOptions options{.scale = parameter(node, kScale), .soft_cap = parameter(node, kSoftCap)};
   if (node.src[kMask] != nullptr) {
-    ConstHeadsView mask = heads_of(*node.src[kMask], batch);
-    mask.shape[2] = node.src[kQueries]->ne[1];  // It may have more rows, as padding.
+    ConstHeadsView mask = sequences_of(heads_of(*node.src[kMask], count), first, count);
+    // It may be padded along both axes.
+    mask.shape[2] = queries.ne[1];
+    mask.shape[3] = keys.ne[1];
     options.bias = mask;
   }
   const auto stride = [&](int axis) {
@@ -67,11 +84,82 @@ void attend(const ggml_tensor& node) {
   // The output has each token's heads side by side.
   const HeadsView output{node.data,
                          DataType::kFloat32,
-                         {batch, node.ne[1], node.ne[2], node.ne[0]},
+                         {count, node.ne[1], node.ne[2], node.ne[0]},
                          {{stride(3), stride(1), stride(2)}}};
-  attention(context(), heads_of(*node.src[kQueries], batch), heads_of(*node.src[kKeys], batch),
-            heads_of(*node.src[kValues], batch), output, options);
+  attention(context(), sequences_of(heads_of(queries, count), first, count), heads_of(keys, count),
+            heads_of(values, count), sequences_of(output, first, count), options);
+}
 
+/// The cells of a shared cache that one sequence owns, as a cache of its own.
+class OwnCells {
+ public:
+  OwnCells(const ggml_tensor& cache, std::span<const std::int32_t> cells) : tensor(cache) {
+    tensor.ne[1] = std::ssize(cells);
+    if (are_neighbours(cells)) {
+      tensor.data = static_cast<char*>(cache.data) + (cells.empty() ? 0 : cells[0] * cache.nb[1]);
+      return;
+    }
+    const std::size_t bytes =
+        cache.nb[0] * (cache.type == GGML_TYPE_Q8_0 ? cache.ne[0] / kInputBlockSize : cache.ne[0]);
+    tensor.nb[1] = bytes;
+    tensor.nb[2] = bytes * cells.size();
+    copy_ = std::make_unique_for_overwrite<char[]>(tensor.nb[2] * cache.ne[2]);
+    tensor.data = copy_.get();
+    constexpr std::size_t kCellsOfTask = 128;
+    const auto tasks = static_cast<int>((cells.size() + kCellsOfTask - 1) / kCellsOfTask);
+    context().parallel_for(tasks, [&](int task) {
+      const std::size_t end = std::min((task + 1) * kCellsOfTask, cells.size());
+      for (std::size_t i = task * kCellsOfTask; i < end; ++i) {
+        // The mask hides a negative one.
+        const char* cell =
+            static_cast<const char*>(cache.data) + std::max(cells[i], 0) * cache.nb[1];
+        for (std::int64_t head = 0; head < cache.ne[2]; ++head)
+          std::memcpy(&copy_[head * tensor.nb[2] + i * bytes], cell + head * cache.nb[2], bytes);
+      }
+    });
+  }
+
+  static bool are_neighbours(std::span<const std::int32_t> cells) {
+    const auto is_gap = [](std::int32_t a, std::int32_t b) { return a < 0 || b != a + 1; };
+    return std::ranges::adjacent_find(cells, is_gap) == cells.end();
+  }
+
+  ggml_tensor tensor;
+
+ private:
+  std::unique_ptr<char[]> copy_;
+};
+
+/// Without the padding at their end.
+std::span<const std::int32_t> cells_of(const ggml_tensor& lists, std::int64_t sequence) {
+  std::span cells(static_cast<const std::int32_t*>(lists.data) + sequence * lists.ne[0],
+                  lists.ne[0]);
+  while (!cells.empty() && cells.back() < 0) cells = cells.first(cells.size() - 1);
+  return cells;
+}
+
+/// Copying scattered cells pays only if several queries read each.
+bool is_worth_running(const ggml_tensor& node) {
+  const ggml_tensor& queries = *node.src[kQueries];
+  if (node.src[kCells] == nullptr || queries.ne[1] * queries.ne[2] > node.src[kKeys]->ne[2])
+    return true;
+  for (std::int64_t i = 0; i < node.ne[3]; ++i) {
+    if (!OwnCells::are_neighbours(cells_of(*node.src[kCells], i))) return false;
+  }
+  return true;
+}
+
+void attend(const ggml_tensor& node) {
+  const ggml_tensor &keys = *node.src[kKeys], &values = *node.src[kValues];
+  if (node.src[kCells] == nullptr) {
+    attend(node, keys, values, 0, node.ne[3]);
+  } else {
+    // The slots of llama-server share one cache, and each lists its own cells.
+    for (std::int64_t i = 0; i < node.ne[3]; ++i) {
+      const std::span cells = cells_of(*node.src[kCells], i);
+      attend(node, OwnCells(keys, cells).tensor, OwnCells(values, cells).tensor, i, 1);
+    }
+  }
   static std::once_flag said;
   std::call_once(said, [] { std::fputs("qfuse: runs attention\n", stderr); });
 }
@@ -83,7 +171,8 @@ class AttentionRunner final : public ggml::cpu::tensor_traits {
   }
 
   bool compute_forward(ggml_compute_params* thread, ggml_tensor* node) override {
-    return !thread->use_ref && run_on_ggml_threads(*thread, [&] { attend(*node); }).empty();
+    return !thread->use_ref && is_worth_running(*node) &&
+           run_on_ggml_threads(*thread, [&] { attend(*node); }).empty();
   }
 };
 
@@ -95,9 +184,10 @@ ggml::cpu::tensor_traits* attention_runner(const ggml_tensor& node) {
   const auto follows_batch = [&](const ggml_tensor* source) {
     return source == nullptr || source->ne[3] == 1 || source->ne[3] == node.ne[3];
   };
-  // Further sources are such things as sinks.
+  const ggml_tensor* cells = sources[kCells];
   const bool is_plain =
-      std::ranges::all_of(sources.subspan(kMask + 1), is_unset) &&
+      sources[kSinks] == nullptr && std::ranges::all_of(sources.subspan(kCells + 1), is_unset) &&
+      (cells == nullptr || (cells->type == GGML_TYPE_I32 && cells->ne[1] == node.ne[3])) &&
       std::ranges::all_of(std::span(node.op_params).subspan(kKnownParameters), is_unset) &&
       parameter(node, kAlibi) == 0 && std::ranges::all_of(sources, follows_batch) &&
       node.type == GGML_TYPE_F32 && sources[kQueries]->type == GGML_TYPE_F32 &&
