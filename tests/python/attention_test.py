@@ -60,6 +60,7 @@ def test_each_option_reaches_the_op():
         ),
         ({"mask": mask, "bias": bias}, {"bias": hiding(~mask) + bias}),
         ({"mask": torch.from_numpy(mask)}, {"bias": hiding(~mask)}),
+        ({"mask": mask * np.int64(256)}, {"bias": hiding(~mask)}),
         ({"bias": np.broadcast_to(bias, (2, 4, 6, 40))}, {"bias": bias}),
     ]:
         assert_close(qfuse.attention(q, k, v, **options), expected(q, k, v, **formula))
@@ -125,6 +126,7 @@ X, BYTES = np.zeros((2, 2, 5, 64), np.float32), np.zeros((2, 2, 5, 64), np.int8)
         ("key_lengths", {"key_lengths": []}),
         ("key_lengths", {"key_lengths": [1.5, 2]}),
         ("query_offsets", {"query_offsets": [0, 0, 0]}),
+        ("query_offsets", {"query_offsets": []}),
         ("mask", {"mask": np.ones(4, bool)}),
         ("mask", {"mask": np.ones(5, np.float32)}),
         ("bias", {"bias": np.ones((3, 5), np.float32)}),
