@@ -239,7 +239,7 @@ void AttentionTester::compute_expected() {
       scores[j] += cap > 0 ? cap * std::tanh(score / cap) : score;
       top = std::max(top, scores[j]);
     }
-    Row& result = expected_.emplace_back(std::vector<double>(c.value_depth));
+    Row& result = expected_.emplace_back(Row{std::vector<double>(c.value_depth)});
     double total = 0;
     for (const double score : scores) total += std::exp(score - top);
     for (int64_t j = 0; j < c.keys; ++j) {

@@ -148,9 +148,12 @@ def test_weight_and_bias_can_be_read_but_not_written():
     x = torch.randn(3, 70)
     assert error(nn.functional.linear(x, layer.weight, bias=layer.bias), original(x)) < 0.01
     assert error(torch.cat([layer.weight, layer.weight.T.T]), original.weight.repeat(2, 1)) < 0.01
+    assert error(layer.weight[2:9, 1:].clone(), original.weight[2:9, 1:]) < 0.01
     for write in (
         lambda: layer.weight.zero_(),
         lambda: layer.bias.data.fill_(1),
+        lambda: layer.weight[:50].zero_(),
+        lambda: layer.weight.data[3].mul_(2),
         lambda: layer.weight.__setitem__(0, 1),
         lambda: nn.init.normal_(layer.weight),
         lambda: setattr(layer.weight, "data", original.weight),
@@ -158,6 +161,14 @@ def test_weight_and_bias_can_be_read_but_not_written():
     ):
         with pytest.raises(qfuse.UnsupportedError, match="cannot be changed"):
             write()
+
+
+def test_a_float_state_is_refused_with_its_bias():
+    layer = quantize(nn.Linear(70, 83))
+    bias = layer.bias.clone()
+    with pytest.raises(RuntimeError, match="weight is in float"):
+        layer.load_state_dict(nn.Linear(70, 83).state_dict(), strict=False)
+    assert torch.equal(layer.bias, bias)
 
 
 def test_pytorchs_own_transformer_runs_its_quantized_layers():

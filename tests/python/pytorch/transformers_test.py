@@ -2,6 +2,7 @@
 
 import copy
 import json
+import pickle
 
 import pytest
 import qfuse.torch
@@ -53,10 +54,24 @@ def test_every_layer_is_quantized_and_the_state_is_saved(make, bits, tolerance, 
         p.numel() < 1000 for n, p in model.named_parameters() if "pos" not in n and "wpe" not in n
     )
     assert error(logits(model), expected) < tolerance
-    model.save_pretrained(tmp_path)
+    safetensors.torch.save_file(model.state_dict(), tmp_path / "model.safetensors")
     other = quantize(make(), bits)
     other.load_state_dict(safetensors.torch.load_file(tmp_path / "model.safetensors"))
     assert torch.equal(logits(other), logits(model))
+
+
+@pytest.mark.parametrize("make", [llama, bert, gpt2])
+def test_from_pretrained_reads_what_save_pretrained_writes(make, tmp_path):
+    model = pickle.loads(pickle.dumps(quantize(make(), 4, input_granularity="unquantized")))
+    copy.deepcopy(model).eval().save_pretrained(tmp_path)
+    assert error(logits(type(model).from_pretrained(tmp_path)), logits(model)) < 0.02
+
+
+def test_the_report_names_experts():
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "vocab_size": 100}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2}
+    config = transformers.MixtralConfig(num_hidden_layers=1, **sizes, **heads)
+    assert "stack of matrices" in str(report(quantize(transformers.MixtralModel(config))))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -15,7 +15,8 @@ use_llama() {
 }
 
 build_llama_plugin() {
-  (($# == 1 || $# == 2)) || usage_error "llama needs the SOURCE of llama.cpp, and takes its LIBRARIES"
+  [[ ($# == 1 || $# == 2) && $1 != -* ]] ||
+    usage_error "got '$*', expected the SOURCE of llama.cpp and perhaps the folder of its LIBRARIES"
   use_llama "$@"
   build qfuse_llama
   printf 'export GGML_BACKEND_PATH=%q\n' "$llama_plugin"

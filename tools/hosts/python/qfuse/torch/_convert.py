@@ -13,6 +13,7 @@ from qfuse.torch._attention import switch_attention
 from qfuse.torch._layers import QuantizedLayer, QuantizedLinear, Tie, TiedEmbedding, TiedLinear
 from qfuse.torch._moves import refuse_moves_early
 from qfuse.torch._norms import fuse_norms
+from qfuse.torch._pretrained import save_pretrained_in_float
 from qfuse.torch._products import Packed
 from qfuse.torch._report import note_skipped
 from qfuse.torch._selection import Filter, is_conv1d, select
@@ -77,6 +78,7 @@ def quantize(
         if norms:
             fuse_norms(model)
         refuse_moves_early(model)
+        save_pretrained_in_float(model)
         if attention:
             switch_attention(model)
         _release_free_memory()

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from qfuse._errors import Error
+from qfuse._errors import Error, InvalidArgumentError
 from qfuse.torch import _operators
 from qfuse.torch._host import is_watched
 from qfuse.torch._moves import Move, MoveCheck, type_after
@@ -86,6 +86,9 @@ class QuantizedLayer(MoveCheck):
         missing_keys += [prefix + key for key in keys if key not in state]
         unexpected_keys += [prefix + key for key in state if key not in keys]
         try:
+            if "weight" in state:
+                message = "weight is in float; load such a state first, and then quantize"
+                raise InvalidArgumentError(message, "weight")
             weights = None
             # Codes without their scales would be garbage, so they load together or not at all.
             if any(key in state for key in weight_keys):

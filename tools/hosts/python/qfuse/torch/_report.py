@@ -17,7 +17,7 @@ class Report:
 
     Attributes:
         quantized: The bits of each quantized layer.
-        skipped: For each linear layer that stays as it was, the reason.
+        skipped: For each linear layer, or stack of experts, that stays as it was, the reason.
     """
 
     quantized: dict[str, int]
@@ -33,7 +33,7 @@ class Report:
         for outcome, names in outcomes.items():
             more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
             lines.append(f"{outcome}: {', '.join(names[:_NAMES_SHOWN])}{more}")
-        return "\n".join(lines) or "quantize() has found no linear layer in this model."
+        return "\n".join(lines) or "quantize() has not seen a linear layer of this model."
 
 
 def note_skipped(layer: nn.Module, reason: str) -> None:

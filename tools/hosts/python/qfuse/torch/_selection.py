@@ -73,6 +73,11 @@ def select(model: nn.Module, filter: Filter | None) -> tuple[list[list[str]], di
         elif reason := _why_not_replaceable(modules[name]):
             reasons[name] = reason
 
+    for name, module in modules.items():
+        stacks = [each for each in module.parameters(recurse=False) if each.dim() == 3]
+        if stacks and "Expert" in type(module).__name__:
+            reasons[name] = "its experts are a stack of matrices, and no linear layers"
+
     def can_share(layer: nn.Module, name: str, key: str) -> bool:
         other = modules[name]
         return (

@@ -30,6 +30,11 @@ def _hollow(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     return unwatched(lambda: torch.tensor(torch.nan, dtype=dtype, device="cpu").expand(shape))
 
 
+def _gives_view(index: object) -> bool:
+    """A write to such a part of a weight must be refused too."""
+    return all(type(each) in (int, slice) for each in (index if type(index) is tuple else (index,)))
+
+
 def _values_in(item: Any) -> Any:
     if type(item) in (list, tuple):
         return type(item)(map(_values_in, item))
@@ -67,6 +72,9 @@ class StandIn(Tensor):
         first = args[0] if args else next(iter(kwargs.values()))
         if name in ("data", "detach"):
             return first
+        if name == "__getitem__" and isinstance(first, StandIn) and _gives_view(index := args[1]):
+            shape = tuple(_hollow(tuple(first.shape), first.dtype)[index].shape)
+            return StandIn.of(first.label, shape, first.dtype, lambda: first.compute()[index])
         writes_first = name in _WRITES or (name.endswith("_") and not name.endswith("__"))
         if isinstance(written := first if writes_first else kwargs.get("out"), StandIn):
             raise refuse_write(written.label)
