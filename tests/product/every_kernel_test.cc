@@ -50,10 +50,13 @@ TEST(EveryKernel, IsRightOnAllThatItTakes) {
   check(Tester({.input = {1, 9, 9, 24}, .weights = {3, 3, 1, 24}, .groups = 24}, 0));
   check(Tester({.form = Form::kMatMul, .input = {9, 40}, .weights = {40, 24}}, 0));
   const bool has_vnni = own_kernels_have_vnni();
+  bool has_avx2 = false;
+  for_each_highway_target([&] { has_avx2 |= system_info().highway_target == "AVX2"; });
   for (const std::string_view row : kernels()) {
-    if (row.ends_with("blocks")) continue;        // scaled_test.cc has those.
-    if (row == "onednn-deconvolution") continue;  // transposed_test.cc has that.
+    if (row.ends_with("blocks") || row == "gguf-amx") continue;  // scaled_test has those.
+    if (row == "onednn-deconvolution") continue;                 // transposed_test.cc has that.
     const bool is_due = row == "winograd-vnni" || row == "gemm-stream" ? has_vnni
+                        : row == "depthwise-nibbles"                   ? has_avx2
                         : row == "depthwise-direct"
                             ? has_vnni && system_info().highway_target == "AVX3"
                             : true;

@@ -102,7 +102,7 @@ TEST_F(DefaultRoute, MatMuls) {
          .weights = {2, 48, 64},
          .weight_type = kUInt8,
          .transpose_weights = true},
-        kernels_.matmul, kernels_.ours_without_amx);
+        kernels_.matmul, kernels_.ours);
 }
 
 TEST_F(DefaultRoute, DeepInt32Sums) {

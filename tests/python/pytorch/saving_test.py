@@ -151,17 +151,15 @@ def test_a_compiled_model_refuses_only_the_backward_pass():
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
 def test_older_tracers_record_the_layers():
     model, x = quantize(perceptron()), torch.randn(3, 70)
-    for traced in (torch.jit.trace(model, torch.ones(3, 70)), torch.fx.symbolic_trace(model)):
-        assert torch.equal(traced(x), model(x))
+    assert torch.equal(torch.fx.symbolic_trace(model)(x), model(x))
+    if hasattr(torch.jit, "trace"):  # PyTorch 2.16 has none.
+        assert torch.equal(torch.jit.trace(model, torch.ones(3, 70))(x), model(x))
 
 
 def test_the_guides_example_runs_on_a_dask_cluster():
     page = (Path(__file__).parents[3] / "docs/guide/pytorch.md").read_text()
     example = re.search(r"^## Workers\n.*?```python\n(.*?)```", page, re.M | re.S)[1]
     run_program(f"""
-import torch, qfuse.torch
-from small_models import perceptron
-model, batches = qfuse.torch.quantize(perceptron()), list(torch.randn(4, 3, 70))
 {example}
 torch.testing.assert_close(results, [model(batch) for batch in batches], rtol=0, atol=0)
 """)

@@ -100,8 +100,8 @@ def _is_saved_graph() -> bool:
 
 
 @torch.compiler.assume_constant_result
-def _constants_of(packed: Packed) -> tuple[Tensor | None, ...]:
-    weights = packed.constants()
+def _constants_of(handle: str) -> tuple[Tensor | None, ...]:
+    weights = Packed.of(handle).constants()
     return weights.codes, weights.scales, weights.zero_points
 
 
@@ -109,13 +109,13 @@ def linear(input: Tensor, packed: Packed) -> Tensor:
     """A graph that may be saved gets the weights themselves, and any other only the handle."""
     if _is_saved_graph():
         rest = packed.bias, packed.depth, packed.granularity
-        return torch.ops.qfuse.linear(input, *_constants_of(packed), *rest)
+        return torch.ops.qfuse.linear(input, *_constants_of(packed.handle_text), *rest)
     return torch.ops.qfuse.packed_linear(input, packed.handle, packed.columns, packed.depth)
 
 
 def dequantize(packed: Packed) -> Tensor:
     if _is_saved_graph():
-        return Weights(packed.depth, *_constants_of(packed)).dequantized()
+        return Weights(packed.depth, *_constants_of(packed.handle_text)).dequantized()
     return torch.ops.qfuse.dequantize(packed.handle, packed.columns, packed.depth)
 
 

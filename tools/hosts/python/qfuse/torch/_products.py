@@ -30,6 +30,7 @@ class Packed(Shared):
 
     Attributes:
         handle: Stands for this object in a compiled graph, which takes only tensors.
+        handle_text: The same as a string, which every release's tracer takes for a constant.
     """
 
     def __init__(
@@ -54,12 +55,12 @@ class Packed(Shared):
         self.native = op._handle.native
         # A random number matches no other layer in a process that a graph may stray into.
         number = secrets.randbits(63)
-        self.handle = torch.tensor(number, device="cpu")
+        self.handle, self.handle_text = torch.tensor(number, device="cpu"), str(number)
         _by_handle[number] = self
         self._constants: weakref.WeakValueDictionary[str, Tensor] = weakref.WeakValueDictionary()
 
     @staticmethod
-    def of(handle: Tensor) -> Packed:
+    def of(handle: Tensor | str) -> Packed:
         if (packed := _by_handle.get(int(handle))) is None:
             message = "handle names no layer of this process; use torch.export to save a graph"
             raise InvalidArgumentError(message, "handle")
