@@ -35,7 +35,7 @@ TEST(Amx, GivesTheBitsOfVnniOrIsRefused) {
       };
       if (!has_amx()) {
         EXPECT_TRUE(is_unsupported("kernel", [&] { (void)run_on("gguf-amx"); }));
-        continue;
+        return;
       }
       const GuardedTensor expected = run_on("gguf-blocks");
       // The empty name leaves the choice to the race.
