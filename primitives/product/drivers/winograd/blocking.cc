@@ -35,9 +35,12 @@ double winograd_cycles(const Problem& p, const Cpu& cpu, bool with_dot_products)
   const double per_product = cycles_per_product(cpu, with_dot_products);
   // Its 36 pixels must be found, and a last, partial chunk of outputs goes through memory.
   const double per_patch = 200 + (p.group_out_channels() % kChunk != 0 ? 300 : 0);
-  return real(p.groups) * (real(patches) * per_patch + Patch::kPositions * products * per_product +
-                           blocks * 9 * inputs * outputs * kCyclesPerFetchedByte +
-                           real(p.rows()) * outputs * cycles_per_output(p, cpu, 6));
+  // As measured with VNNI, so few patches gain nothing even when all of them are whole.
+  const double few = with_dot_products && patches <= 16 ? 1.25 : 1;
+  return real(p.groups) *
+         (real(patches) * per_patch + Patch::kPositions * products * per_product * few +
+          blocks * 9 * inputs * outputs * kCyclesPerFetchedByte +
+          real(p.rows()) * outputs * cycles_per_output(p, cpu, 6));
 }
 
 }  // namespace
