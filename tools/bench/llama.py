@@ -14,7 +14,6 @@ import tempfile
 from itertools import product
 from pathlib import Path
 from pydoc_data.topics import topics
-from statistics import median
 
 from comparison.table import Table
 
@@ -75,21 +74,17 @@ class Llama:
 def speed_row(
     stock: Llama, qfuse: Llama, model: Path, work: str, threads: int, rounds: int
 ) -> list[str]:
-    def best_of(llama: Llama) -> tuple[str, ...]:
-        flags = [(*WORK[work], *setting) for setting in llama.settings()]
-        if len(flags) == 1:
-            return flags[0]
-        return max(flags, key=lambda each: llama.bench(model, threads, *each))
-
-    contenders = [(llama, best_of(llama)) for llama in (stock, qfuse)]
-    turns = [[llama.bench(model, threads, *f) for llama, f in contenders] for _ in range(rounds)]
+    """Other programs only ever slow a run down, so each side's fastest one counts."""
+    runs: dict[Llama, list[tuple[float, int, tuple[str, ...]]]] = {stock: [], qfuse: []}
+    for _ in range(rounds):
+        for llama, done in runs.items():
+            # The first round tries every setting, and later ones repeat the best.
+            for setting in [max(done)[2]] if done else llama.settings():
+                done.append((*llama.bench(model, threads, *WORK[work], *setting), setting))
+    (theirs, their_memory, setting), (ours, our_memory, _) = map(max, runs.values())
     return [
-        *(model.name, work, str(threads), " ".join(contenders[0][1][len(WORK[work]) :])),
-        *(f"{median(turn[side][0] for turn in turns):.1f}" for side in (0, 1)),
-        *(
-            f"{median(turn[1][figure] / turn[0][figure] for turn in turns):.2f}"
-            for figure in (0, 1)
-        ),
+        *(model.name, work, str(threads), " ".join(setting), f"{theirs:.1f}", f"{ours:.1f}"),
+        *(f"{ours / theirs:.2f}", f"{our_memory / their_memory:.2f}"),
     ]
 
 

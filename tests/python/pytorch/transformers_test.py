@@ -1,8 +1,10 @@
 """Small models of transformers, against the same models in float."""
 
 import copy
+import gc
 import json
 import pickle
+from pathlib import Path
 
 import pytest
 import qfuse.torch
@@ -65,6 +67,14 @@ def test_from_pretrained_reads_what_save_pretrained_writes(make, tmp_path):
     model = pickle.loads(pickle.dumps(quantize(make(), 4, input_granularity="unquantized")))
     copy.deepcopy(model).eval().save_pretrained(tmp_path)
     assert error(logits(type(model).from_pretrained(tmp_path)), logits(model)) < 0.02
+
+
+def test_a_quantized_model_lets_go_of_its_checkpoint(tmp_path):
+    bert().save_pretrained(tmp_path)
+    model = quantize(transformers.BertForMaskedLM.from_pretrained(tmp_path))
+    gc.collect()
+    assert logits(model).isfinite().all()
+    assert str(tmp_path) not in Path("/proc/self/maps").read_text()
 
 
 def test_the_report_names_experts():

@@ -6,6 +6,7 @@ from typing import Any
 
 import onnxruntime as ort
 from numpy.typing import NDArray
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 Feed = dict[str, NDArray[Any]]
 
@@ -42,6 +43,13 @@ def open_contender(
         options.add_provider_for_devices(load_provider(library), {})
         return ort.InferenceSession(model, options, enable_fallback=False)
     options.add_session_config_entry("session.x64quantprecision", str(int(contender == EXACT)))
+    try:
+        return ort.InferenceSession(model, options, ["CPUExecutionProvider"])
+    except Fail:
+        if contender != EXACT:
+            raise
+    # With that entry, release 1.32 cannot open some QDQ models. Unfused, they run exactly in float.
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     return ort.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 

@@ -81,6 +81,7 @@ def quantize(
         save_pretrained_in_float(model)
         if attention:
             switch_attention(model)
+        _leave_checkpoint_file(model)
         _release_free_memory()
     return model
 
@@ -125,6 +126,15 @@ def _share_inputs(parent: nn.Module) -> None:
             siblings = SharedInput(len(layers), trusted)
             for place, layer in enumerate(layers):
                 layer._siblings, layer._place_among_siblings = siblings, place
+
+
+def _leave_checkpoint_file(model: nn.Module) -> None:
+    """A loader may map a file as a whole, and one parameter in it would keep all of it resident."""
+    for parameter in model.parameters():
+        if type(parameter) is nn.Parameter and parameter.is_cpu and not parameter.is_sparse:
+            storage = parameter.untyped_storage()
+            if not storage.resizable() and not storage.is_shared():
+                parameter.data = parameter.data.clone()
 
 
 def _release_free_memory() -> None:
