@@ -55,8 +55,9 @@ TEST(EveryKernel, IsRightOnAllThatItTakes) {
   for (const std::string_view row : kernels()) {
     if (row.ends_with("blocks") || row == "gguf-amx") continue;  // scaled_test has those.
     if (row == "onednn-deconvolution") continue;                 // transposed_test.cc has that.
-    const bool is_due = row == "winograd-vnni" || row == "gemm-stream" ? has_vnni
-                        : row == "depthwise-nibbles"                   ? has_avx2
+    const bool is_due = row == "winograd-vnni"       ? has_vnni
+                        : row == "gemm-stream"       ? has_vnni || has_avx2
+                        : row == "depthwise-nibbles" ? has_avx2
                         : row == "depthwise-direct"
                             ? has_vnni && system_info().highway_target == "AVX3"
                             : true;
