@@ -7,7 +7,6 @@
 #include <memory>
 #include <mutex>
 #include <span>
-#include <type_traits>
 
 #include "qfuse/attention.h"
 #include "tools/hosts/llama/threads.h"
@@ -56,13 +55,10 @@ ConstHeadsView heads_of(const ggml_tensor& tensor, std::int64_t batch) {
   return view;
 }
 
-/// `count` sequences from `first` on.
-template <typename View>
-View sequences_of(View view, std::int64_t first, std::int64_t count) {
-  using Byte = std::conditional_t<std::is_same_v<View, HeadsView>, char, const char>;
-  view.shape[0] = count;
-  if (view.strides)
-    view.data = static_cast<Byte*>(view.data) + first * (*view.strides)[0] * size_of(view.type);
+/// `count` sequences of floats, from `first` on.
+ConstHeadsView sequences_of(const ggml_tensor& tensor, std::int64_t first, std::int64_t count) {
+  ConstHeadsView view = heads_of(tensor, count);
+  if (tensor.ne[3] > 1) view.data = static_cast<const char*>(tensor.data) + first * tensor.nb[3];
   return view;
 }
 
@@ -72,7 +68,7 @@ void attend(const ggml_tensor& node, const ggml_tensor& keys, const ggml_tensor&
   const ggml_tensor& queries = *node.src[kQueries];
   AttentionOptions options{.scale = parameter(node, kScale), .soft_cap = parameter(node, kSoftCap)};
   if (node.src[kMask] != nullptr) {
-    ConstHeadsView mask = sequences_of(heads_of(*node.src[kMask], count), first, count);
+    ConstHeadsView mask = sequences_of(*node.src[kMask], first, count);
     // It may be padded along both axes.
     mask.shape[2] = queries.ne[1];
     mask.shape[3] = keys.ne[1];
@@ -82,12 +78,12 @@ void attend(const ggml_tensor& node, const ggml_tensor& keys, const ggml_tensor&
     return static_cast<std::int64_t>(node.nb[axis] / sizeof(float));
   };
   // The output has each token's heads side by side.
-  const HeadsView output{node.data,
+  const HeadsView output{static_cast<char*>(node.data) + first * node.nb[3],
                          DataType::kFloat32,
                          {count, node.ne[1], node.ne[2], node.ne[0]},
                          {{stride(3), stride(1), stride(2)}}};
-  attention(context(), sequences_of(heads_of(queries, count), first, count), heads_of(keys, count),
-            heads_of(values, count), sequences_of(output, first, count), options);
+  attention(context(), sequences_of(queries, first, count), heads_of(keys, count),
+            heads_of(values, count), output, options);
 }
 
 /// The cells of a shared cache that one sequence owns, as a cache of its own.
