@@ -158,7 +158,7 @@ std::exception_ptr Executor::try_for_each(int tasks, std::int64_t items,
                                           FunctionRef<void(int, std::int64_t)> work) const {
   std::atomic<bool> failed = false;
   std::exception_ptr failure;
-  for_each(tasks, items, [&](int task, std::int64_t item) {
+  for_each(tasks, items, [&, work](int task, std::int64_t item) {
     try {
       if (!failed.load(std::memory_order_relaxed)) work(task, item);
     } catch (...) {

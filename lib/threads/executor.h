@@ -40,6 +40,7 @@ class Executor {
   [[nodiscard]] int tasks_for(std::int64_t work, std::int64_t least_per_task) const;
 
   /// Calls `task(i)` for each i below `tasks`. From call to call, a thread gets the same i.
+  /// What a task captures by value reaches the other cores sooner than what it refers to.
   void run(int tasks, Task task) const;
 
   /// Calls `work` on this thread, with the pool's other threads as its team.
@@ -54,8 +55,11 @@ class Executor {
       for (std::int64_t item = 0; item < items; ++item) work(0, item);
       return;
     }
-    ItemQueue queue(items, tasks);
-    run(tasks, [&](int task) { queue.drain(task, [&](std::int64_t item) { work(task, item); }); });
+    ItemQueue::Room room;
+    const ItemQueue queue(room, items, tasks);
+    run(tasks, [queue, work](int task) {
+      queue.drain(task, [&](std::int64_t item) { work(task, item); });
+    });
   }
 
   /// As for_each, for work that can throw. The first exception ends it, and is returned.
@@ -73,7 +77,7 @@ class Executor {
   template <typename Work>
   void for_ranges(std::int64_t count, std::int64_t least_per_task, const Work& work) const {
     const int tasks = tasks_for(count, std::max<std::int64_t>(least_per_task, 1));
-    run(tasks, [&](int task) { work(count * task / tasks, count * (task + 1) / tasks); });
+    run(tasks, [=](int task) { work(count * task / tasks, count * (task + 1) / tasks); });
   }
 
  private:

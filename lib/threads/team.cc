@@ -29,6 +29,12 @@ void relax_cpu() {
 #endif
 }
 
+// Each line that the leader has written is a miss, and these overlap.
+void fetch_all(std::span<const std::byte> bytes) {
+  for (std::size_t at = 0; at < bytes.size(); at += kCacheLine) __builtin_prefetch(&bytes[at]);
+  __builtin_prefetch(&bytes.back());
+}
+
 // Returns false if the time is up, or if spinning could only delay what it waits for.
 template <typename Condition, typename Futile>
 bool spin_until(const Condition& holds, const Futile& is_futile) {
@@ -86,6 +92,8 @@ void Team::lead(int seat, std::uint32_t round, FunctionRef<void()> work) {
   outer_ = std::exchange(innermost_team, this);
   const auto end_round = [&] {
     innermost_team = outer_;
+    // Or, if it served in the next round, this thread would seem to share its leader's CPU.
+    leader_cpu_.store(-1, std::memory_order_relaxed);
     ended_round_.store(round, std::memory_order_release);
     ring();
   };
@@ -110,7 +118,12 @@ void Team::serve(int seat, std::uint32_t round) {
     if (servers_.load(std::memory_order_relaxed) + 1 < seat_count_) {
       for (int other = width_of(stage) - 1; other >= 0; --other) try_to_run(other, stage);
     }
-    if (spin_until([&] { return bell_.load(std::memory_order_relaxed) != rings; },
+    const auto has_rung = [&] {
+      // The leader has looked at the claim, and getting it back now makes the next one quick.
+      if (seat < seat_count_) fetch_for_writing(&seats_[seat].claimed_stage);
+      return bell_.load(std::memory_order_relaxed) != rings;
+    };
+    if (spin_until(has_rung,
                    [&] { return leader_cpu_.load(std::memory_order_relaxed) == ::sched_getcpu(); }))
       continue;
     --servers_;
@@ -125,7 +138,9 @@ void Team::try_to_run(int seat, std::uint64_t stage) {
   std::uint64_t earlier = claimed.load(std::memory_order_relaxed);
   if (earlier >= stage || !claimed.compare_exchange_strong(earlier, stage)) return;
   // The leader starts no other stage until this is finished.
-  for (int index = seat; index < tasks_; index += width_of(stage)) (*task_)(index);
+  const Task task = *task_;  // NOLINT(bugprone-unchecked-optional-access): every stage sets it.
+  fetch_all(task.captures());
+  for (int index = seat; index < tasks_; index += width_of(stage)) task(index);
   const std::atomic_ref finished(seats_[seat].finished_stage);
   finished = static_cast<std::uint32_t>(stage >> kWidthBits);
   finished.notify_one();
@@ -139,9 +154,9 @@ void Team::run(int tasks, int width, Task task) {
   }
   is_in_stage_ = true;
   const std::uint64_t stage = ++stages_ << kWidthBits | width;
-  task_ = &task;
-  tasks_ = tasks;
   leader_cpu_.store(::sched_getcpu(), std::memory_order_relaxed);
+  task_ = task;
+  tasks_ = tasks;
   stage_.store(stage, std::memory_order_release);
   ring();
   if (leader_seat_ < width) try_to_run(leader_seat_, stage);

@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <optional>
 
 #include "lib/support/buffer.h"
 #include "lib/threads/pool.h"
@@ -44,9 +45,10 @@ class Team {
 
  private:
   // Not std::atomic, whose constructor would touch the cache lines of seats that are not used.
-  struct alignas(kCacheLine) Seat {
-    std::uint64_t claimed_stage;
-    std::uint32_t finished_stage;
+  struct Seat {
+    alignas(kCacheLine) std::uint64_t claimed_stage;
+    /// Apart, since the leader keeps looking at it.
+    alignas(kCacheLine) std::uint32_t finished_stage;
   };
 
   /// Runs the seat's tasks unless another thread has claimed them.
@@ -71,10 +73,10 @@ class Team {
   alignas(kCacheLine) std::atomic<std::uint32_t> bell_ = 0;
   std::atomic<std::uint32_t> ended_round_ = 0;
   std::atomic<int> leader_cpu_ = -1;
+  int tasks_ = 0;
   /// Its number, above 8 bits for its width.
   std::atomic<std::uint64_t> stage_ = 0;
-  const Task* task_ = nullptr;
-  int tasks_ = 0;
+  std::optional<Task> task_;
 
   std::array<Seat, kMostSeats> seats_;
 };

@@ -35,7 +35,7 @@ struct TaskRun {
   std::byte* scratch;
   std::byte* shared;
   /// Null if the task is alone.
-  ItemQueue* queue;
+  const ItemQueue* queue;
   int index;
   bool prepares;
 };
@@ -80,14 +80,17 @@ class TaskKernel final : public Kernel {
  private:
   void run_stage(const Executor& executor, const KernelCall& call, bool prepares) const {
     const int tasks = executor.width_for(blocking_.tasks());
-    const auto run_one = [&](ItemQueue* queue, int task) {
-      runner_(problem, blocking_, call,
-              {task_scratch_.in(call.workspace) + task * blocking_.scratch.bytes(),
-               shared_.in(call.workspace), queue, task, prepares});
-    };
-    if (tasks == 1) return run_one(nullptr, 0);
-    ItemQueue queue(prepares ? blocking_.preparations : blocking_.items, tasks);
-    executor.run(tasks, [&](int task) { run_one(&queue, task); });
+    if (tasks == 1) return run_one(call, nullptr, 0, prepares);
+    ItemQueue::Room room;
+    const ItemQueue queue(room, prepares ? blocking_.preparations : blocking_.items, tasks);
+    executor.run(
+        tasks, [this, call, queue, prepares](int task) { run_one(call, &queue, task, prepares); });
+  }
+
+  void run_one(const KernelCall& call, const ItemQueue* queue, int task, bool prepares) const {
+    runner_(problem, blocking_, call,
+            {task_scratch_.in(call.workspace) + task * blocking_.scratch.bytes(),
+             shared_.in(call.workspace), queue, task, prepares});
   }
 
   Blocking blocking_;
