@@ -51,6 +51,7 @@ struct FloatBlocking : TaskBlocking {
   std::int64_t item_rows = 0;
   std::int64_t item_columns = 0;
   std::int64_t column_ranges = 0;
+  std::int64_t finished_columns = kColumns;
 
   // In the scratch memory of one task.
   /// `[stretch, row, kStretch]`

@@ -9,6 +9,7 @@
 #include "lib/cpu/cpu.h"
 #include "lib/cpu/simd.h"
 #include "primitives/product/drivers/blocks/float_blocking.h"
+#include "primitives/product/drivers/blocks/item.h"
 #include "primitives/product/drivers/blocks/plain_layout.h"
 #include "primitives/product/kernel_table.h"
 
@@ -175,28 +176,21 @@ HWY_NOINLINE void multiply_float_tiles(FloatStretch s, std::int64_t rows, std::i
 }
 
 template <bool kReproducible>
-class FloatTask {
- public:
-  FloatTask(const Problem& problem, const FloatBlocking& blocking, const KernelCall& call,
-            std::byte* scratch)
-      : problem_(problem), b_(blocking), call_(call), scratch_(scratch) {}
+class FloatTask : public BlockItemTask<FloatTask<kReproducible>, FloatBlocking> {
+  using Base = BlockItemTask<FloatTask, FloatBlocking>;
+  using Base::b_, Base::call_, Base::first_row_, Base::problem_, Base::rows_, Base::scratch_;
 
-  void run_item(std::int64_t item) {
-    if (const std::int64_t row = item / b_.column_ranges * b_.item_rows; row != first_row_) {
-      first_row_ = row;
-      rows_ = std::min(b_.item_rows, call_.rows - row);
-      if (!b_.reads_in_place)
-        with_real_type(problem_.real_input_type, [&]<typename T>() { copy_rows<T>(); });
-    }
-    const std::int64_t first = item % b_.column_ranges * b_.item_columns;
-    const std::int64_t end = std::min(first + b_.item_columns, problem_.out_channels);
-    for (std::int64_t column = first; column < end; column += kFloatColumns) {
-      const std::int64_t columns = std::min(kFloatColumns, end - column);
-      const bool are_few = rows_ <= FloatBlocking::kFewRows && b_.panels.format.is_linear();
-      are_few ? multiply_each_row(column, columns) : multiply_all_rows(column, columns);
-      finish_generally(call_.epilogue, {nullptr, kFloatColumns, first_row_, rows_, column, columns,
-                                        b_.sums.in(scratch_)});
-    }
+ public:
+  using Base::Base;
+
+  void gather() const {
+    if (!b_.reads_in_place)
+      with_real_type(problem_.real_input_type, [&]<typename T>() { copy_rows<T>(); });
+  }
+
+  void multiply(std::int64_t column, std::int64_t columns, float* sums) const {
+    const bool are_few = rows_ <= FloatBlocking::kFewRows && b_.panels.format.is_linear();
+    are_few ? multiply_each_row(column, columns, sums) : multiply_all_rows(column, columns, sums);
   }
 
  private:
@@ -232,7 +226,7 @@ class FloatTask {
   }
 
   // Four vectors side by side hide the latency of each one's sum.
-  HWY_NOINLINE void multiply_each_row(std::int64_t column, std::int64_t columns) const {
+  HWY_NOINLINE void multiply_each_row(std::int64_t column, std::int64_t columns, float* out) const {
     constexpr int kCount = 4;
     const BlockPanels panels = b_.panels;
     for (std::int64_t first = 0; first < columns; first += kCount * kLanes) {
@@ -252,8 +246,7 @@ class FloatTask {
           });
         }
         unrolled<kCount>([&](int v) QFUSE_INLINE {
-          hn::Store(totals[v], kFloats,
-                    b_.sums.in(scratch_) + row * kFloatColumns + first + v * kLanes);
+          hn::Store(totals[v], kFloats, out + row * kFloatColumns + first + v * kLanes);
         });
       }
     }
@@ -286,8 +279,7 @@ class FloatTask {
     }
   }
 
-  void multiply_all_rows(std::int64_t column, std::int64_t columns) const {
-    float* const sums = b_.sums.in(scratch_);
+  void multiply_all_rows(std::int64_t column, std::int64_t columns, float* sums) const {
     std::fill_n(sums, rows_ * kFloatColumns, 0.F);
     for (std::int64_t k = 0; k < b_.depth; k += kFloatStretch) {
       const std::int64_t depth = std::min(kFloatStretch, b_.depth - k);
@@ -312,15 +304,6 @@ class FloatTask {
       take.template operator()<8, 1>();
     }
   }
-
-  const Problem& problem_;
-  const FloatBlocking& b_;
-  const KernelCall& call_;
-  std::byte* scratch_;
-
-  // The rows that are copied.
-  std::int64_t first_row_ = -1;
-  std::int64_t rows_ = 0;
 };
 
 TaskRunner<FloatBlocking> float_runner(bool reproducible) {

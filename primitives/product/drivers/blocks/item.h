@@ -9,7 +9,7 @@
 
 namespace qfuse::detail {
 
-/// What the tasks of the integer kernels for weights in blocks share. `Task` has `gather()`, which
+/// What the tasks of the kernels for weights in blocks share. `Task` has `gather()`, which
 /// prepares the rows, and `multiply(column, columns, sums)`.
 template <typename Task, typename Blocking>
 class BlockItemTask {
