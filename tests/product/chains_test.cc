@@ -64,7 +64,7 @@ TEST(Chains, AreExactOnEitherSideOfTheBoundWithInputParallelToTheWeights) {
 
 // Two products saturate if 255 times the sum of their inputs does.
 TEST(Chains, SetAsideEveryPairThatCouldSaturate) {
-  const std::array values = {-128, -127, -65, -64, -63, 0, 63, 64, 65, 126, 127};
+  const std::array values = {-128, -127, -126, -65, -64, -3, -2, 0, 2, 3, 64, 65, 126, 127};
   const std::int64_t count = std::ssize(values);
   for (const std::int64_t place : {0, 34, 130}) {
     check_chains(
@@ -75,6 +75,37 @@ TEST(Chains, SetAsideEveryPairThatCouldSaturate) {
         [](std::int64_t k, std::int64_t column) {
           return (column >> k % 2) % 2 == 0 ? 127 : -128;
         });
+  }
+}
+
+// Codes of 0 and 255 in turn allow no longer chain, and can be multiplied as they are. The pair at
+// `place` adds up to either side of 256, which is the most that weights of -128 allow.
+TEST(Chains, OfOneQuadSetAsideEveryPairOfCodesThatCouldSaturate) {
+  const std::array codes = {0, 1, 2, 3, 4, 127, 128, 129, 130, 254, 255};
+  const std::int64_t count = std::ssize(codes);
+  for (const std::int64_t place : {0, 30, 34, 130}) {
+    check_chains(
+        count * count, 133,
+        [&](std::int64_t row, std::int64_t k) {
+          const int usual = (k + row) % 2 == 0 ? 255 : 0;
+          return (k / 2 != place / 2 ? usual : codes.at(k == place ? row / count : row % count)) -
+                 128;
+        },
+        [](std::int64_t k, std::int64_t column) {
+          return (column >> k % 2) % 2 == 0 ? 127 : -128;
+        });
+  }
+}
+
+// The sample misses the last rows, so only staging finds how many outliers they have.
+TEST(Chains, OfOneQuadAreExactWhereSomeRowsHaveOnlyTheLargestCode) {
+  for (const std::int64_t full : {1, 2, 8}) {
+    check_chains(
+        256, 512,
+        [&](std::int64_t row, std::int64_t k) {
+          return 255 - row < full || k % 2 == 0 ? 127 : -128;
+        },
+        [](std::int64_t k, std::int64_t column) { return (k + column) % 5 < 2 ? -128 : 127; });
   }
 }
 

@@ -21,6 +21,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
 
+/// MicroKernel::multiply without VNNI, for operands whose pairs of products cannot saturate.
+void multiply_pairs(const RowBlock& block, const Pass& pass);
+
 /// Adds the four products in each 32-bit lane.
 template <bool kDots>
 HWY_INLINE void add_byte_products(Pairs codes, Pairs weights, Accumulator& sum) {
@@ -48,13 +51,23 @@ HWY_INLINE void set_column_terms(const Pass& p, std::int32_t factor) {
 
 /// The next pass's weights follow this one's, and are fetched while its first strip computes.
 struct Lookahead {
-  HWY_INLINE Lookahead(const Pass& p, std::int64_t tile_rows)
-      : next(p.panels + p.columns * p.depth) {
+  HWY_INLINE Lookahead(const RowBlock& block, const Pass& p, std::int64_t tile_rows)
+      : next(p.panels + p.columns * p.depth), end(next), at_hand(p.column_terms) {
     // Any faster, and the fetches would stall the tiles.
-    constexpr std::uint32_t kLeastTiles = 4;
+    constexpr std::uint32_t kLeastTiles = kIsWide ? 4 : 2;
+    constexpr std::uint32_t kMostTiles = 16;
     if (p.first_row > 0 || p.rows <= tile_rows || p.column_sums == nullptr) return;
     const auto tiles = static_cast<std::uint32_t>(p.rows / tile_rows);
-    bytes_per_vector = 4 * kLanes / std::max(tiles, kIsWide ? kLeastTiles : 2) + 1;
+    bytes_per_vector = 4 * kLanes / std::clamp(tiles, kLeastTiles, kMostTiles) + 1;
+    end += std::min(p.columns * p.depth,
+                    reinterpret_cast<const std::int8_t*>(block.weights_end) - next);
+  }
+
+  /// The loops always fetch, and on Intel's cores that is free only for the first-level cache.
+  HWY_INLINE void start_tile() {
+    if (next < end) return;
+    next = end = static_cast<const std::int8_t*>(at_hand);
+    bytes_per_vector = 0;
   }
 
   /// For each quad of a tile.
@@ -64,6 +77,8 @@ struct Lookahead {
   }
 
   const std::int8_t* next;
+  const std::int8_t* end;
+  const void* at_hand;
   std::int64_t bytes_per_vector = 0;
 };
 
@@ -136,6 +151,8 @@ struct TileRange {
 template <bool kDots, int kRows, int kWidth>
 HWY_NOINLINE void multiply_byte_tiles(const RowBlock& block, const Pass& pass, TileRange range,
                                       Lookahead& lookahead) {
+  // Narrower tiles take the last columns, which nothing follows.
+  constexpr bool kLooksAhead = kRows > 1 && kWidth >= (kIsWide ? 4 : 2);
   // Copies, so that a store of bytes cannot alias them and force a reload.
   const Pass p = pass;
   const bool requantizes = p.epilogue != nullptr && p.epilogue->is_plain_requantization();
@@ -153,6 +170,7 @@ HWY_NOINLINE void multiply_byte_tiles(const RowBlock& block, const Pass& pass, T
   for (std::int64_t row = range.first_row; row < range.end_row; row += kRows) {
     for (std::int64_t column = range.first_column; column < range.end_column;
          column += kWidth * kLanes) {
+      if constexpr (kLooksAhead) ahead.start_tile();
       Tile<kRows, kWidth> tile;
       tile.for_each([&](int /*row*/, int v, Accumulator& sum) QFUSE_INLINE {
         sum.start_with(hn::Load(kSums, p.column_terms + column + v * kLanes));
@@ -188,7 +206,7 @@ HWY_NOINLINE void multiply_byte_tiles(const RowBlock& block, const Pass& pass, T
               load_quads(weights + v / kVectors * p.depth * kChunk + v % kVectors * 4 * kLanes),
               sum);
         });
-        if constexpr (kRows > 1 && kWidth > 1) ahead.step<kWidth>();
+        if constexpr (kLooksAhead) ahead.step<kWidth>();
         if constexpr (kWidth <= kVectors && kRows < 4)
           __builtin_prefetch(weights + kPrefetchDistance);
         weights += 4 * kChunk;
@@ -223,7 +241,7 @@ HWY_INLINE void multiply_byte_panels(const RowBlock& block, const Pass& p, bool 
   constexpr int kTallest = kIsWide || kDots ? 6 : kTileRows;
   if (p.first_row == 0) set_column_terms(p, block.row_zero_points ? -1 : -block.zero_point);
   if (p.first_row == 0 && is_split) SplitWeights(p).fill(p);
-  Lookahead ahead(p, kTallest);
+  Lookahead ahead(block, p, kTallest);
   std::int64_t done = 0;
   const auto take = [&]<int kMostRows, int kWidth>() QFUSE_INLINE {
     // The last vector may be computed in part in vain, unless the tile is of the widest.
@@ -241,7 +259,8 @@ HWY_INLINE void multiply_byte_panels(const RowBlock& block, const Pass& p, bool 
   };
   if constexpr (kIsWide) {
     take.template operator()<kTallest, 4>();
-    take.template operator()<kTallest, 2>();
+    // Narrow tiles need more rows to repay their loads and their setup.
+    take.template operator()<kDots ? 8 : kTallest, 2>();
   } else if (p.rows == 1) {
     // Several panels give the CPU several streams to fetch ahead in.
     take.template operator()<1, 8>();

@@ -15,11 +15,12 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace qfuse::detail::HWY_NAMESPACE {
-namespace {
 
 void multiply_pairs(const RowBlock& block, const Pass& pass) {
   multiply_byte_panels<false>(block, pass, false);
 }
+
+namespace {
 
 void multiply_split_pairs(const RowBlock& block, const Pass& pass) {
   multiply_byte_panels<false>(block, pass, true);

@@ -19,8 +19,12 @@ namespace qfuse::detail {
 namespace {
 
 constexpr std::int64_t kUnit = 32;
-// Two products of 255 by such magnitudes cannot saturate, and neither value was clamped to int8.
-constexpr std::int16_t kLargestPair = 126;
+// Two products by weights of up to 255 cannot saturate if the values add up to no more, either way.
+constexpr std::int16_t kLargestPair = 128;
+// A larger value may have been clamped to int8.
+constexpr char kLargestValue = 126;
+// The same for two unsigned codes, by signed weights.
+constexpr std::int16_t kLargestCodePair = 256;
 // The lengths are 2 to the power of 1 up to this.
 constexpr int kLengths = 4;
 
@@ -47,16 +51,22 @@ class CentredRow {
         depth_(block.depth) {}
 
   [[nodiscard]] QFUSE_AVX2_INLINE __m256i at(std::int64_t k) const {
-    if (k + kUnit <= depth_) [[likely]]
-      return whole(k);
     if (k >= depth_) return _mm256_setzero_si256();
-    const __m256i left = _mm256_set1_epi8(static_cast<char>(depth_ - k));
-    return _mm256_and_si256(whole(k), _mm256_cmpgt_epi8(left, byte_numbers()));
+    return within(k, _mm256_subs_epi8(_mm256_xor_si256(load_unit(codes_ + k), flip_), centre_));
+  }
+
+  /// The unsigned codes themselves, for a `k` within the row.
+  [[nodiscard]] QFUSE_AVX2_INLINE __m256i codes_at(std::int64_t k) const {
+    const __m256i flip = _mm256_xor_si256(flip_, _mm256_set1_epi8(-128));
+    return within(k, _mm256_xor_si256(load_unit(codes_ + k), flip));
   }
 
  private:
-  [[nodiscard]] QFUSE_AVX2_INLINE __m256i whole(std::int64_t k) const {
-    return _mm256_subs_epi8(_mm256_xor_si256(load_unit(codes_ + k), flip_), centre_);
+  [[nodiscard]] QFUSE_AVX2_INLINE __m256i within(std::int64_t k, __m256i unit) const {
+    if (k + kUnit <= depth_) [[likely]]
+      return unit;
+    const __m256i left = _mm256_set1_epi8(static_cast<char>(depth_ - k));
+    return _mm256_and_si256(unit, _mm256_cmpgt_epi8(left, byte_numbers()));
   }
 
   __m256i flip_;
@@ -69,11 +79,14 @@ class CentredRow {
 struct PairSizes {
   explicit QFUSE_AVX2_INLINE PairSizes(__m256i values)
       : magnitudes(_mm256_abs_epi8(values)),
-        too_large(_mm256_cmpgt_epi16(_mm256_maddubs_epi16(magnitudes, _mm256_set1_epi8(1)),
-                                     _mm256_set1_epi16(kLargestPair))),
+        too_large(_mm256_or_si256(
+            _mm256_subs_epu16(_mm256_abs_epi16(_mm256_maddubs_epi16(_mm256_set1_epi8(1), values)),
+                              _mm256_set1_epi16(kLargestPair)),
+            _mm256_subs_epu8(magnitudes, _mm256_set1_epi8(kLargestValue)))),
         squares(_mm256_maddubs_epi16(magnitudes, magnitudes)) {}
 
   __m256i magnitudes;
+  /// Not zero where it is.
   __m256i too_large;
   /// Meaningless where the pair is too large.
   __m256i squares;
@@ -136,9 +149,10 @@ class Stretch {
     const __m256i broken = _mm256_or_si256(excess, too_large);
     if (_mm256_testz_si256(broken, broken) != 0) [[likely]]
       return -1;
-    const __m256i lanes = is_nonzero(excess);
-    const __m256i low = _mm256_and_si256(a.magnitudes, _mm256_or_si256(lanes, a.too_large));
-    const __m256i high = _mm256_and_si256(b.magnitudes, _mm256_or_si256(lanes, b.too_large));
+    const __m256i low =
+        _mm256_and_si256(a.magnitudes, is_nonzero(_mm256_or_si256(excess, a.too_large)));
+    const __m256i high =
+        _mm256_and_si256(b.magnitudes, is_nonzero(_mm256_or_si256(excess, b.too_large)));
     const int largest = largest_byte(kHasTwo ? _mm256_max_epu8(low, high) : low);
     const int place = std::countr_zero(places_of(low, largest) |
                                        (kHasTwo ? places_of(high, largest) << kUnit : 0));
@@ -180,7 +194,45 @@ std::int32_t centre_of(const RowBlock& block, std::int64_t row) {
   return block.row_zero_points ? block.row_zero_points[row] : ChainedRows::of(block).centre;
 }
 
-/// Returns false if the outliers are too many.
+Outlier outlier_at(const RowBlock& block, std::int64_t row, std::int64_t k, std::int32_t centre) {
+  const auto value =
+      static_cast<std::uint16_t>((block.codes[row * block.stride + k] ^ block.flip) - centre);
+  return {1 << (k & 3) * 8, static_cast<std::int32_t>(value * 0x10001U),
+          static_cast<std::int32_t>((k & -4) * kChunk), static_cast<std::int32_t>(row)};
+}
+
+/// Has a bit at the first of each two codes whose products could saturate.
+QFUSE_AVX2_INLINE std::uint32_t large_pairs_of(__m256i codes) {
+  const __m256i sums = _mm256_maddubs_epi16(codes, _mm256_set1_epi8(1));
+  return _mm256_movemask_epi8(_mm256_cmpgt_epi16(sums, _mm256_set1_epi16(kLargestCodePair))) &
+         0x55555555;
+}
+
+/// For chains of one quad. Returns false if the outliers are too many.
+QFUSE_AVX2 bool stage_codes(const RowBlock& of_block) {
+  const RowBlock block = of_block;
+  Outlier* const first = ChainedRows::outliers(block);
+  Outlier* const end = first + block.rows * ChainedRows::most_outliers(block.depth);
+  Outlier* next = first;
+  for (std::int64_t row = 0; row < block.rows; ++row) {
+    const CentredRow codes(block, row, 0);
+    std::byte* const copy = ChainedRows::row(block, row);
+    for (std::int64_t k = 0; k < block.depth; k += kUnit) {
+      const __m256i unit = codes.codes_at(k);
+      _mm256_store_si256(reinterpret_cast<__m256i*>(copy + k), unit);
+      for (std::uint32_t large = large_pairs_of(unit); large != 0; large &= large - 1) {
+        if (next == end) return false;
+        const std::int64_t at = k + std::countr_zero(large);
+        *next++ = outlier_at(block, row, at, 0);
+        copy[at] = {};
+      }
+    }
+    ChainedRows::outliers_up_to(block, row + 1) = static_cast<std::int32_t>(next - first);
+  }
+  return true;
+}
+
+/// The same for longer chains.
 template <int kChain>
 QFUSE_AVX2 bool stage_rows(const RowBlock& of_block) {
   constexpr std::int64_t kStep = Stretch<kChain>::kHasTwo ? 2 * kUnit : kUnit;
@@ -198,25 +250,21 @@ QFUSE_AVX2 bool stage_rows(const RowBlock& of_block) {
       const __m256i limits = limits_at<kChain>(block, k);
       for (int place = 0; (place = stretch.remove_outlier(limits)) >= 0;) {
         if (next == end) return false;
-        const std::int64_t at = k + place;
-        const auto value = static_cast<std::uint16_t>(
-            (block.codes[row * block.stride + at] ^ block.flip) - centre);
-        *next++ = {1 << at % 4 * 8, static_cast<std::int32_t>(value * 0x10001U),
-                   static_cast<std::int32_t>(at / 4 * 4 * kChunk), static_cast<std::int32_t>(row)};
+        *next++ = outlier_at(block, row, k + place, centre);
       }
       stretch.store(values + k, starts);
     }
     ChainedRows::outliers_up_to(block, row + 1) = static_cast<std::int32_t>(next - first);
   }
-  ChainedRows::outliers_up_to(block, 0) = 0;
   return true;
 }
 
-/// Some rows of a block, evenly spread.
+/// Some rows of a block, evenly spread. Studying them takes about a hundredth of the block's time.
 struct Sample {
-  explicit Sample(const RowBlock& block)
-      : step(block.rows /
-             std::clamp<std::int64_t>(std::min(block.rows / 4, 4096 / block.depth), 1, 16)) {}
+  explicit Sample(const RowBlock& block) {
+    const std::int64_t repaid = std::clamp<std::int64_t>(block.rows * block.columns / 4096, 4, 16);
+    step = block.rows / std::clamp<std::int64_t>(block.rows / 4, 1, repaid);
+  }
   [[nodiscard]] std::int64_t first() const { return step / 2; }
 
   std::int64_t step;
@@ -251,12 +299,15 @@ struct Census {
         const __m256i both = _mm256_adds_epu16(first, count_unit(block, codes, k + kUnit));
         count_lanes<16>(block, k, both);
       }
+      for (std::int64_t k = 0; k < block.depth; k += kUnit)
+        large_code_pairs += _mm_popcnt_u32(large_pairs_of(codes.codes_at(k)));
       quads += real(divide_up(block.depth, 4));
     }
   }
 
   /// For each quad.
   [[nodiscard]] double outliers(int chain) const {
+    if (chain == 1) return real(large_code_pairs) / quads;
     // Each lane has left a bit for both bytes of each of its quads in a vector.
     const double lanes =
         real(broken_bits[std::countr_zero<unsigned>(chain) - 1]) / (2 * std::min(chain, 8));
@@ -266,6 +317,7 @@ struct Census {
   }
 
   double quads = 0;
+  std::int64_t large_code_pairs = 0;
   std::int64_t large_bits = 0;
   std::array<std::int64_t, kLengths> broken_bits{};
 
@@ -286,8 +338,9 @@ struct Census {
   QFUSE_AVX2_INLINE __m256i count_unit(const RowBlock& block, const CentredRow& codes,
                                        std::int64_t k) {
     const PairSizes pairs(codes.at(k));
-    large_bits += bits_of(pairs.too_large);
-    const __m256i squares = _mm256_andnot_si256(pairs.too_large, pairs.squares);
+    const __m256i is_too_large = is_nonzero(pairs.too_large);
+    large_bits += bits_of(is_too_large);
+    const __m256i squares = _mm256_andnot_si256(is_too_large, pairs.squares);
     count_lanes<2>(block, k, chain_totals<2>(squares));
     count_lanes<4>(block, k, chain_totals<4>(squares));
     count_lanes<8>(block, k, chain_totals<8>(squares));
@@ -297,13 +350,17 @@ struct Census {
 
 // In the time of a quad's products in the longest chain. Widening takes as long as one more quad.
 double time_per_quad(const RowBlock& block, int chain, double outliers) {
-  constexpr double kQuadsToMultiplyOutlier = 2.5;
-  constexpr double kColumnsToRemoveOutlier = 600;
-  constexpr double kColumnsToStage = 8;
+  constexpr double kQuadsToMultiplyOutlier = 3.2;
+  const double columns_to_remove_outlier = chain == 1 ? 300 : 600;
+  const double columns_to_stage = chain == 1 ? 3 : 12;
   const auto columns = static_cast<double>(block.columns);
-  return 1 + 1.2 / std::min<double>(chain, static_cast<double>(block.depth) / 4) +
-         outliers * (kQuadsToMultiplyOutlier + kColumnsToRemoveOutlier / columns) +
-         kColumnsToStage / columns;
+  // Longer chains take whole panels.
+  const double idle = static_cast<double>(round_up(block.columns, kChunk)) /
+                      static_cast<double>(round_up(block.columns, kChunk / 2));
+  const double quads = std::min<double>(chain, static_cast<double>(block.depth) / 4);
+  return (chain == 1 ? 1.6 : (1 + 1.2 / quads) * idle) +
+         outliers * (kQuadsToMultiplyOutlier + columns_to_remove_outlier / columns) +
+         columns_to_stage / columns;
 }
 
 }  // namespace
@@ -315,14 +372,16 @@ bool stage_chains(RowBlock& block) {
   // The micro-kernel states its speed for chains of 8 without outliers.
   double least = block.slowdown_of_rival * (1 + 1.2 / 8);
   rows.chain = 0;
-  for (int chain = 2; chain <= ChainLimits::kLongestChain; chain *= 2) {
+  for (int chain = 1; chain <= ChainLimits::kLongestChain; chain *= 2) {
     if (const double time = time_per_quad(block, chain, census.outliers(chain)); time < least) {
       least = time;
       rows.chain = chain;
     }
   }
-  constexpr std::array kStages{stage_rows<2>, stage_rows<4>, stage_rows<8>, stage_rows<16>};
-  return rows.chain != 0 && kStages.at(std::countr_zero<unsigned>(rows.chain) - 1)(block);
+  constexpr std::array kStages{stage_codes, stage_rows<2>, stage_rows<4>, stage_rows<8>,
+                               stage_rows<16>};
+  ChainedRows::outliers_up_to(block, 0) = 0;
+  return rows.chain != 0 && kStages.at(std::countr_zero<unsigned>(rows.chain))(block);
 }
 
 }  // namespace qfuse::detail

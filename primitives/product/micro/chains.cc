@@ -45,6 +45,7 @@ HWY_NOINLINE void multiply_chain_tile(const RowBlock& block, const Pass& p, std:
   const std::byte* first_values = ChainedRows::row(block, p.first_row + row);
   std::int32_t* sums = p.sums + row * sum_stride + column;
   for (; row < end_row; row += kRows, first_values += kRows * stride, sums += kRows * sum_stride) {
+    ahead.start_tile();
     const auto for_each_total = [&](const auto& visit) QFUSE_INLINE {
       std::int32_t* line = sums;
       unrolled<kRows>([&](int r) QFUSE_INLINE {
@@ -105,34 +106,54 @@ HWY_NOINLINE void multiply_chain_tile(const RowBlock& block, const Pass& p, std:
   }
 }
 
-HWY_NOINLINE void add_outliers(const RowBlock& block, const Pass& pass) {
-  const Pass p = pass;
+/// For `kPanels` panels from `column` on.
+template <int kPanels>
+HWY_NOINLINE void add_outliers_at(const RowBlock& block, const Pass& p, std::int64_t column) {
   const Outlier* const all = ChainedRows::outliers(block);
-  const Outlier* const first = all + ChainedRows::outliers_up_to(block, p.first_row);
   const Outlier* const end = all + ChainedRows::outliers_up_to(block, p.first_row + p.rows);
-  for (std::int64_t column = 0; column < p.columns && first != end; column += kChunk) {
-    const std::int8_t* panel = p.panels + column * p.depth;
-    for (const Outlier* outlier = first; outlier != end; ++outlier) {
-      const Pairs selector = broadcast_pair(&outlier->selector);
-      const Pairs value = broadcast_pair(&outlier->value);
-      const std::int8_t* quads = panel + outlier->offset;
-      std::int32_t* sums = p.sums + (outlier->row - p.first_row) * p.sum_stride + column;
+  const std::int8_t* const panels = p.panels + column * p.depth;
+  const std::int64_t panel_bytes = p.depth * kChunk;
+  const std::int64_t stride = p.sum_stride;
+  const std::int64_t start = column - p.first_row * stride;
+  std::int32_t* const all_sums = p.sums;
+#pragma GCC unroll 2
+  for (const Outlier* outlier = all + ChainedRows::outliers_up_to(block, p.first_row);
+       outlier != end; ++outlier) {
+    const Pairs selector = broadcast_pair(&outlier->selector);
+    const Pairs value = broadcast_pair(&outlier->value);
+    // An address with an index would split each of these instructions in two on Intel's cores.
+    std::int32_t* const sums = opaque(all_sums + (start + outlier->row * stride));
+    unrolled<kPanels>([&](int panel) QFUSE_INLINE {
+      const std::int8_t* const quads = opaque(panels + panel * panel_bytes + outlier->offset);
       unrolled<kVectors>([&](int v) QFUSE_INLINE {
+        std::int32_t* const at = sums + panel * kChunk + v * kLanes;
         Accumulator product;
         product.start_with_products(multiply_bytes(selector, load_quads(quads + 4 * v * kLanes)),
                                     value);
-        hn::Store(hn::Add(product.total(), hn::Load(kSums, sums + v * kLanes)), kSums,
-                  sums + v * kLanes);
+        hn::Store(hn::Add(product.total(), hn::Load(kSums, at)), kSums, at);
       });
-    }
+    });
   }
+}
+
+HWY_INLINE void add_outliers(const RowBlock& block, const Pass& p) {
+  std::int64_t column = 0;
+  for (; column + kChunk < p.columns; column += 2 * kChunk) add_outliers_at<2>(block, p, column);
+  if (column < p.columns) add_outliers_at<1>(block, p, column);
 }
 
 void multiply_chains([[maybe_unused]] const RowBlock& block, [[maybe_unused]] const Pass& p) {
   if constexpr (kMayHaveDots) {
+    if (ChainedRows::of(block).chain == 1) {
+      RowBlock staged = block;
+      staged.codes = reinterpret_cast<const std::uint8_t*>(ChainedRows::row(block, 0));
+      staged.stride = ChainedRows::stride(block.depth);
+      multiply_pairs(staged, p);
+      return add_outliers(block, p);
+    }
     constexpr int kTallest = 6;
     if (p.first_row == 0) set_column_terms(p, ChainedRows::of(block).centre - block.zero_point);
-    Lookahead ahead(p, kTallest);
+    Lookahead ahead(block, p, kTallest);
     std::int64_t column = 0;
     // Several panels give the CPU several streams to fetch ahead in.
     for (; block.rows == 1 && column + 4 * kChunk <= p.columns; column += 4 * kChunk)
@@ -174,8 +195,6 @@ std::optional<MicroKernel> chain_kernel(const Problem& p, const Cpu& cpu) {
   // Each chain is widened once. One of 8 quads is usual, and every sum has at least one.
   const double per_quad = 1 + 1.2 / std::min(8., real(p.depth()) / 4);
   const bool has_avx2 = cpu.is_x86 && cpu.vector_bytes >= 32;
-  const double idle = real(round_up(p.group_out_channels(), kChunk)) /
-                      real(round_up(p.group_out_channels(), cpu.vector_bytes / 4));
   return MicroKernel{
       .tile_rows = 6,
       .tile_columns = rows == 1 || cpu.is_wide() ? 4 * kChunk : kChunk,
@@ -184,8 +203,7 @@ std::optional<MicroKernel> chain_kernel(const Problem& p, const Cpu& cpu) {
       .staged_bytes = ChainedRows::bytes_per_row(p.depth()),
       .prepared_bytes = 1,
       // Without AVX2 it declines everything, and so counts as slower than its rivals.
-      .cycles_per_product =
-          (has_avx2 ? cycles_of(cpu, per_quad, per_quad) * idle : 3) / cpu.vector_bytes,
+      .cycles_per_product = (has_avx2 ? cycles_of(cpu, per_quad, per_quad) : 3) / cpu.vector_bytes,
       .cycles_per_input = 0.35 + 14 / real(p.depth()),
       .cycles_per_weight = cycles_of(cpu, 0, 1) / cpu.vector_bytes,
       .stage = has_avx2 ? stage_chains : [](RowBlock& /*block*/) { return false; },

@@ -15,6 +15,9 @@
 // The centred input is the signed operand, and the weights plus 128 are the unsigned one. So
 // whether two products saturate depends on the input alone too. A lane starts at -128 times the sum
 // of its inputs, wraps around on the way, and ends at the true sum.
+//
+// After a ReLU the input is often too large for that, but two neighbours seldom add up to more than
+// 256. Then the codes can stay the unsigned operand, in "chains" of one quad, with any weights.
 
 namespace qfuse::detail {
 
