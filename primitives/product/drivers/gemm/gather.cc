@@ -65,6 +65,18 @@ class RowWriter {
   std::uint8_t* next_ = nullptr;
 };
 
+/// Copies `count` runs, each as one vector of `kMostBytes` or fewer. A wider one would only cross
+/// more cache lines.
+template <int kMostBytes>
+HWY_INLINE void copy_short_runs(const std::uint8_t* codes, std::int64_t step, std::uint8_t flip,
+                                std::int64_t count, std::uint8_t* out, std::int64_t out_stride) {
+  const hn::CappedTag<std::uint8_t, kMostBytes> d;
+  const auto flips = hn::Set(d, flip);
+#pragma GCC unroll 4
+  for (std::int64_t i = 0; i < count; ++i, codes += step, out += out_stride)
+    hn::StoreU(hn::Xor(hn::LoadU(d, codes), flips), d, out);
+}
+
 /// One row of the window, tap by tap. Its first is pixel `left` of the image, at `input[first]`.
 HWY_INLINE void add_taps(RowWriter& writer, const AxisGeometry& x, std::int64_t left,
                          const std::uint8_t* input, std::int64_t first, std::int64_t pixel_step,
@@ -116,7 +128,14 @@ void gather_windows(const Problem& problem, const InputCodes& source, std::int64
       count = std::min(rows - row, inner_end - out_x);
       for (std::int64_t i = 0; i < y.window; ++i) {
         const std::uint8_t* codes = input + corner + i * line_step;
-        for (std::int64_t pixel = 0; pixel < count; ++pixel, codes += x.stride * pixel_step) {
+        const std::int64_t step = x.stride * pixel_step;
+        if (run <= std::min(32, RowWriter::kStep)) {
+          run <= 16
+              ? copy_short_runs<16>(codes, step, source.flip, count, first + i * run, out_stride)
+              : copy_short_runs<32>(codes, step, source.flip, count, first + i * run, out_stride);
+          continue;
+        }
+        for (std::int64_t pixel = 0; pixel < count; ++pixel, codes += step) {
           writer.start(first + pixel * out_stride + i * run);
           writer.add_inner_codes(codes, run);
         }

@@ -43,7 +43,9 @@ double cycles_to_multiply(const Problem& p, const Cpu& cpu) {
   const double loads = p.group_out_channels() > lanes ? 0 : p.groups > 1 ? 0.9 : 0.6;
   // A tap that ends within a quad is loaded in pieces.
   const double ragged = p.group_channels() % 4 != 0 && taps > 1 ? 1.5 * taps / vectors : 0;
-  const double with_vectors = quads * std::max(per_quad, loads) + ragged;
+  // It divides a window with a stride unevenly, which costs about this much on two threads already.
+  const double uneven = taps > 1 && p.y.stride > 1 ? 1.12 : 1;
+  const double with_vectors = uneven * quads * std::max(per_quad, loads) + ragged;
   if (cpu.dot_products != DotProducts::kAmx || p.groups > 1)
     return vectors * with_vectors * passes_of(p, cpu);
   // A tile takes 16 quads of each row in a cycle, and whole layers reach a third of that.
