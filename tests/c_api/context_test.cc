@@ -262,5 +262,24 @@ TEST(CMemory, AFailedAllocationIsAStatus) {
   EXPECT_EQ(output.values[0], 39);
 }
 
+TEST(HostPool, IsAskedForItsSizeUpToTheBound) {
+  int size = 3;
+  auto options = sized<qfuse_context_options>();
+  options.threads = 5;
+  options.pool_size = [](void* user) { return *static_cast<int*>(user); };
+  qfuse_context* refused = nullptr;
+  EXPECT_EQ(qfuse_context_create(&options, &refused, nullptr), QFUSE_INVALID_ARGUMENT);
+  options.threading = QFUSE_THREADING_HOST_CALLBACK;
+  options.parallel_for = [](void*, int, void (*)(void*, int), void*) { return 1; };
+  options.parallel_for_user = &size;
+  const OwnedContext context(&options);
+  for (const auto& [answer, expected] : {std::pair{3, 3}, {9, 5}, {-1, 1}}) {
+    size = answer;
+    std::int32_t threads = 0;
+    EXPECT_OK(qfuse_context_threads, context, &threads);
+    EXPECT_EQ(threads, expected);
+  }
+}
+
 }  // namespace
 }  // namespace qfuse::test

@@ -21,6 +21,10 @@
 
 namespace qfuse::test {
 
+using Bytes = std::vector<std::uint8_t>;
+using Ints = std::vector<std::int32_t>;
+using Reals = std::vector<float>;
+
 /// A zeroed struct that knows its size.
 template <typename Struct>
 Struct sized() {
