@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <cmath>
 #include <cstring>
@@ -147,6 +148,49 @@ TEST(Weights, FromAMappedFileAlsoServeOtherOps) {
   const auto input = Graph::set(layer.input, whole_codes(layer, layer.input));
   EXPECT_TRUE(is_product(layer.compute(layer.product, 1), stored.values, input));
   EXPECT_TRUE(layer.ran_on_qfuse);
+}
+
+// Reading a page that is not resident is a fault.
+bool is_resident(const void* address) {
+  rusage before{};
+  rusage after{};
+  getrusage(RUSAGE_THREAD, &before);
+  (void)*static_cast<const volatile char*>(address);
+  getrusage(RUSAGE_THREAD, &after);
+  return after.ru_minflt == before.ru_minflt;
+}
+
+TEST(Weights, ThatAreTiedToTheEmbeddingsAreResidentOnce) {
+  Layer head(GGML_TYPE_Q6_K, 1);
+  const Stored stored(GGML_TYPE_Q6_K, kDepth, head.random_values(head.matrix));
+  const std::size_t bytes = stored.bytes.size();
+  void* file = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  const ggml_backend_buffer_ptr mapped(ggml_backend_cpu_buffer_from_ptr(file, bytes));
+  ggml_tensor* table = ggml_new_tensor_2d(head.nodes(), GGML_TYPE_Q6_K, kDepth, kColumns);
+  ggml_backend_tensor_alloc(mapped.get(), table, file);
+  ggml_tensor* tokens = ggml_new_tensor_1d(head.nodes(), GGML_TYPE_I32, 19);
+  ggml_tensor* rows = ggml_get_rows(head.nodes(), table, tokens);
+  head.allocate();
+  std::vector<float> expected;
+  for (std::int32_t i = 0; i < tokens->ne[0]; ++i) {
+    const std::int32_t token = i * 7 % kColumns;
+    ggml_backend_tensor_set(tokens, &token, i * sizeof token, sizeof token);
+    expected.insert(expected.end(), stored.values.begin() + token * kDepth,
+                    stored.values.begin() + (token + 1) * kDepth);
+  }
+  std::memcpy(file, stored.bytes.data(), bytes);
+  ggml_backend_tensor_set(head.matrix, file, 0, bytes);
+  EXPECT_EQ(head.compute(rows, 2), expected);
+  EXPECT_FALSE(is_resident(file));
+
+  // Private memory that comes to lie at that address must keep its contents.
+  ASSERT_EQ(
+      mmap(file, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+      file);
+  std::memcpy(file, stored.bytes.data(), bytes);
+  EXPECT_EQ(head.compute(rows, 2), expected);
+  EXPECT_TRUE(is_resident(file));
+  munmap(file, bytes);
 }
 
 // llama.cpp asks like this, with an empty buffer, before it places a weight.

@@ -31,7 +31,7 @@ add_custom_command(OUTPUT own_ggml.h VERBATIM
   DEPENDS qfuse-llama-describe ${QFUSE_LLAMA_LIBRARY})
 
 add_library(qfuse_llama MODULE EXCLUDE_FROM_ALL
-  attention.cc entry_point.cc pages.cc threads.cc weights.cc own_ggml.h)
+  attention.cc entry_point.cc lookups.cc pages.cc threads.cc weights.cc own_ggml.h)
 qfuse_compile_together(qfuse_llama)
 target_include_directories(qfuse_llama PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(qfuse_llama PRIVATE qfuse::qfuse qfuse_llama_host)

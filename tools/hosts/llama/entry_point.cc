@@ -8,6 +8,7 @@
 #include "own_ggml.h"
 #include "tools/hosts/llama/attention.h"
 #include "tools/hosts/llama/host.h"
+#include "tools/hosts/llama/lookups.h"
 #include "tools/hosts/llama/threads.h"
 #include "tools/hosts/llama/weights.h"
 
@@ -19,13 +20,20 @@ namespace qfuse::llama {
 namespace {
 
 class Extension final : public ggml::cpu::extra_buffer_type {
+ public:
+  explicit Extension(const Ggml& ggml) : ggml_(ggml) {}
+
+ private:
   bool supports_op(ggml_backend_dev_t /*device*/, const ggml_tensor* node) override {
     return can_read_weights(*node);
   }
 
   ggml::cpu::tensor_traits* get_tensor_traits(const ggml_tensor* node) override {
+    if (node->op == GGML_OP_GET_ROWS) return lookup_runner(ggml_, *node);
     return node->op == GGML_OP_FLASH_ATTN_EXT ? attention_runner(*node) : product_runner(*node);
   }
+
+  const Ggml& ggml_;
 };
 
 void join_cpu_backend(void* library) {
@@ -48,7 +56,7 @@ void join_cpu_backend(void* library) {
       find_function(library_at(lister), "_Z39ggml_backend_cpu_get_extra_buffer_typesv"))();
   ggml_backend_dev_t device = ggml.backend_reg_dev_get(cpu, 0);
   static ggml_backend_buffer_type type = weight_buffer_type(ggml, device);
-  type.context = static_cast<ggml::cpu::extra_buffer_type*>(new Extension);
+  type.context = static_cast<ggml::cpu::extra_buffer_type*>(new Extension(ggml));
   // The first type that can hold a weight gets it.
   types.insert(types.begin(), &type);
   // llama.cpp sees a copy of the list, which is made when it is first asked for.

@@ -35,6 +35,7 @@ struct Ggml {
   QFUSE_GGML_FUNCTION(op_name);
   QFUSE_GGML_FUNCTION(type_name);
   QFUSE_GGML_FUNCTION(nbytes);
+  QFUSE_GGML_FUNCTION(get_type_traits);
   QFUSE_GGML_FUNCTION(backend_buffer_init);
   QFUSE_GGML_FUNCTION(backend_buft_is_host);
   QFUSE_GGML_FUNCTION(backend_reg_by_name);

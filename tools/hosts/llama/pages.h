@@ -31,4 +31,11 @@ void* empty_room(void* place, std::size_t bytes);
 /// again. Otherwise it returns null.
 void* mirror_mapping(const void* source, std::size_t bytes, void* room);
 
+/// If the bytes lie in a shared mapping, they no longer count as resident until they are read
+/// again.
+void release_if_shared(const void* start, std::size_t bytes);
+
+/// The same for the whole mapping that holds this address.
+void release_mapping_around(const void* address);
+
 }  // namespace qfuse::llama

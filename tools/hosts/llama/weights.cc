@@ -11,6 +11,7 @@
 
 #include "qfuse/error.h"
 #include "qfuse/matmul.h"
+#include "tools/hosts/llama/lookups.h"
 #include "tools/hosts/llama/pages.h"
 #include "tools/hosts/llama/threads.h"
 
@@ -61,8 +62,8 @@ class Matrix final : public ggml::cpu::tensor_traits {
 
   ggml_type type;
   MatMul op;
-  /// Whether the tensor's `data` still shows the original bytes.
-  bool is_readable = false;
+  /// Set if the tensor's `data` still shows the original bytes.
+  std::optional<PackedSource> source;
 
  private:
   void multiply(const ggml_tensor& input, const ggml_tensor& output) const {
@@ -144,6 +145,8 @@ class WeightBuffer {
     const std::optional format = format_of(tensor.type);
     const std::scoped_lock lock(mutex_);
     matrices_.erase(&tensor);
+    // llama.cpp has made its whole file resident, and the first matrix is often the largest.
+    if (matrices_.empty()) release_mapping_around(data.data());
     try {
       if (!format) return false;
       const BlockWeights weights{*format, tensor.ne[0], tensor.ne[1], data};
@@ -155,7 +158,7 @@ class WeightBuffer {
     // A few architectures also read a matrix through other ops.
     if (void* mirror = mirror_mapping(data.data(), data.size(), tensor.data)) {
       tensor.data = mirror;
-      matrix_of(tensor)->is_readable = true;
+      matrix_of(tensor)->source.emplace(data.data());
     }
     return true;
   }
@@ -176,7 +179,7 @@ bool Matrix::compute_forward(ggml_compute_params* thread, ggml_tensor* node) {
 
 bool is_readable(const ggml_tensor& tensor) {
   const Matrix* matrix = WeightBuffer::matrix_of(tensor);
-  return tensor.data != nullptr && (matrix == nullptr || matrix->is_readable);
+  return tensor.data != nullptr && (matrix == nullptr || matrix->source);
 }
 
 ggml_backend_buffer_i buffer_functions() {
