@@ -36,7 +36,7 @@ def accuracy_table(options: argparse.Namespace) -> Table:
 
 
 def memory_table(options: argparse.Namespace) -> Table:
-    sizes = ("Float, MB", "Saved, MB", "Resident, MB", "Resident over saved")
+    sizes = ("Float, MB", "Saved, MB", "Allocated, MB", "Resident, MB")
     table = Table("Memory", ["Model", "Bits", *sizes])
     for name in [name for name in options.models if name != "minilm"]:
         for bits in (8, 4):

@@ -129,7 +129,8 @@ bool run_each_kind_of_entry() {
 }
 
 bool run_every_length() {
-  const Context context({.threads = 1});
+  // Only oneDNN's kernels are generated code, and so costly to have for each length.
+  const Context context({.threads = 1, .route = Route::kOneDnn});
   const MatMul op(context, view(small_weights({768, 768}).data(), {768, 768}));
   const double before = memory_mib("VmRSS");
   for (std::int64_t rows = 1; rows <= 1024; ++rows) {

@@ -34,7 +34,7 @@ int main(int argc, char** argv) {
       "  shapes          A million calls over 20,000 shapes. Resident memory must level off.\n"
       "  shapes-onednn   The same on oneDNN's kernels alone.\n"
       "  entries         What the cache counts for each kind of entry, and what that takes.\n"
-      "  lengths         One 768x768 matmul at 1 to 1024 rows. Its primitives must be few.\n"
+      "  lengths         One 768x768 matmul at 1 to 1024 rows. oneDNN's kernels must be few.\n"
       "  scale           Time and memory at the usual size of a tensor, and at ten times that.\n"
       "  huge            Ops on more than 2^31 elements. Takes 11 GiB of memory.\n",
       stderr);
