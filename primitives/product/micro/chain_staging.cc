@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstring>
 
+#include "primitives/product/estimate.h"
 #include "primitives/product/micro/chains.h"
 #include "primitives/product/weights/chain_limits.h"
 
@@ -322,8 +323,6 @@ struct Census {
   std::array<std::int64_t, kLengths> broken_bits{};
 
  private:
-  static constexpr double real(std::int64_t count) { return static_cast<double>(count); }
-
   static QFUSE_AVX2_INLINE int bits_of(__m256i mask) {
     return _mm_popcnt_u32(_mm256_movemask_epi8(mask));
   }
@@ -353,11 +352,11 @@ double time_per_quad(const RowBlock& block, int chain, double outliers) {
   constexpr double kQuadsToMultiplyOutlier = 3.2;
   const double columns_to_remove_outlier = chain == 1 ? 300 : 600;
   const double columns_to_stage = chain == 1 ? 3 : 12;
-  const auto columns = static_cast<double>(block.columns);
+  const double columns = real(block.columns);
   // Longer chains take whole panels.
-  const double idle = static_cast<double>(round_up(block.columns, kChunk)) /
-                      static_cast<double>(round_up(block.columns, kChunk / 2));
-  const double quads = std::min<double>(chain, static_cast<double>(block.depth) / 4);
+  const double idle =
+      real(round_up(block.columns, kChunk)) / real(round_up(block.columns, kChunk / 2));
+  const double quads = std::min<double>(chain, real(block.depth) / 4);
   return (chain == 1 ? 1.6 : (1 + 1.2 / quads) * idle) +
          outliers * (kQuadsToMultiplyOutlier + columns_to_remove_outlier / columns) +
          columns_to_stage / columns;
