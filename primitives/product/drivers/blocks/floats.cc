@@ -29,37 +29,36 @@ namespace {
 constexpr std::int64_t kFloatStretch = FloatBlocking::kStretch;
 constexpr std::int64_t kFloatColumns = FloatBlocking::kColumns;
 
-/// Reads one step of `kCount` vectors of neighbouring columns.
+/// Reads `kCount` vectors of neighbouring columns from `k` on, a step at a time.
 template <int kCount>
 class StepReader {
  public:
   /// Vectors past the last column read some other one.
   HWY_INLINE StepReader(const BlockPanels& panels, const std::byte* packed, std::int64_t column,
                         std::int64_t k)
-      : to_next_columns_(panels.record_at(kFloatColumns, 0)),
-        has_nibbles_(panels.format.bits == 4) {
-    const BlockFormat format = panels.format;
-    const std::int64_t first_line = (k & (format.size() - 1)) * format.bits / 32;
+      : format_(panels.format),
+        header_bytes_(panels.header_bytes()),
+        to_next_columns_(panels.record_at(kFloatColumns, 0)) {
     unrolled<kCount>([&](int v) QFUSE_INLINE {
       const std::int64_t own = column + v * kLanes < panels.columns ? column + v * kLanes : column;
-      const int part = static_cast<int>(own % kChunk / kLanes);
-      const std::int64_t width = panels.width(own / kChunk * kChunk);
-      const std::byte* record =
-          packed + panels.record_at(own / kChunk * kChunk, k >> format.log2_size);
-      scales[v] = load_numbers(format.scales, record, part);
-      zero_points_[v] =
-          format.zero_points == BlockNumber::kNone
-              ? splat(static_cast<float>(format.middle_code()))
-              : load_numbers(format.zero_points, record + width * bytes_of(format.scales), part);
-      line_bytes_[v] = 4 * width;
-      lines_[v] =
-          record + width * panels.header_bytes() + first_line * 4 * width + 4 * part * kLanes;
+      parts_[v] = static_cast<int>(own % kChunk / kLanes);
+      line_bytes_[v] = 4 * panels.width(own / kChunk * kChunk);
+      lines_[v] = packed + panels.record_at(own / kChunk * kChunk, k >> format_.log2_size) +
+                  4 * parts_[v] * kLanes;
     });
+    read_header();
+    const std::int64_t skipped = k & (format_.size() - 1);
+    left_in_block_ -= skipped;
+    unrolled<kCount>(
+        [&](int v) QFUSE_INLINE { lines_[v] += skipped * format_.bits / 32 * line_bytes_[v]; });
   }
 
-  /// Calls `visit(i, vector, weights)` for each i below `count`, in order for each vector.
+  /// Calls `visit(i, vector, weights)` for each i below `count`, in order for each vector. Then
+  /// `scales` are those of this step.
   template <typename Visit>
   HWY_INLINE void read(std::int64_t count, const Visit& visit) {
+    if (left_in_block_ == 0) read_header();
+    left_in_block_ -= count;
     Pairs codes[kCount];
     const auto next_line = [&]() QFUSE_INLINE {
       unrolled<kCount>([&](int v) QFUSE_INLINE {
@@ -79,12 +78,12 @@ class StepReader {
                       zero_points_[v]));
       });
     };
-    for (std::int64_t i = 0; i < count && has_nibbles_; i += 8) {
+    for (std::int64_t i = 0; i < count && format_.bits == 4; i += 8) {
       next_line();
       four(i, [](Pairs both) QFUSE_INLINE { return low_halves(both); });
       four(i + 4, [](Pairs both) QFUSE_INLINE { return high_halves(both); });
     }
-    for (std::int64_t i = 0; i < count && !has_nibbles_; i += 4) {
+    for (std::int64_t i = 0; i < count && format_.bits == 8; i += 4) {
       next_line();
       four(i, [](Pairs bytes) QFUSE_INLINE { return bytes; });
     }
@@ -93,6 +92,21 @@ class StepReader {
   Floats scales[kCount];
 
  private:
+  // A panel's next record starts where the lines of the last one end.
+  HWY_INLINE void read_header() {
+    unrolled<kCount>([&](int v) QFUSE_INLINE {
+      const std::byte* record = lines_[v] - 4 * parts_[v] * kLanes;
+      const std::int64_t width = line_bytes_[v] >> 2;
+      scales[v] = load_numbers(format_.scales, record, parts_[v]);
+      zero_points_[v] = format_.zero_points == BlockNumber::kNone
+                            ? splat(static_cast<float>(format_.middle_code()))
+                            : load_numbers(format_.zero_points,
+                                           record + width * bytes_of(format_.scales), parts_[v]);
+      lines_[v] += width * header_bytes_;
+    });
+    left_in_block_ = format_.size();
+  }
+
   static HWY_INLINE Sums byte_of_lanes(Bytes bytes, int place) {
     const auto lanes = hn::BitCast(hn::RebindToUnsigned<SumTag>(), bytes);
     if (place == 3) return hn::BitCast(kSums, hn::ShiftRight<24>(lanes));
@@ -109,9 +123,12 @@ class StepReader {
   Floats zero_points_[kCount];
   const std::byte* lines_[kCount];
   std::int64_t line_bytes_[kCount];
+  int parts_[kCount];
+  BlockFormat format_;
+  std::int64_t header_bytes_;
+  std::int64_t left_in_block_ = 0;
   /// The same place in the next panels is fetched ahead, since a panel may be too short for that.
   std::int64_t to_next_columns_;
-  bool has_nibbles_;
 };
 
 /// A stretch of the input and of the converted weights, and the sums that it adds to.
@@ -233,8 +250,8 @@ class FloatTask : public BlockItemTask<FloatTask<kReproducible>, FloatBlocking> 
       for (std::int64_t row = 0; row < rows_; ++row) {
         Floats totals[kCount];
         unrolled<kCount>([&](int v) QFUSE_INLINE { totals[v] = splat(0); });
+        StepReader<kCount> reader(panels, call_.weights.packed, column + first, 0);
         for (std::int64_t k = 0; k < b_.depth; k += b_.step) {
-          StepReader<kCount> reader(panels, call_.weights.packed, column + first, k);
           const float* values = input_at(row, k);
           Floats sums[kCount];
           unrolled<kCount>([&](int v) QFUSE_INLINE { sums[v] = splat(0); });
@@ -267,8 +284,8 @@ class FloatTask : public BlockItemTask<FloatTask<kReproducible>, FloatBlocking> 
     }
     for (std::int64_t first = 0; first < columns; first += kChunk) {
       float* scales = b_.scales.in(scratch_) + first;
+      StepReader<kVectors> reader(panels, call_.weights.packed, column + first, first_k);
       for (std::int64_t k = 0; k < depth; k += b_.step, scales += kFloatColumns) {
-        StepReader<kVectors> reader(panels, call_.weights.packed, column + first, first_k + k);
         float* const weights = b_.weights.in(scratch_) + k * kFloatColumns + first;
         reader.read(b_.step, [&](std::int64_t i, int v, Floats values) QFUSE_INLINE {
           hn::Store(values, kFloats, weights + i * kFloatColumns + v * kLanes);
