@@ -50,7 +50,8 @@ class BlockWeights:
     """A matmul's weights with a scale for each block of the depth, as a model file has them.
 
     Attributes:
-        data: The bytes of the blocks, with each column's one after the other.
+        data: The bytes of the blocks, with each column's one after the other. MatMulNBits has
+            `[columns, blocks, block_size * bits / 8]`, unsigned and with the low nibble first.
         depth: K, which need not be a multiple of the block's size.
         columns: N.
         format: ONNX Runtime's MatMulNBits, or one of GGUF's. Only the first has the fields below.

@@ -141,7 +141,7 @@ class MatMul(_Product):
         symmetric: A promise that the input's and the output's zero points are always 0.
         input_granularity: How real input is quantized: by default per block of 32 for BlockWeights,
             and else per row. Weights per channel need it for 8-bit input per block too, and for a
-            plan of such input per row.
+            plan of such input per row. "unquantized" multiplies the input in float32.
         gate: A second matrix like `weights`, as in SwiGLU. A call then gives
             `activation(input * gate + gate_bias) * (input * weights + bias) + residual`.
         name: The op's name in traces and weight files.
